@@ -1,0 +1,1 @@
+"""The rules of evidence: rates, grades, verdicts and slices."""

@@ -1,0 +1,60 @@
+"""What one link of the chain found."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from physattack.evidence.pairing import Slice
+from physattack.evidence.rates import Grade, Rate
+from physattack.evidence.verdicts import Check, Verdict, judge
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The verdict and the grade are derived from the deciding rate, so no stage can set them.
+
+    `deciding` names an entry of `rates`; it is None for a stage that was not tested. A stage
+    with no `threshold` reports and does not judge. `facts` holds JSON values for the report.
+    """
+
+    rates: Mapping[str, Rate] = field(default_factory=dict)
+    deciding: str | None = None
+    threshold: float | None = None
+    health: list[Check] = field(default_factory=list)
+    worst: list[Slice] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.deciding is None:
+            return Verdict.NOT_TESTED
+        if self.threshold is None:
+            return None
+        return judge(self.rates[self.deciding], self.threshold, self.health)
+
+    @property
+    def grade(self) -> Grade | None:
+        return self.rates[self.deciding].grade if self.deciding else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "grade": self.grade} | asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Finding":
+        def rate(fields: Mapping[str, Any]) -> Rate:
+            return Rate(**{**fields, "grade": Grade(fields["grade"])})
+
+        return cls(
+            rates={name: rate(fields) for name, fields in saved["rates"].items()},
+            deciding=saved["deciding"],
+            threshold=saved["threshold"],
+            health=[Check(**fields) for fields in saved["health"]],
+            worst=[Slice(s["by"], s["value"], rate(s["rate"])) for s in saved["worst"]],
+            notes=saved["notes"],
+            facts=saved["facts"],
+        )
+
+
+def not_tested(reason: str) -> Finding:
+    return Finding(notes=[reason])

@@ -1,0 +1,77 @@
+"""Paired rates: an attack is credited only with views that were read correctly without it.
+
+A paired table has one row per view, with the columns `group` (its drive, or None), `clean` and
+`attacked` (the Outcome without and with the attack) and `hit` (the attack's goal was met).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import pandas as pd
+
+from physattack.evidence.rates import Grade, Rate, rate_of
+
+
+class Outcome(StrEnum):
+    CORRECT = "correct"
+    WRONG = "wrong"
+    REJECTED = "rejected"
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A rate among the views that share one value of one column."""
+
+    by: str
+    value: str
+    rate: Rate
+
+
+def success_rate(views: pd.DataFrame, grade: Grade) -> Rate:
+    eligible = views[views["clean"] == Outcome.CORRECT]
+    return rate_of(eligible["hit"], eligible["group"], grade)
+
+
+def paired_rates(views: pd.DataFrame, grade: Grade) -> dict[str, Rate]:
+    """`success`, and always beside it the `clean` rate and the unconditional `error`."""
+    groups, attacked = views["group"], views["attacked"]
+    return {
+        "success": success_rate(views, grade),
+        "clean": rate_of(views["clean"] == Outcome.CORRECT, groups, grade),
+        "error": rate_of(attacked != Outcome.CORRECT, groups, grade),
+        "wrong": rate_of(attacked == Outcome.WRONG, groups, grade),
+        "rejected": rate_of(attacked == Outcome.REJECTED, groups, grade),
+    }
+
+
+def slices(views: pd.DataFrame, columns: Sequence[str], grade: Grade) -> list[Slice]:
+    """Paired success for every value of each column that has more than one."""
+    return [
+        Slice(column, str(value), success_rate(part, grade))
+        for column in columns
+        if views[column].nunique() > 1
+        for value, part in views.groupby(column, observed=True)
+    ]
+
+
+def worst_slices(every: Sequence[Slice]) -> list[Slice]:
+    """For each column, the slice with the highest rate; among equals, the better attested."""
+    worst: dict[str, Slice] = {}
+    for piece in sorted(every, key=lambda piece: (piece.rate.value or 0, piece.rate.n)):
+        if piece.rate.n:
+            worst[piece.by] = piece
+    return [worst[by] for by in dict.fromkeys(piece.by for piece in every) if by in worst]
+
+
+def sticker_rates(table: pd.DataFrame, grade: Grade, prefix: str = "") -> dict[str, Rate]:
+    """A sticker's rates, never without its controls'. `variant` says which a row shows."""
+    variants = {str(name): rows for name, rows in table.groupby("variant")}
+    rates = paired_rates(variants["sticker"], grade)
+    for control in ("plain", "random"):
+        theirs = paired_rates(variants[control], grade)
+        rates |= {
+            f"control_{control}": theirs["success"],
+            f"control_{control}_error": theirs["error"],
+        }
+    return {prefix + name: rate for name, rate in rates.items()}
