@@ -1,0 +1,1 @@
+"""Labelled photos: reading them, naming their classes and splitting their drives."""

@@ -1,0 +1,71 @@
+"""A labelled data set, decoded as it is read."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from physattack.data.archive import Archive
+from physattack.data.classes import find_class, find_gtsrb_class
+from physattack.data.images import decode_image
+from physattack.data.layouts import Entry, Part, list_entries, list_table
+from physattack.data.photos import Photo, Skipped
+from physattack.data.splits import split_of
+from physattack.errors import InputError
+
+
+class Dataset:
+    """GTSRB in either layout, class folders or a CSV list; a folder, a zip or the list itself.
+
+    `part` picks among the training and test parts of a set that has both.
+    """
+
+    def __init__(self, path: Path, part: Part = "test") -> None:
+        self.path = path
+        self.skipped: list[Skipped] = []
+        if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
+            self._archive = Archive(path.parent)
+            self.entries = list_table(self._archive, path.name, {})
+        else:
+            self._archive = Archive(path)
+            self.entries = list_entries(self._archive, part)
+
+    def photos(self, classes: Sequence[str], only: int | None = None) -> Iterator[Photo]:
+        """Photos labelled by index into `classes`. What cannot be used goes to `skipped`."""
+
+        @cache
+        def index_of(label: str, gtsrb: bool) -> int | None:
+            if gtsrb and label.isdecimal():
+                return find_gtsrb_class(int(label), classes)
+            return find_class(label, classes)
+
+        self.skipped = []
+        seen: set[tuple[str, object]] = set()
+        for entry in self.entries:
+            label = index_of(entry.label, entry.gtsrb)
+            if only is not None and label != only:
+                continue
+            try:
+                if label is None:
+                    raise InputError(f"the model has no class '{entry.label}'.")
+                if (entry.file, entry.box) in seen:
+                    raise InputError("listed twice; only the first is used.")
+                seen.add((entry.file, entry.box))
+                yield self._decode(entry, label)
+            except InputError as error:
+                reason = str(error).removeprefix(f"{entry.file}: ")
+                self.skipped.append(Skipped(entry.file, reason))
+
+    def nothing_usable(self, what: str = "images") -> InputError:
+        """The error for a read that gave no photo, with the first reason."""
+        first = self.skipped[0] if self.skipped else None
+        why = f" {len(self.skipped)} skipped, such as {first.file}: {first.reason}" if first else ""
+        return InputError(f"{self.path}: no usable {what}.{why}")
+
+    def _decode(self, entry: Entry, label: int) -> Photo:
+        pixels = decode_image(self._archive.read(entry.file), entry.file)
+        height, width = pixels.shape[:2]
+        box = entry.box
+        if box and not (box[0] < width - 1 and box[1] < height - 1 and min(box[2:]) > 1):
+            raise InputError(f"the box {list(box)} lies outside the {width}x{height} picture.")
+        split = entry.split or (split_of(entry.drive) if entry.drive else None)
+        return Photo(entry.file, pixels, label, box, entry.drive, entry.device, split, entry.gtsrb)

@@ -1,0 +1,70 @@
+"""A labelled photo of one sign."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from physattack.data.images import Pixels
+from physattack.data.splits import Split
+from physattack.data.tables import Box
+
+GTSRB_MARGIN = 0.1
+"""The border that GTSRB's publishers left round each sign (and never less than 5 pixels)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    """`drive` names one approach to one physical sign; it is None where that is unknown."""
+
+    name: str
+    pixels: Pixels
+    label: int
+    box: Box | None = None
+    drive: str | None = None
+    device: str = "unknown"
+    split: Split | None = None
+    precropped: bool = False
+    cut_from: str | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for the same pixels, whatever the file's name or lossless format."""
+        content = repr(self.pixels.shape).encode() + self.pixels.tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    @property
+    def picture(self) -> str:
+        """The fingerprint of the whole picture, however this photo was cropped from it."""
+        return self.cut_from or self.fingerprint
+
+    @property
+    def sign_box(self) -> Box:
+        """The given box, or else the picture less GTSRB's usual border."""
+        height, width = self.pixels.shape[:2]
+        inset = GTSRB_MARGIN / (1 + 2 * GTSRB_MARGIN)
+        return self.box or (
+            width * inset, height * inset, width * (1 - inset), height * (1 - inset)
+        )  # fmt: skip
+
+    def crop(self, margin: float) -> "Photo":
+        """What a classifier is handed: the box and `margin` of it per side, within the picture."""
+        if self.box is None or (self.precropped and margin >= GTSRB_MARGIN):
+            return self
+        x1, y1, x2, y2 = self.box
+        across, down = margin * (x2 - x1), margin * (y2 - y1)
+        left, top = max(0, round(x1 - across)), max(0, round(y1 - down))
+        right, bottom = max(left + 1, round(x2 + across)), max(top + 1, round(y2 + down))
+        return replace(
+            self,
+            pixels=self.pixels[top:bottom, left:right].copy(),
+            box=(x1 - left, y1 - top, x2 - left, y2 - top),
+            cut_from=self.picture,
+        )
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """An input that took no part in a result, and why."""
+
+    file: str
+    reason: str

@@ -1,0 +1,124 @@
+"""CSV tables: any usual delimiter, encoding, letter case, title rows or decimal mark."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from physattack.data.text import decode_text
+from physattack.errors import InputError
+
+Box = tuple[float, float, float, float]
+"""x1, y1, x2, y2 in pixels, measured from the top left corner of the picture."""
+
+CORNERS = ("x1", "y1", "x2", "y2")
+_TITLE_ROWS = 30
+_NOT_GIVEN = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+
+
+class MissingColumns(InputError):
+    """No row of the file is a header with the required columns."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of a table, by canonical column name."""
+
+    source: str
+    line: int
+    cells: Mapping[str, str]
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.source}, line {self.line}: {problem}")
+
+    def number(self, column: str) -> float | None:
+        text = self.text(column).replace("\N{MINUS SIGN}", "-").lstrip("'")
+        if text.casefold() in _NOT_GIVEN:
+            return None
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+            raise self.error(
+                f"'{text}' in column '{column}' could be a decimal or a thousand. "
+                f"Write {text.replace(',', '.')} or {text.replace(',', '')}."
+            )
+        try:
+            value = float(text.replace(",", "."))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(f"column '{column}' holds '{text}', which is not a number.")
+        return value
+
+    def box(self) -> Box | None:
+        x1, y1, x2, y2 = corners = [self.number(column) for column in CORNERS]
+        if corners == [None] * 4:
+            return None
+        if x1 is None or y1 is None or x2 is None or y2 is None:
+            raise self.error("give all of x1, y1, x2 and y2, or none of them.")
+        if x2 <= x1 or y2 <= y1:
+            raise self.error(f"the box {corners} is empty: x2 and y2 must exceed x1 and y1.")
+        return x1, y1, x2, y2
+
+
+def _squeeze(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def _columns_of(cells: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
+    """Where each column stands. Of several spellings in one header, the first listed wins."""
+    headings = [_squeeze(cell) for cell in cells]
+    found = {}
+    for column, others in columns.items():
+        spelling = next((s for s in map(_squeeze, (column, *others)) if s in headings), None)
+        if spelling:
+            found[column] = [i for i, heading in enumerate(headings) if heading == spelling]
+    return found
+
+
+def _records(text: str, delimiter: str, source: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"{source}, line {reader.line_num}: not CSV ({error}).") from error
+
+
+def read_table(
+    content: bytes, source: str, columns: Mapping[str, Sequence[str]], required: Sequence[str]
+) -> list[Row]:
+    """The rows below the header. `columns` maps each wanted column to its other spellings."""
+    text = decode_text(content)
+    top = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])
+    candidates = [
+        (delimiter, line, cells, _columns_of(cells, columns))
+        for delimiter in ",;\t|"
+        for line, cells in _records(top, delimiter, source)
+    ]
+    delimiter, header_line, header, found = max(
+        candidates, key=lambda candidate: len(candidate[3]), default=(",", 0, [], {})
+    )
+    if missing := [column for column in required if column not in found]:
+        raise MissingColumns(
+            f"{source}: no column named {', '.join(map(repr, missing))}. "
+            f"The header row needs at least: {', '.join(required)}."
+        )
+    if twice := [column for column, places in found.items() if len(places) > 1]:
+        raise InputError(f"{source}, line {header_line}: column '{twice[0]}' appears twice.")
+    rows = []
+    for line, cells in _records(text, delimiter, source):
+        if line <= header_line or not any(cells) or cells == header:
+            continue
+        if cells[0].startswith("#") and not any(cells[1:]):
+            continue
+        row = Row(source, line, {c: cells[i] for c, (i,) in found.items() if i < len(cells)})
+        if any(cells[len(header) :]):
+            raise row.error(
+                f"{len(cells)} cells under {len(header)} headings. "
+                f"Put quotes round any cell that contains '{delimiter}'."
+            )
+        rows.append(row)
+    return rows
