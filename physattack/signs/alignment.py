@@ -1,0 +1,158 @@
+"""Where a known face lies in a photo, and how it is lit, measured from the photo's own pixels.
+
+The face is a mix of a few inks. For a given pose, the colour that each ink took in the photo is a
+linear least-squares fit; the pose and the blur are then chosen to make that fit's residual small.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+from torch.nn import functional as F
+
+from physattack.data.images import to_tensor
+from physattack.data.photos import Photo
+from physattack.signs.faces import Face
+
+_GRID, _PHOTO_PX, _BATCH, _STEPS = 32, 64, 256, 30
+_BLURS = (0.010, 0.015, 0.020, 0.026, 0.033, 0.042, 0.055, 0.07)  # sigma, in face widths
+_MIN_FIT = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """A face in one photo. An ink of colour c appears there as black + (white - black) * c.
+
+    `affine` (2, 3) maps the face's bounding box to the photo, both running from -1 to 1 edge to
+    edge. `blur` is the lens's Gaussian sigma in face widths. `fitted` is False where the face could
+    not be made out: the pose is then that of the box, and the levels are percentiles inside it.
+    """
+
+    affine: NDArray[np.float32]
+    black: NDArray[np.float32]
+    white: NDArray[np.float32]
+    blur: float
+    fitted: bool = True
+
+
+def _templates(face: Face) -> tuple[Tensor, Tensor]:
+    """Per blur: each ink's share of each grid point (B, P, K), and the point's weight (B, P, 1)."""
+    fine = 8
+    rgba = face.draw(_GRID * fine, _GRID * fine).astype(np.float32)
+    nearest = np.abs(rgba[..., None, :3] - np.array(face.inks)).sum(-1).argmin(-1)
+    inks = np.eye(len(face.inks), dtype=np.float32)[nearest] * rgba[..., 3:] / 255
+    sigmas = np.array(_BLURS) * _GRID * fine
+    blurred = np.stack([gaussian_filter(inks, (s, s, 0), mode="constant") for s in sigmas])
+    shares = torch.from_numpy(blurred).unflatten(1, (_GRID, fine)).unflatten(3, (_GRID, fine))
+    shares = shares.mean((2, 4)).flatten(1, 2)
+    inside = shares.sum(-1, keepdim=True)
+    # Points near the outline mix in an unknown background, so they count for little.
+    return shares / inside.clamp(min=1e-3), inside**8
+
+
+def _sample(photos: Tensor, affine: Tensor) -> Tensor:
+    grid = F.affine_grid(affine, [len(photos), 3, _GRID, _GRID], align_corners=False)
+    return F.grid_sample(photos, grid, padding_mode="border", align_corners=False).flatten(2).mT
+
+
+def _fit_inks(seen: Tensor, shares: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Each ink's colour (N, K, 3), and the share of variance left unexplained (N)."""
+    weighted = (shares * weights).mT
+    colours = torch.linalg.solve(weighted @ shares, weighted @ seen)
+    mean = (seen * weights).sum(-2, keepdim=True) / weights.sum(-2, keepdim=True)
+    residual = (weights * (seen - shares @ colours) ** 2).sum((-2, -1))
+    variance = (weights * (seen - mean) ** 2).sum((-2, -1))
+    return colours, (residual + 1e-6) / (variance + 1e-6)
+
+
+def _box_affine(photo: Photo) -> list[list[float]]:
+    height, width = photo.pixels.shape[:2]
+    x1, y1, x2, y2 = photo.sign_box
+    return [
+        [(x2 - x1) / width, 0, (x1 + x2) / width - 1],
+        [0, (y2 - y1) / height, (y1 + y2) / height - 1],
+    ]
+
+
+def _levels(colours: Tensor, face: Face) -> tuple[Tensor, Tensor]:
+    """Black and white (N, 3). Black is a veil of the light's colour, read from the dark inks."""
+    inks = torch.tensor(face.inks) / 255
+    white = colours[:, 0].clamp(0.01, 1.15)
+    veil = (colours / white[:, None] - inks) / (1 - inks).clamp(min=0.1)
+    return white * veil[:, inks < 0.15].mean(1, keepdim=True).clamp(0.02, 0.7), white
+
+
+def _best_start(images: Tensor, box: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """The best of a coarse grid of poses: boxes round small signs are often 20% out."""
+    extent = box.diagonal(dim1=1, dim2=2)[..., None]
+    changes = torch.tensor([
+        [[grow, 0, right], [0, grow, down]]
+        for grow, right, down in product((-0.1, 0, 0.12, 0.25), *[(-0.1, 0, 0.1)] * 2)
+    ])  # fmt: skip
+    misfits = [_fit_inks(_sample(images, box + c * extent), shares, weights)[1] for c in changes]
+    return changes[torch.stack(misfits).argmin(0)]
+
+
+def _align_batch(photos: Sequence[Photo], face: Face, *templates: Tensor) -> list[Placement]:
+    shares, weights = templates
+    images = torch.cat([
+        F.interpolate(to_tensor(photo.pixels)[None], _PHOTO_PX, mode="bilinear", antialias=True)
+        for photo in photos
+    ])  # fmt: skip
+    box = torch.tensor([_box_affine(photo) for photo in photos], dtype=torch.float32)
+    extent = box.diagonal(dim1=1, dim2=2)[..., None]
+    soft = len(_BLURS) - 4  # a blurred template has a wider basin
+    change = _best_start(images, box, shares[soft], weights[soft]).requires_grad_()
+    optimiser = torch.optim.Adam([change], betas=(0.7, 0.95))
+
+    def best_blur(affine: Tensor) -> Tensor:
+        seen = _sample(images, affine)
+        misfits = [_fit_inks(seen, s, w)[1] for s, w in zip(shares, weights, strict=True)]
+        return torch.stack(misfits).argmin(0)
+
+    blur = torch.full((len(photos),), soft)
+    for step in range(_STEPS):
+        affine = box + change * extent
+        if step == _STEPS // 2:
+            blur = best_blur(affine.detach())
+        misfit = _fit_inks(_sample(images, affine), shares[blur], weights[blur])[1]
+        optimiser.param_groups[0]["lr"] = 0.02 * (1 - step / _STEPS)
+        optimiser.zero_grad()
+        (misfit.sum() + 0.25 * change.square().sum()).backward()
+        optimiser.step()
+
+    affine = (box + change * extent).detach()
+    fitted = misfit.detach() < 1 - _MIN_FIT
+    affine = torch.where(fitted[:, None, None], affine, box)
+    blur = best_blur(affine)
+    seen = _sample(images, affine)
+    black, white = _levels(_fit_inks(seen, shares[blur], weights[blur])[0], face)
+    # A failed fit gives grey levels, which would wash the sticker out and flatter the model.
+    dark, light = seen[:, weights[0, :, 0] > 0.5].quantile(torch.tensor([0.02, 0.95]), dim=1)
+    black = torch.where(fitted[:, None], black, dark)
+    white = torch.where(fitted[:, None], white, light)
+    placements = []
+    for i, photo in enumerate(photos):
+        # Take out the blur of the photo's pixels and of our own resampling: renderers add theirs.
+        sampling = 0.5 / (photo.sign_box[2] - photo.sign_box[0])
+        lens = max(_BLURS[blur[i]] ** 2 - sampling**2, 0.004**2) ** 0.5
+        placements.append(
+            Placement(affine[i].numpy(), black[i].numpy(), white[i].numpy(), lens, bool(fitted[i]))
+        )
+    return placements
+
+
+def align(photos: Sequence[Photo], face: Face) -> list[Placement]:
+    """Fit `face` to each photo, starting from its box. The model under test plays no part."""
+    templates = _templates(face)
+    with torch.enable_grad():
+        return [
+            placement
+            for start in range(0, len(photos), _BATCH)
+            for placement in _align_batch(photos[start : start + _BATCH], face, *templates)
+        ]

@@ -1,0 +1,55 @@
+"""Digits and the letters of STOP as pen strokes, in the proportions of German road lettering."""
+
+import math
+
+Point = tuple[float, float]
+Stroke = list[Point]
+
+
+def _arc(x: float, y: float, rx: float, ry: float, start_deg: float, end_deg: float) -> Stroke:
+    """Angles run clockwise from the right, since y points down."""
+    angles = [math.radians(start_deg + (end_deg - start_deg) * i / 24) for i in range(25)]
+    return [(x + rx * math.cos(angle), y + ry * math.sin(angle)) for angle in angles]
+
+
+_OVAL = [*_arc(0.5, 0.23, 0.5, 0.23, 180, 360), *_arc(0.5, 0.77, 0.5, 0.23, 0, 180), (0, 0.23)]
+
+# Centre lines in a unit box. An end that meets the top or bottom runs a little past it,
+# to finish level with the outside of the curves.
+GLYPHS: dict[str, list[Stroke]] = {
+    "0": [_OVAL],
+    "1": [[(0.1, 0.2), (0.8, 0.0)], [(0.8, -0.07), (0.8, 1.07)]],
+    "2": [[*_arc(0.5, 0.23, 0.5, 0.23, 180, 395), (0.02, 0.98)], [(-0.14, 1), (1.15, 1)]],
+    "3": [
+        [*_arc(0.48, 0.235, 0.47, 0.235, 188, 450), (0.32, 0.47)],
+        _arc(0.48, 0.735, 0.52, 0.265, 270, 530),
+    ],
+    "5": [
+        [(1.05, 0), (0.06, 0), (0.06, 0.5)],
+        [*_arc(0.52, 0.62, 0.48, 0.24, 215, 360), *_arc(0.5, 0.76, 0.5, 0.24, 0, 172)],
+    ],
+    "6": [[(0.72, -0.05), (0.07, 0.58)], _arc(0.5, 0.72, 0.5, 0.28, 0, 365)],
+    "7": [[(0, 0.2), (0, 0), (1, 0), (0.28, 1.06)]],
+    "8": [_arc(0.5, 0.235, 0.46, 0.235, 0, 365), _arc(0.5, 0.735, 0.52, 0.265, 0, 365)],
+    "S": [[*_arc(0.5, 0.23, 0.5, 0.23, 355, 125), *_arc(0.5, 0.76, 0.5, 0.24, -55, 178)]],
+    "T": [[(-0.2, 0), (1.2, 0)], [(0.5, 0), (0.5, 1.07)]],
+    "O": [_OVAL],
+    "P": [[(0, 1.07), (0, 0), *_arc(0.45, 0.27, 0.6, 0.27, 270, 450), (0, 0.54)]],
+}
+
+
+def lettering(text: str, centre: Point, width: float, height: float, pen: float) -> list[Stroke]:
+    """Centre lines that fill `width` by `height` once drawn with a pen `pen` wide."""
+    gap = 0.85 * pen
+    shares = [0.6 if letter == "1" else 1.0 for letter in text]
+    unit = (width - gap * (len(text) - 1)) / sum(shares)
+    left, top = centre[0] - width / 2, centre[1] - height / 2
+    strokes = []
+    for letter, share in zip(text, shares, strict=True):
+        inner_width, inner_height = share * unit - pen, height - pen
+        strokes += [
+            [(left + pen / 2 + x * inner_width, top + pen / 2 + y * inner_height) for x, y in line]
+            for line in GLYPHS[letter]
+        ]
+        left += share * unit + gap
+    return strokes
