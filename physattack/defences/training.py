@@ -1,0 +1,94 @@
+"""Ordinary supervised training, as used for the reference classifier."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from physattack.data.images import to_tensor
+from physattack.data.photos import Photo
+from physattack.models import reference
+from physattack.models.preprocessing import Preprocessing, resize
+from physattack.progress import Progress, silent
+
+PREPROCESSING = Preprocessing(
+    (reference.SIZE, reference.SIZE), mean=(reference.MEAN,), std=(reference.STD,)
+)
+AUGMENTATION = (
+    "rotation, scale, shift, shear, exposure, gamma, colour cast, saturation, blur, noise"
+)
+_STORED_PX = 40  # above the model's size, so that warping does not blur every training image
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int = 30
+    batch: int = 64
+    peak_learning_rate: float = 3e-3
+    weight_decay: float = 0.05
+    seed: int = 0
+
+
+def augment(images: Tensor, generator: torch.Generator) -> Tensor:
+    """(N, 3, S, S) to randomly posed and lit images at the model's size."""
+    count = len(images)
+
+    def spread(half_width: float, *shape: int) -> Tensor:
+        draws = torch.rand(count, *shape, generator=generator)
+        return ((2 * draws - 1) * half_width).to(images.device)
+
+    angle, zoom = spread(math.radians(12)), spread(0.15, 1, 1).exp()
+    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    affine = torch.cat([zoom * turn + spread(0.08, 2, 2), spread(0.14, 2, 1)], 2)
+    grid = F.affine_grid(affine, [count, 3, *PREPROCESSING.size], align_corners=False)
+    images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+    blurred = F.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+    images = images.lerp(blurred, spread(1, 1, 1, 1).clamp(min=-0.2))
+    grey = images.mean(1, keepdim=True)
+    images = grey + (images - grey) * spread(0.45, 1, 1, 1).exp()
+    images = images.clamp(1e-4, 1) ** spread(0.35, 1, 1, 1).exp()
+    images = images * (spread(0.55, 1, 1, 1) + spread(0.08, 3, 1, 1)).exp()
+    noise = torch.randn(images.shape, generator=generator).to(images.device)
+    return (images + noise * spread(0.015, 1, 1, 1).clamp(min=0)).clamp(0, 1)
+
+
+def train_network(
+    photos: Sequence[Photo],
+    classes: int,
+    recipe: Recipe,
+    device: torch.device,
+    progress: Progress = silent,
+) -> nn.Module:
+    """Train the reference architecture. The caller leaves the held-out drives out of `photos`."""
+    stored = (_STORED_PX, _STORED_PX)
+    crops = (photo.crop(PREPROCESSING.margin).pixels for photo in photos)
+    images = torch.cat([resize(to_tensor(crop)[None], stored) for crop in crops]).to(device)
+    labels = torch.tensor([photo.label for photo in photos])
+    # Square-root balancing: rare classes are drawn more often, but not as often as common ones.
+    weights = labels.bincount()[labels].float().rsqrt()
+    labels = labels.to(device)
+    steps = math.ceil(len(photos) / recipe.batch)
+    generator = torch.Generator().manual_seed(recipe.seed)
+
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(recipe.seed)  # initial weights and dropout take no generator
+        network = reference.network(classes).to(device)
+        optimiser = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimiser, recipe.peak_learning_rate, total_steps=recipe.epochs * steps, pct_start=0.2
+        )
+        for epoch in range(recipe.epochs):
+            drawn = torch.multinomial(weights, steps * recipe.batch, True, generator=generator)
+            for batch in drawn.to(device).view(steps, -1):
+                inputs = PREPROCESSING.encode(augment(images[batch], generator))
+                logits = network(inputs.contiguous(memory_format=torch.channels_last))
+                optimiser.zero_grad()
+                F.cross_entropy(logits, labels[batch]).backward()
+                optimiser.step()
+                schedule.step()
+            progress("training", epoch + 1, recipe.epochs)
+    return network.eval().cpu()

@@ -1,0 +1,124 @@
+"""The model under test: every figure from the original, gradients from a checked copy."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from physattack.data.images import on_grid, to_tensor
+from physattack.data.photos import Photo
+from physattack.errors import InputError
+from physattack.models.interception import StraightThrough
+from physattack.models.networks import Frozen
+from physattack.models.preprocessing import Preprocessing
+from physattack.models.squeezing import Squeezing
+
+Logits = Callable[[Tensor], Tensor]
+"""From (N, 3, H, W) RGB in [0, 1] to (N, classes) logits."""
+
+_BATCH_PIXELS = 128 * 32 * 32
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What probing found: `random` outputs, and `hard_steps` (sign, rounding) in the copy."""
+
+    random: bool = False
+    hard_steps: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which model this is. `training_drives` maps each drive to a fingerprint of one frame."""
+
+    name: str = "model"
+    sha256: str = ""
+    training_drives: Mapping[str, str | None] | None = field(default=None, repr=False)
+
+
+class Classifier(Frozen):
+    """RGB in [0, 1], NCHW, of any size, to logits.
+
+    The values are always the original model's. Where the input needs gradients they come from
+    `copy`, which is None for a model that has none to give.
+    """
+
+    _anchor: Tensor
+
+    def __init__(
+        self,
+        original: nn.Module,
+        copy: nn.Module | None,
+        classes: Sequence[str],
+        preprocessing: Preprocessing,
+        squeezing: Squeezing,
+        traits: Traits,
+        origin: Origin,
+    ) -> None:
+        super().__init__()
+        self.original, self.copy = original, copy
+        self.classes, self.preprocessing, self.squeezing = tuple(classes), preprocessing, squeezing
+        self.traits, self.origin = traits, origin
+        self.register_buffer("_anchor", torch.zeros(()), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    @property
+    def batch(self) -> int:
+        """Images per pass. This bounds the memory that the model uses."""
+        height, width = self.preprocessing.size
+        pixels = _BATCH_PIXELS * (1 if self.device.type == "cpu" else 16)
+        return max(16, min(1024, pixels // (height * width)))
+
+    def _encode(self, images: Tensor, straight_through: bool) -> Tensor:
+        fitted = self.preprocessing.fit(images.float())
+        return self.preprocessing.encode(self.squeezing.apply(fitted, straight_through))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.copy is None or not (images.requires_grad and torch.is_grad_enabled()):
+            return self.score(images)
+        logits = self.differentiable(images, straight_through=False)
+        return logits if self.traits.random else self.score(images) + (logits - logits.detach())
+
+    @torch.no_grad()
+    def score(self, images: Tensor) -> Tensor:
+        """The original model's logits, on the device of `images`."""
+        if images.ndim != 4 or images.shape[1] != 3 or not images.is_floating_point():
+            raise InputError(
+                f"expected float RGB images in [0, 1] of shape (N, 3, H, W), "
+                f"found {images.dtype} of shape {tuple(images.shape)}."
+            )
+        if not len(images):
+            return images.new_zeros(0, len(self.classes))
+        logits = torch.cat([
+            self.original(self._encode(batch.to(self.device), False).contiguous())
+            for batch in images.split(self.batch)
+        ])  # fmt: skip
+        if logits.isnan().any() or logits.isposinf().any():
+            raise InputError(f"{self.origin.name}: the model's output holds NaN or infinity.")
+        return logits.nan_to_num(neginf=-1e4).to(images.device)
+
+    def differentiable(self, images: Tensor, straight_through: bool = True) -> Tensor:
+        """The copy's logits, for gradients only: never report a figure from these."""
+        if self.copy is None:
+            raise InputError(f"{self.origin.name} gives no gradients.")
+        inputs = self._encode(images, straight_through)
+        with StraightThrough() if straight_through and self.traits.hard_steps else nullcontext():
+            return self.copy(inputs)
+
+    def prepare(self, photo: Photo) -> Tensor:
+        """(3, H, W): a photo cropped and resized for this model, and rounded to 8 bits."""
+        pixels = photo.crop(self.preprocessing.margin).pixels
+        return on_grid(self.preprocessing.fit(to_tensor(pixels)[None]))[0]
+
+
+def input_gradient(total: Tensor, inputs: Tensor) -> Tensor:
+    """d total / d inputs; zero where the graph between them is cut."""
+    if not total.requires_grad:
+        return torch.zeros_like(inputs)
+    return torch.autograd.grad(total, inputs, allow_unused=True, materialize_grads=True)[0]

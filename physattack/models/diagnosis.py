@@ -1,0 +1,53 @@
+"""Is a low clean accuracy the model's own, or the card's?"""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+from torch import Tensor
+
+from physattack.data.photos import Photo
+from physattack.models.classifier import Classifier
+from physattack.models.discovery import Trials, accepted_shapes, text_order
+from physattack.models.preprocessing import Preprocessing
+
+_BEYOND_SUSPICION = 0.85
+_CLEAR_GAIN = 0.15
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return _shown(value[0]) if len(value) == 1 else f"[{', '.join(map(_shown, value))}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def card_values(preprocessing: Preprocessing) -> dict[str, str]:
+    """As a card would write them."""
+    return {f.name: _shown(getattr(preprocessing, f.name)) for f in fields(preprocessing)}
+
+
+def likely_cause(model: Classifier, photos: Sequence[Photo], accuracy: float) -> str | None:
+    """Why `accuracy` is implausible for this model, or None if it is not. `photos` are a sample."""
+    if accuracy >= _BEYOND_SUSPICION:
+        return None
+    own = model.preprocessing
+
+    def network(inputs: Tensor) -> Tensor:
+        return model.original(inputs.to(model.device)).cpu()
+
+    trials = Trials(network, photos, text_order(len(model.classes)))
+    best = trials.search(accepted_shapes(network, (), own.size))[0]
+    if best.accuracy >= accuracy + _CLEAR_GAIN and best.accuracy >= 0.5:
+        written, better = card_values(own), card_values(best.preprocessing)
+        changes = [f"'{key}: {value}'" for key, value in better.items() if value != written[key]]
+        changes += [
+            "classes in the order of their numbers sorted as text (0, 1, 10, ...)"
+        ] * best.as_text
+        if changes:
+            return f"With {' and '.join(changes)} in the card it is {best.accuracy:.0%}."
+    chance = 1 / len(model.classes)
+    if accuracy < chance + 0.3 * (1 - chance):
+        return (
+            f"No usual preprocessing does much better (at best {best.accuracy:.0%}), so check the "
+            "order of classes, the size, the labels and the weights."
+        )
+    return None

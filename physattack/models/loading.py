@@ -1,0 +1,41 @@
+"""From a model file of any supported kind to a Source."""
+
+from pathlib import Path
+
+from physattack.errors import InputError
+from physattack.models.assembly import Source, from_module
+from physattack.models.networks import Output
+from physattack.models.weights import import_callable, load_program, load_weights, program_kind
+
+MAX_BYTES = 2 * 2**30
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def model_files(path: Path) -> list[Path]:
+    """The file, and any that hold its weights."""
+    if not is_onnx(path):
+        return [path]
+    from physattack.models.onnx_runtime import external_files
+
+    return [path, *external_files(path)]
+
+
+def load_source(
+    path: Path, output: Output = "logits", factory: str | None = None, allow_code: bool = False
+) -> Source:
+    if not path.is_file():
+        raise InputError(f"{path}: no such model file.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 30} GiB.")
+    if is_onnx(path):
+        from physattack.models.onnx_runtime import load_onnx
+
+        return load_onnx(path, output)
+    if kind := program_kind(path):
+        module, batch = load_program(path, kind, allow_code)
+        return from_module(module, output, batch)
+    build = import_callable(factory) if factory else None
+    return from_module(load_weights(path, build, allow_code), output)

@@ -1,0 +1,92 @@
+"""ONNX files, scored by ONNX Runtime."""
+
+from functools import partial
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor
+
+from physattack.errors import InputError, first_line
+from physattack.models.assembly import Source
+from physattack.models.networks import Frozen, Network, Output
+from physattack.models.onnx_copies import converted, with_any_batch
+
+
+def _read(path: Path, weights: bool = True) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=weights)
+    except Exception as error:  # protobuf and onnx have error types of their own
+        raise InputError(f"{path}: not a readable ONNX file: {first_line(error)}") from error
+    if not model.graph.output:
+        raise InputError(f"{path}: not a complete ONNX file: its graph has no output.")
+    return model
+
+
+def external_files(path: Path) -> list[Path]:
+    tensors = _read(path, weights=False).graph.initializer
+    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    return [path.parent / name for name in sorted(names)]
+
+
+def _keep_scores(graph: onnx.GraphProto) -> bool:
+    """Leave one output: the class scores, from before a final softmax. Says if there was one."""
+    scores = next((o for o in graph.output if len(o.type.tensor_type.shape.dim) > 1), None)
+    output = onnx.ValueInfoProto()
+    output.CopyFrom(scores or graph.output[0])
+    makers = {name: node for node in graph.node for name in node.output}
+    node = makers.get(output.name)
+    while node is not None and node.op_type == "Identity":
+        node = makers.get(node.input[0])
+    softmax = node is not None and node.op_type == "Softmax"
+    if node is not None and softmax:
+        output.name = node.input[0]
+    del graph.output[:]
+    graph.output.append(output)
+    return softmax
+
+
+class Session(Frozen):
+    """`shape` is the input's, with None for each free dimension."""
+
+    def __init__(self, model: onnx.ModelProto, path: Path) -> None:
+        super().__init__()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Its idle threads would spin on the cores that torch needs for the gradients.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
+        except Exception as error:
+            raise InputError(f"{path}: ONNX Runtime cannot load it: {first_line(error)}") from error
+        if len(inputs := self._session.get_inputs()) != 1:
+            raise InputError(f"{path}: the model takes {len(inputs)} inputs; expected one image.")
+        self._name = inputs[0].name
+        self.shape = tuple(d if isinstance(d, int) and d > 0 else None for d in inputs[0].shape)
+        declared = next(i for i in model.graph.input if i.name == self._name)
+        self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        values = inputs.detach() if self._dtype.kind == "f" else inputs.detach().round()
+        batch = values.cpu().contiguous().numpy().astype(self._dtype, copy=False)
+        return torch.from_numpy(self._session.run(None, {self._name: batch})[0]).to(inputs.device)
+
+
+def load_onnx(path: Path, output: Output) -> Source:
+    model = _read(path)
+    softmax = _keep_scores(model.graph)
+    output = "logits" if softmax else output
+    session = Session(model, path)
+    batch = session.shape[0] if session.shape else None
+
+    def copy(fold: bool, any_batch: bool) -> Network:
+        graph = with_any_batch(model, batch) if batch and any_batch else model
+        return Network(converted(graph, fold), output, None if any_batch else batch)
+
+    ways = [(True, True), (False, True)] + [(False, False)] * (batch is not None)
+    copies = [partial(copy, *way) for way in ways]
+    return Source(Network(session, output, batch), copies, session.shape, softmax)

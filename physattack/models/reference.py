@@ -1,0 +1,24 @@
+"""The architecture of the reference classifier."""
+
+from torch import nn
+
+SIZE = 32
+MEAN, STD = 0.35, 0.27
+
+
+def _block(inputs: int, outputs: int) -> list[nn.Module]:
+    return [
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    ]
+
+
+def network(classes: int = 43) -> nn.Module:
+    """Six convolutions and a linear layer, from normalised (N, 3, 32, 32) images to logits."""
+    return nn.Sequential(
+        *_block(3, 32), *_block(32, 32), nn.MaxPool2d(2),
+        *_block(32, 64), *_block(64, 64), nn.MaxPool2d(2),
+        *_block(64, 96), *_block(96, 96), nn.MaxPool2d(2),
+        nn.Flatten(), nn.Dropout(0.3), nn.Linear(96 * 4 * 4, classes),
+    )  # fmt: skip

@@ -1,0 +1,145 @@
+"""PyTorch files: weights with a factory, exported programs and TorchScript."""
+
+import importlib
+import importlib.util
+import pickle
+import sys
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from physattack.errors import InputError, first_line
+from physattack.files import digest
+
+_OPT_IN = "If you trust where it came from, add 'allow_code: true' to the card."
+
+
+def import_callable(reference: str) -> Callable[..., Any]:
+    """Resolve 'path/to/file.py:name' or 'package.module:name'."""
+    location, _, name = reference.rpartition(":")
+    if not location or not name:
+        raise InputError(f"'{reference}' is not 'path/to/file.py:callable' or 'module:callable'.")
+    try:
+        module = _import_file(Path(location)) if location.endswith(".py") else None
+        found = module or importlib.import_module(location)
+        for part in name.split("."):
+            found = getattr(found, part)
+    except Exception as error:  # importing runs the user's code
+        raise InputError(f"cannot import '{reference}': {first_line(error)}") from error
+    if not callable(found):
+        raise InputError(f"'{reference}' is not callable.")
+    return found
+
+
+def _import_file(path: Path) -> Any:
+    name = f"_physattack_user_{digest(path.resolve())[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))  # so that it can import its neighbours
+    try:
+        # From source: cached bytecode misses an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    finally:
+        sys.path.remove(str(path.parent))
+    return module
+
+
+def program_kind(path: Path) -> str | None:
+    """'TorchScript' or 'exported program' for a file that holds code as well as weights."""
+    if not zipfile.is_zipfile(path):
+        return None
+    with zipfile.ZipFile(path) as archive:
+        names = [name.rsplit("/", 1)[-1] for name in archive.namelist()]
+    if "constants.pkl" in names:
+        return "TorchScript"
+    return (
+        "exported program" if path.suffix.lower() == ".pt2" or "archive_format" in names else None
+    )
+
+
+def load_program(path: Path, kind: str, allow_code: bool) -> tuple[nn.Module, int | None]:
+    """The module, and its batch size if that was fixed at export."""
+    if not allow_code:
+        raise InputError(f"{path}: loading this {kind} file can run code. {_OPT_IN}")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if kind == "TorchScript":
+                return torch.jit.load(path, map_location="cpu"), None
+            with path.open("rb") as file:
+                program = torch.export.load(file)
+            first = program.graph_signature.user_inputs[0]
+            batch = next(n for n in program.graph.nodes if n.name == first).meta["val"].shape[0]
+            return program.module(), batch if isinstance(batch, int) else None
+    except Exception as error:
+        raise InputError(f"{path}: not a readable {kind} file: {first_line(error)}") from error
+
+
+def _read_checkpoint(path: Path, allow_code: bool) -> Any:
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return load_file(path)
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            if not allow_code:
+                raise
+            return torch.load(path, map_location="cpu", weights_only=False)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path}: this is not a plain weights file; loading it could run code. {_OPT_IN}"
+        ) from error
+    except Exception as error:
+        raise InputError(f"{path}: not a readable weights file: {first_line(error)}") from error
+
+
+def _matching(state: Mapping[str, Any], wanted: Mapping[str, Tensor], path: Path) -> dict[str, Any]:
+    """The saved weights under the factory's names, less any wrapper's prefix ('model.')."""
+    needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
+    prefixes = [key.removesuffix(needed[0]) for key in state if needed and key.endswith(needed[0])]
+    fitting = [p for p in prefixes if all(p + key in state for key in needed)] if needed else [""]
+    if len(fitting) > 1 and "" not in fitting:
+        raise InputError(
+            f"{path} holds several copies of the network ({', '.join(fitting)}). Save just one."
+        )
+    if not fitting:
+        missing = [key for key in needed if key not in state]
+        raise InputError(
+            f"{path} does not fit the factory's network: it lacks {', '.join(missing[:3])}; "
+            f"it has {', '.join(list(state)[:3])}."
+        )
+    prefix = min(fitting, key=len)
+    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+
+
+def load_weights(path: Path, factory: Callable[[], Any] | None, allow_code: bool) -> nn.Module:
+    """safetensors, a state dict or a Lightning checkpoint, into the factory's network."""
+    state = _read_checkpoint(path, allow_code)
+    if isinstance(state, nn.Module):
+        return state
+    if factory is None:
+        raise InputError(
+            f"{path} holds weights only. Add 'factory: path/to/file.py:callable' to the card."
+        )
+    for key in ("state_dict", "model_state_dict", "model", "net"):
+        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
+            state = state[key]
+    try:
+        with torch.random.fork_rng([]):
+            network = factory()
+    except Exception as error:
+        raise InputError(f"the factory for {path} failed: {first_line(error)}") from error
+    if not isinstance(network, nn.Module) or not isinstance(state, Mapping):
+        raise InputError(f"{path} must hold named weights, and the factory give an nn.Module.")
+    try:
+        network.load_state_dict(_matching(state, network.state_dict(), path))
+    except RuntimeError as error:
+        detail = " ".join(str(error).split())[:400]
+        raise InputError(f"{path} does not fit the factory's network: {detail}") from error
+    return network
