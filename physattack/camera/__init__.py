@@ -1,0 +1,1 @@
+"""The differentiable print, light, lens, sensor and codec model, in Kornia."""
