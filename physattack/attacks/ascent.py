@@ -1,0 +1,91 @@
+"""The one loop behind FGSM, PGD and APGD in every norm."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from physattack.attacks.goals import Goal, ratio_loss
+from physattack.attacks.gradients import Gradients
+from physattack.attacks.norms import LINF, Norm, choose
+from physattack.attacks.steps import StepRule, Walk
+
+CLEAR = 1e-4
+"""A margin this wide survives the float noise between batch sizes and between copies."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`clean` (N, ...) in [0, 1], `labels` (N) and one `budget` (N) per sample."""
+
+    clean: Tensor
+    labels: Tensor
+    budget: Tensor
+    goal: Goal = Goal()  # noqa: RUF009
+    norm: Norm = LINF
+
+    def __len__(self) -> int:
+        return len(self.clean)
+
+    def __getitem__(self, rows: Tensor) -> "Batch":
+        return Batch(self.clean[rows], self.labels[rows], self.budget[rows], self.goal, self.norm)
+
+
+def sync_interval(like: Tensor) -> int:
+    """Dropping finished samples reads their number, which stalls a GPU; so do it seldom there."""
+    return 1 if like.device.type == "cpu" else 10
+
+
+def fgsm_step(images: Tensor, gradient: Tensor, epsilon: float) -> Tensor:
+    """x + epsilon * sign(gradient), within [0, 1] (Goodfellow et al., ICLR 2015)."""
+    direction = LINF.steepest(gradient, images, images)
+    return LINF.project(images + epsilon * direction, images, images.new_full((1,), epsilon))
+
+
+def ascend(
+    model: Gradients,
+    batch: Batch,
+    rule: StepRule,
+    steps: int,
+    start: Tensor | None = None,
+    rivals: Tensor | None = None,
+    stop_early: bool = True,
+    grid: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Climb the goal's loss, or the DLR loss towards `rivals`. Returns the best images and margins.
+
+    With `grid`, the model is only ever shown 8-bit images inside the budget, so no success is lost
+    to rounding afterwards. With `stop_early`, a sample leaves the batch once it is broken.
+    """
+    goal, norm, device = batch.goal, batch.norm, batch.clean.device
+    best, margins = batch.clean.clone(), torch.full_like(batch.budget, -torch.inf)
+    walk: Walk = {
+        "rows": torch.arange(len(batch), device=device),
+        "clean": batch.clean,
+        "labels": batch.labels,
+        "budget": batch.budget,
+        "position": batch.clean if start is None else start,
+    } | ({} if rivals is None else {"rivals": rivals})
+
+    def loss_of(logits: Tensor) -> Tensor:
+        if rivals is None:
+            return goal.loss(logits, walk["labels"])
+        return ratio_loss(logits, walk["labels"], walk["rivals"])
+
+    for step in range(steps + 1):
+        rows, position = walk["rows"], walk["position"]
+        shown = norm.snap(position, walk["clean"], walk["budget"]) if grid else position
+        logits, loss, gradient = model(shown, loss_of)
+        margin = goal.margin(logits, walk["labels"])
+        best[rows] = choose(margin > margins[rows], shown, best[rows])
+        margins[rows] = margin.fmax(margins[rows])
+        if step == steps:
+            break
+        rule.move(walk, loss, gradient, norm, step, steps)
+        if stop_early and (step + 1) % sync_interval(shown) == 0:
+            unbroken = (margins[rows] <= CLEAR).nonzero()[:, 0]
+            if not len(unbroken):
+                break
+            if len(unbroken) < len(rows):
+                walk = {name: value[unbroken] for name, value in walk.items()}
+    return best, margins

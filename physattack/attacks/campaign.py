@@ -1,0 +1,166 @@
+"""Running attacks against a ledger, with no more access to the model than the threat allows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from physattack.attacks.ascent import Batch, ascend
+from physattack.attacks.goals import without
+from physattack.attacks.gradients import Gradients, mean_logits
+from physattack.attacks.ledger import Ledger, verdict_logits
+from physattack.attacks.minimal import finish_on_grid
+from physattack.attacks.queries import Oracle, rays, square
+from physattack.attacks.steps import Fixed, StepRule
+from physattack.camera.draws import Draws
+from physattack.models.classifier import Classifier, Logits
+
+Knowledge = Literal["white_box", "scores", "labels", "transfer"]
+Attack = Callable[[Tensor, Batch], Tensor]
+"""From ledger rows and their batch to candidate images."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What the attacker knows. `queries` is the budget per image and per ε."""
+
+    knowledge: Knowledge = "white_box"
+    queries: int = 2000
+    surrogates: Sequence[Classifier] = ()
+
+    def logits(self, model: Classifier) -> Logits | None:
+        """The function that this attacker may differentiate, if there is one."""
+        if self.knowledge == "transfer":
+            return self._ensemble
+        if self.knowledge == "white_box" and model.copy is not None:
+            return model.differentiable
+        return None
+
+    def _ensemble(self, images: Tensor) -> Tensor:
+        return mean_logits(torch.stack([s.differentiable(images) for s in self.surrogates]))
+
+
+@dataclass
+class Campaign:
+    """One goal and one norm. `queries` holds how many each image took, per query attack run."""
+
+    ledger: Ledger
+    access: Access
+    draws: Draws
+    gradients: Gradients | None
+    queries: list[int] = field(default_factory=list)
+
+    @property
+    def white_box(self) -> Gradients:
+        if self.gradients is None:
+            raise PermissionError(f"A {self.access.knowledge} attacker has no gradients.")
+        return self.gradients
+
+    def record(self, name: str) -> None:
+        passes = self.gradients.passes if self.gradients else 0
+        self.ledger.record(name, passes + sum(self.queries))
+
+    def sweep(
+        self, name: str, attack: Attack, reach: float = -torch.inf, among: Tensor | None = None
+    ) -> None:
+        """Attack each sample at its frontier, and again lower down for as long as that succeeds.
+
+        `reach` skips samples that earlier attacks moved less than that share of the way to
+        success. `among` (N, bool) limits the sweep to some samples.
+        """
+        ledger = self.ledger
+        tried = torch.full_like(ledger.samples.labels, len(ledger.budgets))
+        while True:
+            levels = ledger.frontier()
+            # A sample that has just fallen to a new budget has no progress to judge it by.
+            promising = (ledger.progress() >= reach) | (tried < len(ledger.budgets))
+            due = (levels >= 0) & (levels < tried) & promising
+            rows = (due if among is None else due & among).nonzero()[:, 0]
+            if not len(rows):
+                break
+            for part, batch in ledger.batches(rows, levels):
+                ledger.submit(name, part, attack(part, batch))
+            tried[rows] = levels[rows]
+        self.record(name)
+
+    def once_per_budget(self, name: str, attack: Attack) -> None:
+        """One attempt at each budget, smallest first, with no feedback from the model."""
+        ledger = self.ledger
+        for level in range(len(ledger.budgets)):
+            rows = (ledger.frontier() >= level).nonzero()[:, 0]
+            for part, batch in ledger.batches(rows, torch.full_like(ledger.samples.labels, level)):
+                ledger.submit(name, part, attack(part, batch))
+        self.record(name)
+
+    def minimise(self, name: str, search: Callable[[Batch], Tensor]) -> None:
+        """Run a minimum-distance search on every sample, whatever the budgets."""
+        ledger = self.ledger
+        rows = (ledger.eligible & (ledger.distance > 0)).nonzero()[:, 0]
+        for part, batch in ledger.batches(rows, torch.zeros_like(ledger.samples.labels)):
+            ledger.submit(name, part, search(batch))
+        self.record(name)
+
+    def noise(self, rows: Tensor, batch: Batch) -> Tensor:
+        noisy = batch.norm.random(batch.clean, batch.budget, self.draws)
+        return batch.norm.snap(noisy, batch.clean, batch.budget)
+
+    def climb(
+        self, rule: StepRule, steps: int, random_start: bool = False, rival: int | None = None
+    ) -> Attack:
+        """An ascent. `rival` aims at the clean image's n-th most likely other class, from 0."""
+
+        def attack(rows: Tensor, batch: Batch) -> Tensor:
+            start = rivals = None
+            if random_start:
+                start = batch.clean.lerp(
+                    batch.norm.random(batch.clean, batch.budget, self.draws), 0.7
+                )
+            if rival is not None:
+                others = without(self.ledger.samples.logits[rows], self.ledger.samples.labels[rows])
+                rivals = others.topk(rival + 1).indices[:, rival].to(batch.clean.device)
+            return ascend(self.white_box, batch, rule, steps, start, rivals)[0]
+
+        return attack
+
+    def transfer(self, steps: int) -> Attack:
+        """Push as far as the budget allows: barely fooling a surrogate does not carry over."""
+        rule = Fixed(max(0.1, 2.5 / steps), momentum=0.9)
+        return lambda _, batch: ascend(self.white_box, batch, rule, steps, stop_early=False)[0]
+
+    def on_grid(self, search: Callable[[Gradients, Batch], Tensor]) -> Callable[[Batch], Tensor]:
+        return lambda batch: finish_on_grid(
+            self.ledger.decide, batch, search(self.white_box, batch)
+        )
+
+    def square(self, limit: int) -> Attack:
+        if self.access.knowledge not in ("white_box", "scores"):
+            raise PermissionError(f"A {self.access.knowledge} attacker sees no scores.")
+        ledger = self.ledger
+        # A model's owner may average a random model; an outsider pays for every draw.
+        votes = ledger.model.traits.random and self.access.knowledge == "white_box"
+
+        def margins(images: Tensor, labels: Tensor) -> Tensor:
+            logits = verdict_logits(ledger.model, images) if votes else ledger.model.score(images)
+            return ledger.goal.margin(logits, labels)
+
+        def attack(rows: Tensor, batch: Batch) -> Tensor:
+            oracle = Oracle(margins, batch.labels, limit)
+            images = square(oracle, batch, self.draws)[0]
+            self.queries += oracle.used.tolist()
+            return images
+
+        return attack
+
+    def rays(self, batch: Batch) -> Tensor:
+        if self.access.knowledge == "transfer":
+            raise PermissionError("A transfer attacker cannot query the model.")
+
+        def decisions(images: Tensor, labels: Tensor) -> Tensor:
+            return batch.goal.met(self.ledger.model.score(images), labels)
+
+        oracle = Oracle(decisions, batch.labels, self.access.queries)
+        images = rays(oracle, batch, self.draws)
+        self.queries += oracle.used.tolist()
+        return images

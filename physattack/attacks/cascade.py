@@ -1,0 +1,134 @@
+"""The attacks by name, and the order in which each preset runs them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+
+from physattack.attacks.campaign import Campaign, Knowledge
+from physattack.attacks.minimal import carlini_wagner, fmn, sigma_zero
+from physattack.attacks.steps import Adaptive, Fixed
+
+Preset = Literal["default", "thorough"]
+_EVERY = -torch.inf
+
+
+@dataclass(frozen=True)
+class Effort:
+    """`steps` and `restarts` are PGD's. `attacks` replaces the preset's list."""
+
+    preset: Preset = "default"
+    steps: int = 10
+    restarts: int = 2
+    attacks: tuple[str, ...] | None = None
+
+    def pick(self, default: int, thorough: int) -> int:
+        return thorough if self.preset == "thorough" else default
+
+    def reach(self, share: float) -> float:
+        """The default preset leaves a sample alone once it has stayed far from the boundary."""
+        return _EVERY if self.preset == "thorough" or self.attacks else share
+
+
+def _fgsm(campaign: Campaign, effort: Effort) -> None:
+    campaign.sweep("fgsm", campaign.climb(Fixed(1.0), 1))
+
+
+def _pgd(campaign: Campaign, effort: Effort) -> None:
+    rule = Fixed(max(0.25, 2.5 / effort.steps))
+    for restart in range(effort.restarts):
+        attack = campaign.climb(rule, effort.steps, random_start=restart > 0)
+        name = f"pgd restart {restart + 1}" if restart else "pgd"
+        campaign.sweep(name, attack, effort.reach(0.5) if restart else _EVERY)
+
+
+def _apgd_ce(campaign: Campaign, effort: Effort) -> None:
+    attack = campaign.climb(Adaptive(), effort.pick(30, 100), random_start=True)
+    campaign.sweep("apgd_ce", attack, effort.reach(0.6))
+
+
+def _apgd_dlr(campaign: Campaign, effort: Effort) -> None:
+    goal, classes = campaign.ledger.goal, len(campaign.ledger.model.classes)
+    if goal.kind == "targeted" or goal.only_rejection:
+        return  # there is no other class to aim at
+    for rival in range(min(9, classes - 1)):
+        attack = campaign.climb(Adaptive(), effort.pick(12, 100), rival=rival)
+        campaign.sweep("apgd_dlr", attack, effort.reach(0.6))
+    for rival in range(min(3, classes - 1)):
+        attack = campaign.climb(Adaptive(), effort.pick(60, 100), random_start=True, rival=rival)
+        campaign.sweep("apgd_dlr", attack, effort.reach(0.85))
+
+
+def _fmn(campaign: Campaign, effort: Effort) -> None:
+    steps = effort.pick(20 if campaign.ledger.norm.name == "linf" else 100, 300)
+    campaign.minimise("fmn", campaign.on_grid(partial(fmn, steps=steps)))
+
+
+def _cw(campaign: Campaign, effort: Effort) -> None:
+    campaign.minimise("cw", campaign.on_grid(partial(carlini_wagner, steps=effort.pick(50, 100))))
+
+
+def _sigma_zero(campaign: Campaign, effort: Effort) -> None:
+    steps = effort.pick(200, 1000)
+    campaign.minimise("sigma_zero", lambda batch: sigma_zero(campaign.white_box, batch, steps))
+
+
+def _square(campaign: Campaign, effort: Effort) -> None:
+    campaign.sweep("square", campaign.square(campaign.access.queries))
+
+
+def _rays(campaign: Campaign, effort: Effort) -> None:
+    campaign.minimise("rays", campaign.rays)
+
+
+def _transfer(campaign: Campaign, effort: Effort) -> None:
+    campaign.once_per_budget("transfer", campaign.transfer(effort.pick(30, 100)))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An attack, the norms it works in, the knowledge it needs, and the presets that run it."""
+
+    run: Callable[[Campaign, Effort], None]
+    norms: tuple[str, ...]
+    needs: Knowledge = "white_box"
+    thorough_only: bool = False
+
+
+_DENSE = ("linf", "l2", "l1")
+ATTACKS = {
+    "fgsm": Entry(_fgsm, _DENSE),
+    "pgd": Entry(_pgd, _DENSE),
+    "fmn": Entry(_fmn, _DENSE),
+    "apgd_ce": Entry(_apgd_ce, _DENSE),
+    "apgd_dlr": Entry(_apgd_dlr, _DENSE),
+    "cw": Entry(_cw, ("l2",), thorough_only=True),
+    "sigma_zero": Entry(_sigma_zero, ("l0",)),
+    "square": Entry(_square, ("linf",), "scores"),
+    "rays": Entry(_rays, ("linf",), "labels"),
+    "transfer": Entry(_transfer, _DENSE, "transfer"),
+}
+
+
+def permitted(knowledge: Knowledge) -> tuple[Knowledge, ...]:
+    """Whoever knows more can act as if they knew less; a transfer attacker cannot query."""
+    ladder: tuple[Knowledge, ...] = ("white_box", "scores", "labels")
+    return ("transfer",) if knowledge == "transfer" else ladder[ladder.index(knowledge) :]
+
+
+def plan(norm: str, knowledge: Knowledge, effort: Effort) -> list[str]:
+    """The names of the attacks to run, in order. It is empty if none suits."""
+    possible = {
+        name: entry
+        for name, entry in ATTACKS.items()
+        if norm in entry.norms and entry.needs in permitted(knowledge)
+    }
+    if chosen := [name for name in effort.attacks or () if name in possible]:
+        return chosen
+    return [
+        name
+        for name, entry in possible.items()
+        if effort.preset == "thorough" or (entry.needs == knowledge and not entry.thorough_only)
+    ]

@@ -1,0 +1,129 @@
+"""One digital evaluation: attack, check the attack, and escalate where a check fails."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from physattack.attacks import health
+from physattack.attacks.campaign import Access, Campaign, Knowledge
+from physattack.attacks.cascade import ATTACKS, Effort, plan
+from physattack.attacks.goals import Goal
+from physattack.attacks.gradients import Gradients
+from physattack.attacks.ledger import Ledger, Samples
+from physattack.attacks.norms import LINF, Norm
+from physattack.camera.draws import Draws
+from physattack.evidence.verdicts import Check
+from physattack.models.classifier import Classifier
+from physattack.progress import Progress, silent
+
+GRADIENT_REPEATS = 8
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`noise` (E, N) marks what random noise of each budget achieved alone."""
+
+    ledger: Ledger
+    health: list[Check]
+    noise: torch.Tensor
+    queries: list[int]
+
+
+def effective_knowledge(model: Classifier, access: Access) -> Knowledge:
+    """The owner of a model that gives no gradients can still read its scores."""
+    no_gradients = access.knowledge == "white_box" and model.copy is None
+    return "scores" if no_gradients else access.knowledge
+
+
+def _checks(campaign: Campaign, knowledge: Knowledge) -> list[Callable[[Campaign], Check]]:
+    norm = campaign.ledger.norm.name
+    if knowledge == "transfer":
+        return [health.curve_falls]
+    if knowledge != "white_box":
+        return [health.deterministic, health.queries_converged, health.curve_falls]
+    checks = [health.gradients_usable, health.copy_faithful, health.deterministic]
+    if norm != "l0":
+        checks += [health.many_steps_beat_one, health.converged, health.unbounded_succeeds]
+    if norm == "linf":
+        checks += [health.randomness_not_the_defence, health.white_box_beats_black_box]
+    return [*checks, health.curve_falls]
+
+
+def _escalate(campaign: Campaign, failed: set[str], effort: Effort) -> str:
+    """Answer failed white-box checks with stronger attacks, and say which."""
+    model, norm, done = campaign.ledger.model, campaign.ledger.norm.name, []
+    if "gradients" in failed and (model.traits.hard_steps or model.squeezing):
+        done.append("used straight-through gradients")
+    if model.traits.random:
+        campaign.white_box.repeats *= 4 if "randomness_off" in failed else 1
+        done.append(f"averaged gradients over {campaign.white_box.repeats} passes")
+    # Each of these has its own cure above; any other failure gets more of everything.
+    unexplained = failed - {"deterministic", "randomness_off", *(["gradients"] if done else [])}
+    if norm != "l0" and (unexplained or "randomness_off" in failed):
+        longer = replace(effort, preset="default" if model.traits.random else "thorough")
+        ATTACKS["apgd_ce"].run(campaign, replace(longer, attacks=("apgd_ce",)))
+        if unexplained:
+            ATTACKS["apgd_dlr"].run(campaign, Effort(attacks=("apgd_dlr",)))
+        done.append("ran APGD on every survivor")
+    if norm == "linf" and unexplained - {"converged"} and not model.traits.random:
+        # Where the scores gave nothing to climb, labels still do.
+        ATTACKS["square"].run(campaign, effort)
+        flat = not health.queries_converged(campaign).passed
+        if flat:
+            ATTACKS["rays"].run(campaign, effort)
+        done.append("ran Square Attack and RayS" if flat else "ran Square Attack")
+    return f"We {', '.join(done)}." if done else ""
+
+
+def evaluate(
+    model: Classifier,
+    samples: Samples,
+    budgets: Sequence[float],
+    draws: Draws,
+    goal: Goal = Goal(),  # noqa: B008
+    norm: Norm = LINF,
+    access: Access = Access(),  # noqa: B008
+    effort: Effort = Effort(),  # noqa: B008
+    earlier: Sequence[Ledger] = (),
+    progress: Progress = silent,
+    check_health: bool = True,
+) -> Evaluation:
+    """The worst case per sample at each budget. Successes in `earlier` ledgers count too."""
+    ledger, knowledge = (
+        Ledger(model, samples, goal, norm, budgets),
+        effective_knowledge(model, access),
+    )
+    logits = access.logits(model)
+    repeats = GRADIENT_REPEATS if model.traits.random and knowledge == "white_box" else 1
+    campaign = Campaign(ledger, access, draws, Gradients(logits, repeats) if logits else None)
+    names, task = plan(norm.name, knowledge, effort), f"{goal.kind} {norm.name} attacks"
+    if not names:
+        raise ValueError(f"No {norm.name} attack works with {knowledge} knowledge.")
+
+    campaign.once_per_budget("noise", campaign.noise)
+    noise = ledger.broken()
+    for done, name in enumerate(names):
+        progress(task, done, len(names) + 1)
+        ATTACKS[name].run(campaign, effort)
+    if earlier:
+        for other in earlier:
+            ledger.adopt(other, "other goals")
+        campaign.record("other goals")
+
+    checks: list[Check] = []
+    if check_health and ledger.eligible.any():
+        progress(task, len(names), len(names) + 1)
+        checks = [check(campaign) for check in _checks(campaign, knowledge)]
+        failed, response = {check.name for check in checks if not check.passed}, ""
+        if failed and knowledge == "white_box":
+            response = _escalate(campaign, failed, effort)
+        elif "queries_progress" in failed and knowledge == "scores":
+            ATTACKS["rays"].run(campaign, effort)
+            response = "We ran RayS, which needs only labels."
+        checks = [c if c.passed else replace(c, response=response) for c in checks]
+    if knowledge != access.knowledge:
+        detail = "The threat allows gradients, but the model gives none."
+        checks.insert(0, Check("gradients", False, detail, "We ran query attacks."))
+    progress(task, len(names) + 1, len(names) + 1)
+    return Evaluation(ledger, checks, noise, campaign.queries)

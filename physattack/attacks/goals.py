@@ -1,0 +1,117 @@
+"""What the attacker wants, as a yes-or-no test and as a number to climb."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from physattack.evidence.pairing import Outcome
+
+GoalKind = Literal["untargeted", "targeted", "confidence"]
+
+
+def pick(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.gather(1, classes[:, None])[:, 0]
+
+
+def without(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.scatter(1, classes[:, None], -torch.inf)
+
+
+def log_odds(logits: Tensor, classes: Tensor) -> Tensor:
+    """log(p / (1 - p)). Its gradient points as cross-entropy's does, but never underflows."""
+    return pick(logits, classes) - without(logits, classes).logsumexp(1)
+
+
+def lead(logits: Tensor, classes: Tensor) -> Tensor:
+    """How far each class is ahead of the best other one."""
+    return pick(logits, classes) - without(logits, classes).amax(1)
+
+
+def _odds(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+@dataclass(frozen=True)
+class Goal:
+    """`untargeted`: any outcome in `harmful`. `targeted`: `target`, and accepted.
+    `confidence`: the true class's probability below `confidence`.
+
+    A prediction whose probability is below `reject_below` is rejected: neither right nor wrong.
+    """
+
+    kind: GoalKind = "untargeted"
+    target: int | None = None
+    confidence: float = 0.5
+    reject_below: float = 0.0
+    harmful: frozenset[Outcome] = frozenset({Outcome.WRONG, Outcome.REJECTED})
+
+    def __post_init__(self) -> None:
+        if (self.kind == "targeted") != (self.target is not None):
+            raise ValueError("A goal has a target if, and only if, it is targeted.")
+
+    def accepted(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1).amax(1) >= self.reject_below
+
+    def correct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return (logits.argmax(1) == labels) & self.accepted(logits)
+
+    def outcomes(self, logits: Tensor, labels: Tensor) -> NDArray[np.str_]:
+        right, accepted = logits.argmax(1) == labels, self.accepted(logits)
+        read = np.where(right.cpu().numpy(), Outcome.CORRECT.value, Outcome.WRONG.value)
+        return np.where(accepted.cpu().numpy(), read, Outcome.REJECTED.value)
+
+    def met(self, logits: Tensor, labels: Tensor) -> Tensor:
+        predicted, accepted = logits.argmax(1), self.accepted(logits)
+        if self.kind == "targeted":
+            return (predicted == self.target) & (predicted != labels) & accepted
+        if self.kind == "confidence":
+            return pick(logits.softmax(1), labels) < self.confidence
+        wrong = (predicted != labels) & accepted & (Outcome.WRONG in self.harmful)
+        return wrong | (~accepted & (Outcome.REJECTED in self.harmful))
+
+    def _aim(self, logits: Tensor, labels: Tensor) -> Tensor | None:
+        """The one class that has to win and be accepted, where the goal needs one."""
+        if self.target is not None:
+            return torch.full_like(labels, self.target)
+        if self.kind == "untargeted" and self.reject_below and Outcome.REJECTED not in self.harmful:
+            return without(logits, labels).argmax(1)
+        return None
+
+    @property
+    def only_rejection(self) -> bool:
+        return self.kind == "untargeted" and Outcome.WRONG not in self.harmful
+
+    def margin(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """In logits; positive where the goal is met."""
+        if self.kind == "confidence":
+            return _odds(self.confidence) - log_odds(logits, labels)
+        aim = self._aim(logits, labels)
+        if not self.reject_below:
+            return -lead(logits, labels) if aim is None else lead(logits, aim)
+        bar = _odds(self.reject_below)
+        if aim is not None:
+            return lead(logits, aim).minimum(log_odds(logits, aim) - bar)
+        if self.only_rejection:
+            return bar - log_odds(logits, logits.argmax(1))
+        return (-lead(logits, labels)).maximum(bar - log_odds(logits, labels))
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """A smooth form of the margin, to be maximised: cross-entropy, as log-odds."""
+        if self.only_rejection:
+            return self.margin(logits, labels)
+        aim = self._aim(logits, labels)
+        return -log_odds(logits, labels) if aim is None else log_odds(logits, aim)
+
+
+def ratio_loss(logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+    """Targeted DLR (Croce and Hein, ICML 2020), which ignores the scale of the logits."""
+    difference = pick(logits, rivals) - pick(logits, labels)
+    if logits.shape[1] < 4:
+        return difference
+    top = logits.topk(4, dim=1).values
+    return difference / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)

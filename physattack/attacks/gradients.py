@@ -1,0 +1,44 @@
+"""The only view of a model that a white-box attack gets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from physattack.models.classifier import Logits, input_gradient
+
+
+@dataclass
+class Gradients:
+    """Logits and input gradients, averaged over `repeats` passes for a random model.
+
+    `passes` counts the images sent through.
+    """
+
+    logits: Logits
+    repeats: int = 1
+    passes: int = 0
+
+    def __call__(
+        self, images: Tensor, loss: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits (N, K), loss (N) and its gradient (as `images`), with NaN taken as zero."""
+        results = []
+        for _ in range(self.repeats):
+            tracked = images.detach().requires_grad_()
+            with torch.enable_grad():
+                logits = self.logits(tracked)
+                value = loss(logits)
+                gradient = input_gradient(value.sum(), tracked)
+            results.append((logits.detach(), value.detach(), gradient.nan_to_num(0, 1e30, -1e30)))
+        self.passes += self.repeats * len(images)
+        if self.repeats == 1:
+            return results[0]
+        logits, value, gradient = (torch.stack(part) for part in zip(*results, strict=True))
+        return mean_logits(logits), value.mean(0), gradient.mean(0)
+
+
+def mean_logits(logits: Tensor) -> Tensor:
+    """(R, N, K) to the logits of the mean probabilities."""
+    return logits.log_softmax(-1).logsumexp(0)
