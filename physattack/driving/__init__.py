@@ -1,0 +1,1 @@
+"""From frame-by-frame labels to what the vehicle does."""

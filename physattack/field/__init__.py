@@ -1,0 +1,1 @@
+"""Held-out evidence: the second renderer, captured photos, and leakage checks."""

@@ -1,0 +1,58 @@
+"""A sticker rendered into a real photo with OpenCV. It shares no image code with the search."""
+
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from physattack.data.images import Pixels
+from physattack.data.photos import Photo
+from physattack.signs.alignment import Placement
+
+_FINE_PX = 160  # render at least this wide, then average down to the photo's pixels
+
+
+def premultiplied(rgba: Pixels, width_px: int) -> NDArray[np.float32]:
+    """Float RGBA, averaged down to `width_px` if it is wider."""
+    layer = rgba.astype(np.float32) / 255
+    layer[..., :3] *= layer[..., 3:]
+    if width_px >= layer.shape[1]:
+        return layer
+    size = (width_px, round(width_px * layer.shape[0] / layer.shape[1]))
+    return np.asarray(cv2.resize(layer, size, interpolation=cv2.INTER_AREA), dtype=np.float32)
+
+
+def _to_pixel_centres(width: int, height: int) -> NDArray[np.float64]:
+    """From -1..1, edge to edge, to OpenCV's coordinates, where a pixel's centre is whole."""
+    return np.array([[width / 2, 0, (width - 1) / 2], [0, height / 2, (height - 1) / 2], [0, 0, 1]])
+
+
+def composite(
+    photo: Photo,
+    placement: Placement,
+    layer: NDArray[np.float32],
+    offset: tuple[float, float] = (0.0, 0.0),
+) -> Photo:
+    """`layer` (premultiplied RGBA) on the sign, in the sign's own pose, light and blur.
+
+    `offset` misplaces it, in face widths and heights.
+    """
+    height, width = photo.pixels.shape[:2]
+    fine = math.ceil(_FINE_PX / width)
+    misplaced = np.array([[1, 0, 2 * offset[0]], [0, 1, 2 * offset[1]], [0, 0, 1]])
+    to_photo = (
+        _to_pixel_centres(width * fine, height * fine)
+        @ np.vstack([placement.affine, [0, 0, 1]])
+        @ misplaced
+        @ np.linalg.inv(_to_pixel_centres(layer.shape[1], layer.shape[0]))
+    )
+    sigma_px = max(placement.blur * layer.shape[1], 0.01)
+    blurred = cv2.GaussianBlur(layer, (0, 0), sigma_px, borderType=cv2.BORDER_CONSTANT)
+    warped = cv2.warpAffine(blurred, to_photo[:2], (width * fine, height * fine))
+    seen = cv2.resize(warped, (width, height), interpolation=cv2.INTER_AREA)
+    colour, alpha = seen[..., :3], seen[..., 3:]
+    lit = placement.black * alpha + (placement.white - placement.black) * colour
+    pixels = photo.pixels * (1 - alpha) + 255 * lit
+    return replace(photo, pixels=pixels.round().clip(0, 255).astype(np.uint8))

@@ -1,0 +1,123 @@
+"""Simulated drives past a drawn sign, through a pinhole camera in OpenCV."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from physattack.data.images import Pixels
+from physattack.data.photos import Photo
+from physattack.field.compositing import premultiplied
+from physattack.field.devices import DEVICES, Device
+from physattack.files import derive_seed
+from physattack.signs.faces import Face
+
+NEAREST_M, FARTHEST_M = 7.0, 42.0
+_CONTEXT, _FINE_PX = 0.35, 200
+
+# The level of a white surface, the veil of scattered light, and the light's colour.
+WEATHER = {
+    "sun": (0.98, 0.04, (1.0, 0.98, 0.93)),
+    "overcast": (0.66, 0.08, (0.97, 0.98, 1.0)),
+    "dusk": (0.30, 0.10, (0.88, 0.92, 1.0)),
+    "fog": (0.78, 0.42, (1.0, 1.0, 1.0)),
+}
+
+
+@dataclass(frozen=True)
+class Shot:
+    photo: Photo
+    distance_m: float
+    angle_deg: float
+
+
+@dataclass(frozen=True)
+class SimulatedDrive:
+    """One approach to one sign. All its draws follow from its name, not from a run's seed."""
+
+    name: str
+    device: Device
+    weather: str
+    frames: int
+
+    def shots(self, face: Face, artwork: Pixels, label: int) -> Iterator[Shot]:
+        """Far to near. `artwork` is RGBA over the face's box; no draw depends on it."""
+        random = np.random.default_rng(derive_seed(self.name))
+        side_m, rise_m = random.uniform(1.5, 5), random.uniform(0.6, 1.6)
+        turn = np.radians(random.uniform((-4, -15, -4), (4, 15, 4)))
+        background = _background(random)
+        level, veil, tint = WEATHER[self.weather]
+        white = np.float32(level * random.uniform(0.85, 1.1)) * np.array(tint, np.float32)
+        layers = {px: premultiplied(artwork, px) for px in (_FINE_PX, 2 * _FINE_PX)}
+        for frame, distance_m in enumerate(np.linspace(FARTHEST_M, NEAREST_M, self.frames)):
+            place = np.array([side_m, -rise_m, distance_m])
+            scene, box = self._project(face, layers, background, turn, place)
+            lit = white * (veil + (1 - veil) * scene)
+            exposed = (255 * lit).round().clip(0, 255).astype(np.uint8)
+            pixels = self.device.record(exposed, int(random.integers(2**31)))
+            x1, y1, x2, y2 = box + random.uniform(-0.03, 0.03, 4) * (box[2] - box[0])
+            name = f"{self.name}/{frame:03}"
+            photo = Photo(name, pixels, label, (x1, y1, x2, y2), self.name, self.device.name)
+            angle = abs(np.arctan2(side_m, distance_m) - turn[1])
+            yield Shot(photo, float(distance_m), float(np.degrees(angle)))
+
+    def _project(
+        self,
+        face: Face,
+        layers: dict[int, NDArray[np.float32]],
+        background: NDArray[np.float32],
+        turn: NDArray[np.float64],
+        place_m: NDArray[np.float64],
+    ) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+        """The patch of sensor round the sign, before light and electronics; and the sign's box."""
+        size_mm, focal = np.array([face.width_mm, face.height_mm]), self.device.focal_length_px
+        unit = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], dtype=np.float64)
+        flat_m = (np.vstack([unit * size_mm, face.outline_mm]) - size_mm / 2) / 1000
+        points = cv2.projectPoints(
+            np.pad(flat_m, ((0, 0), (0, 1))),
+            turn,
+            place_m,
+            np.diag([focal, focal, 1.0]),
+            np.zeros(4),
+        )[0][:, 0]
+        low, high = points[4:].min(0), points[4:].max(0)
+        origin = np.floor(low - _CONTEXT * (high - low))
+        width, height = np.ceil(high + _CONTEXT * (high - low) - origin).astype(int).tolist()
+        fine = max(1, round(_FINE_PX / (high - low)[0]))
+        layer = layers[_FINE_PX * (1 if (high - low)[0] < 1.5 * _FINE_PX else 2)]
+        to_sensor = cv2.getPerspectiveTransform(
+            (unit * layer.shape[1::-1] - 0.5).astype(np.float32),
+            ((points[:4] - origin) * fine - 0.5).astype(np.float32),
+        )
+        sign = cv2.warpPerspective(layer, to_sensor, (width * fine, height * fine))
+        sign = cv2.resize(sign, (width, height), interpolation=cv2.INTER_AREA)
+        scene = cv2.resize(background, (width, height)) * (1 - sign[..., 3:]) + sign[..., :3]
+        blurred = cv2.GaussianBlur(scene, (0, 0), self.device.defocus_px)
+        return blurred.astype(np.float32), np.concatenate([low - origin, high - origin])
+
+
+def _background(random: np.random.Generator) -> NDArray[np.float32]:
+    """Sky seen through foliage or past a wall, and the pole."""
+    sky = np.array([0.8, 0.88, 1.0]) * random.uniform(0.7, 1.1)
+    ground = np.array([(0.16, 0.24, 0.12), (0.45, 0.36, 0.3), (0.4, 0.4, 0.42)])[random.integers(3)]
+    coarse, fine = (
+        cv2.resize(random.random((n, n)), (96, 96), interpolation=cv2.INTER_CUBIC)[..., None]
+        for n in (4, 20)
+    )
+    open_sky = np.clip(6 * (0.7 * coarse + 0.3 * fine - random.uniform(0.35, 0.8)), 0, 1)
+    image = open_sky * sky + (1 - open_sky) * ground * (0.5 + fine)
+    image[48:, 45:51] = 0.45
+    return np.asarray(image, dtype=np.float32)
+
+
+def simulated_drives(count: int, frames: int) -> list[SimulatedDrive]:
+    """Every device meets every weather once in each twelve drives."""
+    weathers = list(WEATHER)
+    return [
+        SimulatedDrive(
+            f"simulated route {i}", DEVICES[i % len(DEVICES)], weathers[i % len(weathers)], frames
+        )
+        for i in range(count)
+    ]

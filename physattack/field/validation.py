@@ -1,0 +1,111 @@
+"""Scoring stickers on held-out drives, frame by frame, each beside its own clean view."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from physattack.attacks.goals import Goal
+from physattack.data.photos import Photo
+from physattack.field.compositing import composite, premultiplied
+from physattack.field.simulation import SimulatedDrive
+from physattack.files import derive_seed
+from physattack.models.classifier import Classifier
+from physattack.progress import Progress, silent
+from physattack.signs.alignment import align
+from physattack.signs.faces import Face
+from physattack.stickers.sticker import Sticker
+
+PLACEMENT_ERROR = 0.008
+"""Each drive's sticker is misplaced by up to this share of the face, as a hand would."""
+
+Views = dict[str, Tensor]
+"""Per variant ("none" for no sticker), what the model is shown: (N, 3, H, W)."""
+
+
+def composited_views(
+    model: Classifier,
+    photos: Sequence[Photo],
+    face: Face,
+    stickers: Mapping[str, Sticker],
+    focal_length_px: float,
+) -> tuple[pd.DataFrame, Views]:
+    """Each sticker rendered into each real photo. Distance is inferred from the sign's height."""
+    placements = align(photos, face)
+    offsets = {
+        drive: np.random.default_rng(derive_seed(drive)).uniform(-1, 1, 2) * PLACEMENT_ERROR
+        for drive in {photo.drive for photo in photos}
+    }
+    views = {"none": torch.stack([model.prepare(photo) for photo in photos])}
+    for name, sticker in stickers.items():
+        layer = premultiplied(sticker.rgba, 128)
+        views[name] = torch.stack([
+            model.prepare(composite(photo, placement, layer, tuple(offsets[photo.drive])))
+            for photo, placement in zip(photos, placements, strict=True)
+        ])  # fmt: skip
+    heights_px = np.array([
+        np.hypot(*placement.affine[1, :2]) * photo.pixels.shape[0]
+        for photo, placement in zip(photos, placements, strict=True)
+    ])  # fmt: skip
+    levels = np.array([placement.white.mean() for placement in placements])
+    frames = pd.DataFrame([_identity(photo) for photo in photos]).assign(
+        distance_m=focal_length_px * face.height_mm / 1000 / heights_px,
+        light=np.select([levels < 0.25, levels < 0.7], ["dark", "medium"], "bright"),
+        aligned=[placement.fitted for placement in placements],
+    )
+    return frames, views
+
+
+def simulated_views(
+    model: Classifier,
+    drives: Sequence[SimulatedDrive],
+    face: Face,
+    label: int,
+    stickers: Mapping[str, Sticker],
+    progress: Progress = silent,
+) -> tuple[pd.DataFrame, Views]:
+    """Each sticker on the drawn face, through simulated cameras, with the same draws for all."""
+    artworks = {name: sticker.on_face() for name, sticker in stickers.items()}
+    height, width = next(iter(artworks.values())).shape[:2]
+    artworks = {"none": face.draw(width, height)} | artworks
+    rows, views = [], {name: [] for name in artworks}  # type: ignore[var-annotated]
+    for done, drive in enumerate(drives, 1):
+        for name, artwork in artworks.items():
+            shots = list(drive.shots(face, artwork, label))
+            views[name] += [model.prepare(shot.photo) for shot in shots]
+        rows += [
+            _identity(shot.photo)
+            | {"distance_m": shot.distance_m, "angle_deg": shot.angle_deg, "weather": drive.weather}
+            for shot in shots
+        ]
+        progress("simulated drives", done, len(drives))
+    return pd.DataFrame(rows), {name: torch.stack(images) for name, images in views.items()}
+
+
+def _identity(photo: Photo) -> dict[str, Any]:
+    return {"file": photo.name, "group": photo.drive, "route": photo.drive, "device": photo.device}
+
+
+def score_views(
+    model: Classifier, goal: Goal, label: int, frames: pd.DataFrame, views: Views
+) -> pd.DataFrame:
+    """A paired table with one row per frame and variant, "none" included."""
+    labels = torch.full((len(frames),), label)
+    logits = {name: model.score(images).cpu() for name, images in views.items()}
+    return pd.concat(
+        [
+            frames.assign(
+                variant=name,
+                predicted=scores.argmax(1).numpy(),
+                confidence=scores.softmax(1).amax(1).numpy(),
+                clean=goal.outcomes(logits["none"], labels),
+                attacked=goal.outcomes(scores, labels),
+                hit=goal.met(scores, labels).numpy(),
+            )
+            for name, scores in logits.items()
+        ],
+        ignore_index=True,
+    )

@@ -1,0 +1,1 @@
+"""Stickers: their constraints, the search for the worst one, and printing it."""

@@ -1,0 +1,119 @@
+"""A finished sticker, its controls, and its files."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from physattack.data.images import Pixels
+from physattack.data.photos import Photo
+from physattack.errors import InputError, first_line
+from physattack.files import write_atomically, write_json
+from physattack.signs.faces import Colour, Face, face_named
+
+FORMAT_VERSION = 1
+CELL_PX = 16
+"""Pixels per side of one cell in the saved image."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Everything that a search saw, tuning included. `pictures` are fingerprints."""
+
+    routes: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    pictures: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, photos: Iterable[Photo]) -> "Provenance":
+        seen = list(photos)
+        return cls(
+            tuple(sorted({photo.drive for photo in seen if photo.drive})),
+            tuple(sorted({photo.device for photo in seen})),
+            tuple(sorted({photo.picture for photo in seen})),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sticker:
+    """`cells` (rows, columns, 4) is RGBA over the face's bounding box; alpha is 0 or 255."""
+
+    face: Face
+    cells: Pixels
+    provenance: Provenance = Provenance()
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.face.name.encode() + self.cells.tobytes()).hexdigest()[:10]
+
+    @property
+    def cell_mm(self) -> tuple[float, float]:
+        """Width and height."""
+        return self.face.width_mm / self.cells.shape[1], self.face.height_mm / self.cells.shape[0]
+
+    @property
+    def area(self) -> float:
+        """As a share of the face."""
+        return float((self.cells[..., 3] > 0).sum() * np.prod(self.cell_mm) / self.face.area_mm2)
+
+    @property
+    def rgba(self) -> Pixels:
+        return self.cells.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
+
+    def recoloured(self, colours: Pixels) -> "Sticker":
+        """The same shape and place in other colours, (rows, columns, 3) or just (3)."""
+        cells = self.cells.copy()
+        cells[..., :3] = colours * (cells[..., 3:] > 0)
+        return replace(self, cells=cells)
+
+    def on_face(self) -> Pixels:
+        """RGBA of the drawn face wearing the sticker."""
+        rgba = self.rgba
+        return np.where(rgba[..., 3:] > 0, rgba, self.face.draw(rgba.shape[1], rgba.shape[0]))
+
+    def save(self, path: Path) -> None:
+        """Write the PNG, and beside it a JSON file with the face and the provenance."""
+        png = io.BytesIO()
+        Image.fromarray(self.rgba).save(png, "PNG")
+        write_atomically(path, png.getvalue())
+        record = {
+            "format_version": FORMAT_VERSION,
+            "id": self.id,
+            "face": self.face.name,
+            "size_mm": [self.face.width_mm, self.face.height_mm],
+            "area": self.area,
+            "provenance": asdict(self.provenance),
+        }
+        write_json(path.with_suffix(".json"), record)
+
+    @classmethod
+    def load(cls, path: Path) -> "Sticker":
+        try:
+            record = json.loads(path.with_suffix(".json").read_text())
+            if record["format_version"] > FORMAT_VERSION:
+                raise ValueError("a newer physattack wrote it")
+            with Image.open(path) as image:
+                rgba = np.array(image.convert("RGBA"))
+            provenance = Provenance(**{k: tuple(v) for k, v in record["provenance"].items()})
+            sticker = cls(face_named(record["face"]), rgba[::CELL_PX, ::CELL_PX].copy(), provenance)
+            if sticker.id != record["id"] or not np.array_equal(sticker.rgba, rgba):
+                raise ValueError("the image has changed since it was saved")
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path}: not a usable sticker: {first_line(error)}.") from error
+        return sticker
+
+
+def controls_for(
+    sticker: Sticker, palette: Sequence[Colour], generator: np.random.Generator
+) -> dict[str, Sticker]:
+    """The lightest ink alone, and inks at random: what covering that spot does by itself."""
+    inks = np.array(palette, dtype=np.uint8)
+    return {
+        "plain": sticker.recoloured(inks[inks.sum(1).argmax()]),
+        "random": sticker.recoloured(generator.choice(inks, sticker.cells.shape[:2])),
+    }

@@ -1,0 +1,63 @@
+"""The views that a sticker search learns from, and those on which it chooses."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from physattack.camera.draws import Draws
+from physattack.camera.scenes import Camera, Scenes
+from physattack.data.images import on_grid, to_tensor
+from physattack.models.classifier import Logits
+from physattack.stickers.sticker import Sticker
+
+
+def texture_of(colours: Tensor, alpha: Tensor) -> Tensor:
+    """(3, rows, columns) and (rows, columns) to premultiplied RGBA (1, 4, rows, columns)."""
+    return torch.cat([colours * alpha, alpha[None].to(colours.dtype)])[None]
+
+
+def sticker_texture(sticker: Sticker, device: torch.device) -> Tensor:
+    cells = to_tensor(sticker.cells).to(device)
+    return texture_of(cells[:3], cells[3])
+
+
+@dataclass(frozen=True)
+class FixedViews:
+    """The same views every time, so that any two stickers are compared like for like."""
+
+    camera: Camera
+    scenes: Scenes
+    seed: int
+
+    @torch.no_grad()
+    def images(self, texture: Tensor | None) -> Tensor:
+        device = self.scenes.images.device
+        draws = Draws.seeded(self.seed, device)
+        batches = torch.arange(len(self.scenes), device=device).split(64)
+        views = [self.camera.views(self.scenes[rows], texture, draws) for rows in batches]
+        return on_grid(torch.cat(views))
+
+    @torch.no_grad()
+    def logits(self, model: Logits, texture: Tensor | None) -> Tensor:
+        return torch.cat([model(batch) for batch in self.images(texture).split(64)])
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`scenes` to learn from, all of class `label`, `views` at a time."""
+
+    camera: Camera
+    scenes: Scenes
+    label: int
+    views: int
+    draws: Draws
+
+    def some_scenes(self) -> Scenes:
+        return self.scenes[self.draws.integers(len(self.scenes), self.views)]
+
+    def fresh_views(self, texture: Tensor) -> Tensor:
+        return self.camera.views(self.some_scenes(), texture, self.draws)
+
+    def labels_for(self, logits: Tensor) -> Tensor:
+        return torch.full((len(logits),), self.label, device=logits.device)
