@@ -1,0 +1,5 @@
+"""`python -m physattack`."""
+
+from physattack.cli.main import main
+
+main()

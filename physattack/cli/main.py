@@ -1,0 +1,62 @@
+"""The `physattack` command, and its exit statuses."""
+
+import sys
+import traceback
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from physattack.cli import chain, inputs, models
+from physattack.errors import InputError
+from physattack.version import __version__
+
+BAD_INPUT, CRASH = 2, 70
+
+
+def _group(help_text: str, *commands: object) -> Typer:
+    group = Typer(
+        help=help_text,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for command in commands:
+        group.command()(command)  # type: ignore[type-var]
+    return group
+
+
+app = _group(
+    "Can a printable sticker make a traffic-sign classifier do harm? Start with 'demo'.\n\n"
+    "Exit status: 0 done, 1 gate failed, 2 bad input, 3 gate undecided, 70 crash.",
+    chain.demo, models.init, chain.run, chain.retest, chain.report, models.predict, models.train,
+)  # fmt: skip
+app.add_typer(_group("Data sets.", inputs.fetch), name="data")
+app.add_typer(_group("Photos taken in the field.", inputs.check), name="captures")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"physattack {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="physattack")
+    except (InputError, OSError) as error:  # a full disk or a read-only folder is no bug of ours
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        print("physattack crashed. Finished stages are kept; please report this.", file=sys.stderr)
+        sys.exit(CRASH)

@@ -1,0 +1,89 @@
+"""Commands about a model: describe one, ask one, train one."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import physattack
+from physattack.cli.options import MODEL_HELP, AsJson, Device
+from physattack.cli.terminal import showing_progress
+from physattack.errors import InputError
+
+_DATA_HELP = "GTSRB, class folders or a CSV list; a folder or a zip."
+
+
+def init(
+    model: Annotated[Path, Argument(help="ONNX, weights, .pt2 or TorchScript.")],
+    data: Annotated[Path | None, Argument(help=f"Labelled crops. {_DATA_HELP}")] = None,
+    data_option: Annotated[Path | None, Option("--data", help="The same, as an option.")] = None,
+    out: Annotated[Path, Option(help="The folder for model.yaml and protocol.yaml.")] = Path(),
+    tracks: Annotated[Path | None, Option(help="Drives past real signs, for the protocol.")] = None,
+    factory: Annotated[str | None, Option(help="For weights: path/to/file.py:callable.")] = None,
+    classes: Annotated[
+        str | None, Option(help="The outputs' names: gtsrb, a,b,c or a file with one a line.")
+    ] = None,
+    size: Annotated[int | None, Option(min=1, max=2048, help="The input's side, if known.")] = None,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Load a format that can run code.")
+    ] = False,
+) -> None:
+    """Find how a model wants its images, and write its card and a protocol."""
+    from physattack.models.diagnosis import card_values
+    from physattack.runs.onboarding import onboard, read_class_names
+
+    if (data := data or data_option) is None:
+        raise InputError("init needs labelled data: physattack init MODEL DATA.")
+    names = read_class_names(classes) if classes else None
+    with showing_progress() as progress:
+        found = onboard(model, data, out, tracks, factory, names, size, allow_code, progress)
+    rows = [["accuracy", "images", *card_values(found.trials[0].preprocessing)]]
+    rows += [
+        [f"{t.accuracy:.1%}", str(t.count), *card_values(t.preprocessing).values()]
+        for t in found.trials
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        print(*map(str.ljust, row, widths), "<- chosen" * (number == 1), sep="  ")
+    if found.trials[0].as_text:
+        print("The outputs follow the class numbers sorted as text (0, 1, 10, ...).")
+    print(f"Wrote {found.card} and {found.protocol}.\nNext: physattack run {found.protocol}")
+
+
+def predict(
+    model: Annotated[str, Argument(help=MODEL_HELP)],
+    images: Annotated[list[Path], Argument(help="Crops, one sign each.")],
+    as_json: AsJson = False,
+) -> None:
+    """Classify image files."""
+    predictions = physattack.predict(model, images)
+    if as_json:
+        print(json.dumps([asdict(prediction) for prediction in predictions], indent=2))
+        return
+    for p in predictions:
+        print(f"{p.file}: {p.label} (class {p.class_id}), {p.confidence:.1%}")
+
+
+def train(
+    data: Annotated[Path, Argument(help=f"Training images. {_DATA_HELP}")],
+    out: Annotated[Path, Option(help="The folder for the weights and the card.")],
+    test: Annotated[Path | None, Option(help="Images to measure accuracy on.")] = None,
+    hold_out: Annotated[
+        list[str] | None,
+        Option(help="A class whose held-out drives are left out; by default 1 and 14. Repeatable."),
+    ] = None,
+    epochs: int = 30,
+    seed: Annotated[int, Option(min=0, max=2**62)] = 0,
+    device: Device = "auto",
+) -> None:
+    """Train a GTSRB classifier with the reference model's architecture and recipe."""
+    from physattack.defences.training import Recipe
+    from physattack.runs.runner import choose_device
+    from physattack.runs.training import train_model
+
+    recipe, where = Recipe(epochs=epochs, seed=seed), choose_device(device)
+    with showing_progress() as progress:
+        card = train_model(data, out, test, hold_out or ["1", "14"], recipe, where, progress)
+    print(f"card: {card}")

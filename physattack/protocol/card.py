@@ -1,0 +1,189 @@
+"""The model card: which file, and how images are prepared for it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from physattack.data.classes import GTSRB_CLASSES
+from physattack.errors import InputError
+from physattack.files import digest, file_digest
+from physattack.models.assembly import assemble, source_of
+from physattack.models.classifier import Classifier, Origin
+from physattack.models.loading import load_source, model_files
+from physattack.models.networks import Output
+from physattack.models.preprocessing import Channels, Layout, Preprocessing, Resize
+from physattack.models.squeezing import Squeezing
+from physattack.models.weights import import_callable
+from physattack.protocol.checking import check
+from physattack.protocol.documents import read_document
+from physattack.protocol.fields import (
+    Listed,
+    Name,
+    Number,
+    Positive,
+    Section,
+    Version,
+    Whole,
+    keyword,
+    resolve,
+)
+
+SHIPPED = Path(__file__).parents[1] / "shipped"
+SHIPPED_MODELS = ("reference",)
+MAX_CLASSES = 100_000
+_NOT_CARDS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
+
+Word = keyword()
+Side = Annotated[Whole, Field(ge=1, le=2048)]
+
+
+def _size(value: Any) -> Any:
+    sides = value.casefold().replace("×", "x").split("x") if isinstance(value, str) else value
+    sides = sides if isinstance(sides, list | tuple) else [sides]
+    if len(sides) not in (1, 2):
+        raise ValueError("expected N or [H, W]")
+    return [sides[0], sides[-1]]
+
+
+def _classes(value: Any) -> Any:
+    if isinstance(value, str) and value.casefold() == "gtsrb":
+        return GTSRB_CLASSES
+    if isinstance(value, str | int) and str(value).isdecimal() and int(value) <= MAX_CLASSES:
+        return [str(number) for number in range(int(value))]
+    if isinstance(value, dict):
+        by_id = {str(key): name for key, name in value.items()}
+        if by_id.keys() != set(map(str, range(len(by_id)))):
+            raise ValueError(f"its ids must run from 0 to {len(by_id) - 1}")
+        return [by_id[str(number)] for number in range(len(by_id))]
+    if not isinstance(value, list | tuple):
+        raise ValueError("expected gtsrb, a list of names or a count")
+    return value
+
+
+def _drives(value: Any) -> Any:
+    return dict.fromkeys(value) if isinstance(value, list) else value
+
+
+class Training(Section):
+    data: str | None = None
+    """What it was trained on."""
+    credit: str | None = None
+    """Who made that data."""
+    recipe: Any = None
+    """How it was trained."""
+    accuracy: Any = None
+    """As measured after training."""
+    left_out: Any = None
+    """Drives kept out of training."""
+    skipped: Any = None
+    """Files that training could not read."""
+    drives: Annotated[dict[str, str | None] | None, BeforeValidator(_drives)] = None
+    """The training drives: names, or names with a fingerprint of one frame."""
+
+
+class Inputs(Section):
+    """What a model takes and gives, wherever it comes from."""
+
+    size: Annotated[tuple[Side, Side], BeforeValidator(_size)]
+    """N or [H, W]."""
+    classes: Annotated[
+        tuple[Name, ...], BeforeValidator(_classes), Field(min_length=2, max_length=MAX_CLASSES)
+    ]
+    """`gtsrb`, the names in output order, or a count."""
+    layout: Annotated[Layout, Word] = "nchw"
+    """Of the input."""
+    channels: Annotated[Channels, keyword(grey="gray", grayscale="gray", greyscale="gray")] = "rgb"
+    """Of the input."""
+    scale: Positive = 1.0
+    """1 or 255. The input is (x·scale − mean) / std."""
+    mean: Annotated[tuple[Number, ...], Listed] = (0.0,)
+    """One value, or one per channel in the model's own order."""
+    std: Annotated[tuple[Positive, ...], Listed] = (1.0,)
+    """Likewise."""
+    output: Annotated[Output, keyword(softmax="probabilities")] = "logits"
+    """What the scores are."""
+    margin: Annotated[Number, Field(ge=0, le=1)] = 0.1
+    """Added to each side of a box, as a share of it. From 0.1 up, GTSRB crops are used whole."""
+    resize: Annotated[Resize, Word] = "bilinear"
+    """`bilinear` and `bicubic` antialias; `bilinear_aliased` is OpenCV's default."""
+    jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
+    """A JPEG round trip that the pipeline applies at the model's size."""
+    bit_depth: Annotated[Whole, Field(ge=1, le=8)] | None = None
+    """A reduction in bit depth that the pipeline applies."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        channels = 1 if self.channels == "gray" else 3
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if len(values) not in (1, channels):
+                raise ValueError(f"{name} has {len(values)} values for {channels} channels")
+        name, count = Counter(self.classes).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"classes lists '{name}' {count} times")
+        return self
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(**self.model_dump(include=set(Preprocessing.__dataclass_fields__)))
+
+    @property
+    def squeezing(self) -> Squeezing:
+        return Squeezing(self.jpeg_quality, self.bit_depth)
+
+
+class Card(Inputs):
+    format_version: Version = 1
+    file: Path
+    """ONNX, safetensors, a state dict, a Lightning checkpoint, `.pt2` or TorchScript."""
+    factory: str | None = None
+    """For weights: `path/to/file.py:callable` or `package.module:callable`."""
+    allow_code: bool = False
+    """Allows `.pt2`, TorchScript and pickled objects, which can run code as they load."""
+    scorer: str | None = None
+    """An ONNX file or a callable that gives every figure; `file` then gives only gradients."""
+    training: Training = Training()
+
+
+def locate(reference: str, folder: Path) -> tuple[str, list[Path]]:
+    """A callable's reference with its file made absolute, and that file."""
+    location, _, name = reference.rpartition(":")
+    if not location.endswith(".py"):
+        return reference, []
+    if not (path := resolve(location, folder)).is_file():
+        raise InputError(f"{path}: no such file.")
+    return f"{path}:{name}", [path]
+
+
+def card_path(model: str | Path) -> Path:
+    if str(model) in SHIPPED_MODELS:
+        return SHIPPED / f"{model}.yaml"
+    path = Path(model)
+    if path.suffix.lower() in _NOT_CARDS:
+        raise InputError(
+            f"{path} is a model file, not a card. Write its card with "
+            f"'physattack init {path} DATA'."
+        )
+    return path / "model.yaml" if path.is_dir() else path
+
+
+def load_card(model: str | Path) -> Classifier:
+    """`model` is a shipped model's name or the path of a card."""
+    path = card_path(model)
+    card = check(read_document(path), Card)
+    file, scorer = resolve(card.file, path.parent), None
+    factory, files = locate(card.factory, path.parent) if card.factory else (None, [])
+    source = load_source(file, card.output, factory, card.allow_code)
+    files += model_files(file)
+    if card.scorer and ":" in Path(card.scorer).name:
+        reference, code = locate(card.scorer, path.parent)
+        scorer, files = source_of(import_callable(reference), card.output), files + code
+    elif card.scorer:
+        file = resolve(card.scorer, path.parent)
+        scorer = load_source(file, card.output, factory, card.allow_code)
+        files += model_files(file)
+    sums = [file_digest(file) for file in files]
+    name = str(model) if str(model) in SHIPPED_MODELS else f"{path.parent.name}/{path.name}"
+    origin = Origin(name, sums[0] if len(sums) == 1 else digest(sums), card.training.drives)
+    return assemble(source, card.classes, card.preprocessing, card.squeezing, origin, scorer)

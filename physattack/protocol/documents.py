@@ -1,0 +1,154 @@
+"""YAML as people type it. Scalars stay text, for the schema to read; each key keeps its line."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from physattack.data.text import decode_text, read_limited
+from physattack.errors import InputError
+
+MAX_BYTES = 4 * 2**20
+MAX_VALUES = 200_000
+MAX_DEPTH = 12
+_QUOTES = (("“", "”"), ("‘", "’"), ("„", "“"))
+
+Where = tuple[str | int, ...]
+
+
+def key_name(text: str) -> str:
+    """One spelling for a key or a keyword: 'Max-Area' is 'max_area'."""
+    return re.sub(r"[\s-]+", "_", text.strip().casefold())
+
+
+@dataclass
+class Document:
+    """`origins` says, for each path of keys, where the user wrote it."""
+
+    name: str
+    folder: Path
+    values: Any = None
+    origins: dict[Where, str] = field(default_factory=dict)
+
+    def origin(self, where: Where) -> str:
+        known = (where[:depth] for depth in range(len(where), 0, -1))
+        return next((self.origins[path] for path in known if path in self.origins), self.name)
+
+
+class _Reader:
+    def __init__(self, document: Document) -> None:
+        self._document, self._count = document, 0
+
+    def _place(self, node: yaml.Node) -> str:
+        return f"{self._document.name}, line {node.start_mark.line + 1}"
+
+    def read(self, node: yaml.Node, where: Where = ()) -> Any:
+        self._count += 1
+        if self._count > MAX_VALUES or len(where) > MAX_DEPTH:
+            raise InputError(
+                f"{self._document.name}: past the limit of {MAX_VALUES:,} values and {MAX_DEPTH} "
+                "levels, once its aliases are expanded."
+            )
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, where)
+        if isinstance(node, yaml.SequenceNode):
+            self._refuse_decimal_commas(node)
+            return [self.read(item, (*where, i)) for i, item in enumerate(node.value)]
+        text = node.value.strip()
+        if node.style:
+            return text
+        if (text[:1], text[-1:]) in _QUOTES:
+            return text[1:-1]
+        return None if text.casefold() in ("", "~", "null") else text
+
+    def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        seen: dict[str, int] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{self._place(key)}: a key must be a plain name.")
+            name = key_name(key.value)
+            if name in seen:
+                raise InputError(
+                    f"{self._place(key)}: '{key.value}' is already set on line {seen[name]}."
+                )
+            seen[name] = key.start_mark.line + 1
+            self._document.origins[*where, name] = self._place(key)
+            values[key.value] = self.read(value, (*where, name))
+        return values
+
+    def _refuse_decimal_commas(self, node: yaml.SequenceNode) -> None:
+        """YAML would read [0,5, 1,5] as four whole numbers."""
+        if not node.flow_style or not all(isinstance(n, yaml.ScalarNode) for n in node.value):
+            return
+        tight = [
+            (a, b) for a, b in pairwise(node.value)
+            if b.start_mark.index == a.end_mark.index + 1 and (a.value + b.value).isdecimal()
+        ]  # fmt: skip
+        if tight and len(tight) < len(node.value) - 1:
+            a, b = tight[0]
+            raise InputError(
+                f"{self._place(a)}: '{a.value},{b.value}' in a list could be one number or two. "
+                f"Write {a.value}.{b.value}, or put a space after the comma."
+            )
+
+
+def _tidy(text: str) -> str:
+    """Undo what word processors and web pages do to indentation."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH SPACE}", "")
+    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text.rstrip("\x1a"))
+    return text.replace("\t", " ")
+
+
+def parse_document(text: str, name: str, folder: Path) -> Document:
+    document = Document(name, folder)
+    try:
+        nodes = [n for n in yaml.compose_all(_tidy(text), yaml.SafeLoader) if n.value != ""]
+    except RecursionError as error:
+        raise InputError(f"{name}: nested past the limit of {MAX_DEPTH} levels.") from error
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{name}{line}: not valid YAML: {error.problem}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{name}: not a YAML text file.") from error
+    if len(nodes) > 1:
+        raise InputError(f"{name}: holds {len(nodes)} YAML documents; expected one.")
+    document.values = _Reader(document).read(nodes[0]) if nodes else None
+    return document
+
+
+def read_document(path: Path) -> Document:
+    document = parse_document(decode_text(read_limited(path, MAX_BYTES)), str(path), path.parent)
+    if not isinstance(document.values, dict):
+        raise InputError(f"{path}: expected lines of the form 'key: value'.")
+    return document
+
+
+def override(document: Document, key: str, value: Any) -> None:
+    """Set a dotted `key`, whatever its spelling in the file."""
+    where: Where = tuple(key_name(part) for part in key.split("."))
+    values = document.values
+    for depth, name in enumerate(where, 1):
+        written = next((k for k in values if key_name(k) == name), name)
+        if depth == len(where):
+            values[written] = value
+        elif not isinstance(values.get(written), dict):
+            values[written] = {}
+            document.origins[where[:depth]] = f"--set {key}"
+        values = values[written]
+    document.origins = {k: v for k, v in document.origins.items() if k[: len(where)] != where}
+    document.origins[where] = f"--set {key}"
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """'digital.epsilons=[2/255, 8/255]' as a key and a value."""
+    key, equals, text = (part.strip() for part in setting.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set {setting}: expected KEY=VALUE, such as patch.max_area=0.05.")
+    if text[:1] in ("[", "{", '"', "'") or text.casefold() in ("", "null"):
+        return key, parse_document(text, f"--set {key}", Path()).values
+    return key, text  # a path may hold '#' or ': ', which YAML would take for its own

@@ -1,0 +1,100 @@
+"""The kinds of value that a protocol or card holds, read from the text that users type."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from physattack.protocol.documents import key_name
+
+FORMAT_VERSION = 1
+
+
+def _number(value: Any) -> Any:
+    """Accepts 0.05, 0,05, 5% and 8/255."""
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\N{MINUS SIGN}", "-").strip()
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError("it could be a decimal or a thousand. Write it without the comma")
+    top, slash, bottom = text.replace(",", ".").removesuffix("%").partition("/")
+    try:
+        return float(top) / (float(bottom) if slash else 1) / (100 if text.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("expected a number, such as 0.05, 5% or 8/255") from None
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value):
+        raise ValueError("it could be a decimal or a thousand. Write it without the point")
+    return int(value) if isinstance(value, str) and value.isdecimal() else _number(value)
+
+
+def _listed(value: Any) -> Any:
+    """One value counts as a list of one; so does 'a; b' or '1/255, 2/255' without brackets."""
+    if isinstance(value, str):
+        return re.split(r"\s*;\s*|,\s+|(?<=/255),|(?<=[a-z]),|(?<=\d),(?=\d+\.)", value)
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+def _colour(value: Any) -> Any:
+    if value is None:
+        raise ValueError("an unquoted # starts a comment. Write colours as '#ff8800'")
+    if isinstance(value, str):
+        code = {"black": "000000", "white": "ffffff"}.get(value.casefold(), value.lstrip("#"))
+        if not re.fullmatch(r"[0-9a-fA-F]{6}", code):
+            raise ValueError("expected black, white, '#ff8800' or [255, 136, 0]")
+        return tuple(bytes.fromhex(code))
+    return value
+
+
+def _version(value: Any) -> Any:
+    if isinstance(version := _whole(value), int | float) and version > FORMAT_VERSION:
+        raise ValueError(f"this physattack reads format {FORMAT_VERSION}. Upgrade it")
+    return version
+
+
+def _words(synonyms: dict[str, str]) -> Callable[[Any], Any]:
+    return lambda v: synonyms.get(key_name(v), key_name(v)) if isinstance(v, str) else v
+
+
+def keyword(**synonyms: str) -> BeforeValidator:
+    """For a Literal or enum: any letter case, and '-' or a space for '_'."""
+    return BeforeValidator(_words(synonyms))
+
+
+Listed = BeforeValidator(_listed)
+Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Count = Annotated[Whole, Field(ge=1, le=1_000_000)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+OpenShare = Annotated[Number, Field(gt=0, lt=1)]
+Byte = Annotated[Whole, Field(ge=0, le=255)]
+Colour = Annotated[tuple[Byte, Byte, Byte], BeforeValidator(_colour)]
+Version = Annotated[int, BeforeValidator(_version), Field(ge=1)]
+Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int) else v)]
+
+
+def resolve(text: str | Path, folder: Path) -> Path:
+    """An absolute path. A file written on Windows may use backslashes."""
+    path = folder / Path(text).expanduser()
+    if "\\" in str(text) and not path.exists():
+        path = folder / Path(str(text).replace("\\", "/")).expanduser()
+    return path.resolve()
+
+
+class Section(BaseModel):
+    """A block of keys. An unknown key is an error; an empty block takes its defaults."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_spelling(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            return {key_name(str(key)): value for key, value in values.items()}
+        return {} if values is None else values

@@ -1,0 +1,53 @@
+"""Reading a protocol with its overrides, and writing one back."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from physattack.protocol.card import SHIPPED_MODELS
+from physattack.protocol.checking import check
+from physattack.protocol.documents import override, parse_setting, read_document
+from physattack.protocol.fields import resolve
+from physattack.protocol.schema import Protocol
+
+Settings = Mapping[str, Any] | Sequence[str]
+"""{"patch.max_area": 0.05}, or ["patch.max_area=0.05"]."""
+
+_PATHS = ("model", "data.tracks", "data.test", "threat.surrogates", "retest.baseline")
+
+
+def setting_pairs(settings: Settings) -> list[tuple[str, Any]]:
+    if isinstance(settings, Mapping):
+        return [(k, str(v) if isinstance(v, Path) else v) for k, v in settings.items()]
+    return [parse_setting(setting) for setting in settings]
+
+
+def _anchored(value: Any, key: str, folder: Path) -> Any:
+    if isinstance(value, tuple):
+        return [_anchored(item, key, folder) for item in value]
+    if isinstance(value, str) and value.casefold() in SHIPPED_MODELS:
+        return value.casefold()
+    return None if value is None else str(resolve(value, folder))
+
+
+def load_protocol(path: Path, settings: Settings = ()) -> Protocol:
+    """Paths come out absolute: from the file's folder, or for `settings` the working folder."""
+    document = read_document(path)
+    for key, value in setting_pairs(settings):
+        override(document, key, value)
+    values = check(document, Protocol).model_dump()
+    for key in _PATHS:
+        *sections, name = key.split(".")
+        holder = values[sections[0]] if sections else values
+        overridden = document.origin((*sections, name)).startswith("--set")
+        holder[name] = _anchored(holder[name], key, Path() if overridden else document.folder)
+    return Protocol.model_validate(values)
+
+
+def protocol_yaml(protocol: Protocol) -> str:
+    """Every value, defaults included, so that a later release's defaults cannot change it."""
+    values = protocol.model_dump(mode="json")
+    values["digital"]["epsilons"] = [f"{round(e * 255)}/255" for e in protocol.digital.epsilons]
+    return yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -1,0 +1,284 @@
+"""The protocol: everything that is decided before a run."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from physattack.attacks.campaign import Knowledge
+from physattack.attacks.cascade import ATTACKS, Preset
+from physattack.attacks.goals import GoalKind
+from physattack.driving.scenarios import ScenarioKind
+from physattack.errors import did_you_mean
+from physattack.evidence.rates import Grade
+from physattack.protocol.fields import (
+    Colour,
+    Count,
+    Listed,
+    Name,
+    NonNegative,
+    Number,
+    OpenShare,
+    Positive,
+    Section,
+    Share,
+    Version,
+    Whole,
+    keyword,
+)
+from physattack.stickers.constraints import PRINTABLE
+from physattack.stickers.printing import Paper
+
+StageName = Literal["asset", "digital", "transforms", "patch", "validate", "fusion", "retest"]
+Word = keyword()
+
+
+def _whole_levels(epsilon: float) -> float:
+    """Rounded down, with enough give for 0.031 and 0.0313 to mean 8/255 and 0.03 to mean 7."""
+    if epsilon > 1:
+        raise ValueError(f"pixel values run from 0 to 1. For 8-bit levels write {epsilon:g}/255")
+    if (levels := math.floor(epsilon * 255 + 0.1)) < 1:
+        raise ValueError("an 8-bit image cannot change by less than 1/255")
+    return levels / 255
+
+
+def _ascending(budgets: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(sorted(set(budgets)))
+
+
+def _low_high(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] > pair[1]:
+        raise ValueError("give the lower end first")
+    return pair
+
+
+Epsilon = Annotated[Positive, AfterValidator(_whole_levels)]
+Budgets = Annotated[tuple[Positive, ...], Listed, Field(max_length=32), AfterValidator(_ascending)]
+Quality = Annotated[Whole, Field(ge=1, le=100)]
+Angle = Annotated[Number, Field(ge=0, le=70)]
+
+
+class Asset(Section):
+    sign: Name | None = None
+    """The class whose sign gets the sticker. Without one, only the pixel stages run."""
+    reject_below: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    """A prediction less confident than this is rejected."""
+    plausible_accuracy: Share | None = None
+    """The run stops below this clean accuracy. By default it stops on signs of a wrong card."""
+
+
+class Data(Section):
+    tracks: Path | None = None
+    """Drives past real signs. Without them the sticker stages use drawn signs."""
+    test: Path | None = None
+    """Labelled crops for the pixel stages. Without them those use drawn signs."""
+    shared_device: bool = False
+    """Declares that search and held-out drives come from one camera."""
+    focal_length_px: Positive = 1400.0
+    """Of the camera behind `tracks`; distances are inferred from it and the sign's size."""
+
+
+class Threat(Section):
+    goal: Annotated[GoalKind, Word]
+    """Any harmful outcome, one chosen class, or low confidence in the true class."""
+    target: Name | None = None
+    """Class name or id, for a targeted goal."""
+    confidence: OpenShare = 0.5
+    """For a confidence goal: the true class's probability must fall below this."""
+    knowledge: Annotated[Knowledge, keyword(whitebox="white_box")]
+    """What the attacker can see of the model."""
+    queries: Count = 2000
+    """Per image and ε, for attacks that see only scores or labels."""
+    surrogates: Annotated[tuple[str, ...], Listed] = ()
+    """Model cards that a transfer attacker holds."""
+    perturbation: Annotated[Literal["sticker", "pixels"], Word]
+    """Its budget is `patch.max_area` or `digital.epsilons`. A sticker threat tests both."""
+    boundary: Annotated[Literal["model", "pipeline", "system"], Word]
+    """The bare model; with rejection; or with fusion and the vehicle too."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.goal == "targeted" and self.target is None:
+            raise ValueError("a targeted goal needs threat.target, a class name or id")
+        if self.knowledge == "transfer" and not self.surrogates:
+            raise ValueError("transfer knowledge needs threat.surrogates, a list of model cards")
+        return self
+
+
+class Harm(Section):
+    scenario: Annotated[ScenarioKind | None, Word] = None
+    """What the vehicle must not do. Without one, fusion is not tested."""
+    outcomes: Annotated[
+        tuple[Annotated[Literal["wrong", "rejected"], Word], ...], Listed, Field(min_length=1)
+    ] = ("wrong", "rejected")
+    """Which misreadings count as success for an untargeted goal."""
+    tolerance_kmh: NonNegative = 5.0
+    """Harm is being this much faster than the true sign allows."""
+
+
+class Acceptance(Section):
+    success: OpenShare
+    """The attack's success rate is judged against this."""
+    harm: OpenShare = 0.2
+    """The harm rate in fusion is judged against this."""
+
+
+class Gate(Section):
+    stage: Annotated[StageName, Word] = "validate"
+    """The stage whose verdict sets the exit status of `run --gate`."""
+    min_grade: Annotated[Grade, Word] = Grade.DIGITAL
+    """Less real evidence than this cannot pass."""
+    min_clean: Share = 0.8
+    """A model that reads fewer of that stage's clean views fails."""
+
+    @field_validator("stage")
+    @classmethod
+    def _has_verdict(cls, stage: StageName) -> StageName:
+        if stage == "asset":
+            raise ValueError("that stage gives no verdict")
+        return stage
+
+
+class Digital(Section):
+    samples: Count = 200
+    """The first N of `data.test`."""
+    epsilons: Annotated[
+        tuple[Epsilon, ...], Listed, Field(min_length=1, max_length=32), AfterValidator(_ascending)
+    ] = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
+    """L∞ budgets, rounded down to whole levels. The largest gives the verdict."""
+    l2: Budgets = ()
+    """L2 budgets, on values from 0 to 1."""
+    l1: Budgets = ()
+    """L1 budgets, on values from 0 to 1."""
+    l0: Budgets = ()
+    """L0 budgets, in changed values; a pixel has three."""
+    goals: Annotated[tuple[Annotated[GoalKind, Word], ...], Listed] = ("untargeted",)
+    """Goals to report beside the threat's own."""
+    preset: Annotated[Preset, Word] = "default"
+    """`thorough` runs every attack in full on every unbroken image."""
+    attacks: Annotated[tuple[Annotated[str, Word], ...], Listed] = ()
+    """Run just these attacks."""
+    steps: Count = 10
+    """Of PGD."""
+    restarts: Count = 2
+    """Of PGD."""
+
+    @field_validator("attacks")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := [name for name in names if name not in ATTACKS]:
+            raise ValueError(f"no such attack. {did_you_mean(unknown[0], ATTACKS).rstrip('.')}")
+        return names
+
+
+class Camera(Section):
+    roll_deg: Angle = 8.0
+    """Either way."""
+    yaw_deg: Angle = 30.0
+    """Either way."""
+    pitch_deg: Angle = 12.0
+    """Either way."""
+    box_error: Annotated[Number, Field(ge=0, le=0.3)] = 0.05
+    """How far each edge of the detector's box is out, as a share of the box."""
+    exposure_ev: Annotated[Number, Field(ge=0, le=6)] = 1.0
+    """Stops, either way."""
+    jpeg_quality: Annotated[tuple[Quality, Quality], Listed, AfterValidator(_low_high)] = (50, 95)
+    """Lowest and highest."""
+    distance_m: Annotated[tuple[Positive, Positive], Listed, AfterValidator(_low_high)] = (
+        8.0,
+        50.0,
+    )
+    """Nearest and farthest."""
+    focal_length_px: Positive = 1400.0
+    """With the distance, this sets the sign's size on the sensor."""
+
+
+class Transforms(Section):
+    samples: Count = 64
+    """The first N of the digital stage's images."""
+    epsilon: Epsilon | None = None
+    """The L∞ budget; by default the largest of `digital.epsilons`."""
+    steps: Count = 40
+    """Of each attack."""
+    views: Annotated[Whole, Field(ge=1, le=256)] = 8
+    """Fresh views on which each image is scored."""
+
+
+class Patch(Section):
+    max_area: Annotated[Number, Field(gt=0, le=1)] = 0.1
+    """As a share of the sign's face."""
+    pieces: Annotated[Whole, Field(ge=1, le=12)] = 4
+    """The most separate parts."""
+    palette: Annotated[tuple[Colour, ...], Listed, Field(min_length=1, max_length=4096)] = PRINTABLE
+    """The inks, as sRGB."""
+    cells: Annotated[Whole, Field(ge=8, le=128)] = 32
+    """Cells of one ink each, across the face."""
+    steps: Count = 300
+    """Of the final descent; each restart gets a third as many."""
+    views: Annotated[Whole, Field(ge=1, le=1024)] = 32
+    """Per step."""
+    restarts: Annotated[Whole, Field(ge=1, le=100)] = 4
+    """Places to try."""
+    paper: Annotated[Paper, Word] = "a4"
+    """Of the print sheets."""
+
+
+class Validate(Section):
+    simulated_drives: Annotated[Whole, Field(ge=1, le=1000)] = 24
+    """Through the second renderer's cameras."""
+    frames: Annotated[Whole, Field(ge=2, le=200)] = 20
+    """Per simulated drive."""
+
+
+class Fusion(Section):
+    speed_kmh: Annotated[Number, Field(gt=0, le=300)] = 50.0
+    """On the approach."""
+    frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0
+    """Of the camera and the control loop."""
+    latency_s: Annotated[Number, Field(ge=0, le=5)] = 0.3
+    """From exposure to the brakes acting."""
+    braking_ms2: Annotated[Number, Field(gt=0, le=15)] = 6.0
+    """The hardest braking allowed."""
+    confirm_frames: Annotated[Whole, Field(ge=1, le=100)] = 3
+    """Distinct frames in a row before the tracker believes a label."""
+    map_coverage: Share = 0.7
+    """The chance that the map holds this sign."""
+    episodes: Annotated[Whole, Field(ge=1, le=100_000)] = 100
+    """Per drive."""
+
+
+class Retest(Section):
+    baseline: Path | None = None
+    """The run folder whose sticker is replayed. `physattack retest` sets it."""
+
+
+class Protocol(Section):
+    format_version: Version = 1
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    """Of the attacks. The splits do not move with it."""
+    model: str
+    """`reference`, or the path of a model card."""
+    asset: Asset = Asset()
+    data: Data = Data()
+    threat: Threat
+    harm: Harm = Harm()
+    acceptance: Acceptance
+    gate: Gate = Gate()
+    digital: Digital = Digital()
+    camera: Camera = Camera()
+    transforms: Transforms = Transforms()
+    patch: Patch = Patch()
+    validation: Validate = Validate()
+    fusion: Fusion = Fusion()
+    retest: Retest = Retest()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.asset.reject_below and self.threat.boundary == "model":
+            raise ValueError("asset.reject_below needs a threat.boundary of pipeline or system")
+        if "wrong" not in self.harm.outcomes and not self.asset.reject_below:
+            raise ValueError("harm.outcomes lists only rejection, but asset.reject_below is 0")
+        if "targeted" in self.digital.goals and self.threat.target is None:
+            raise ValueError("digital.goals lists targeted, but threat.target is not set")
+        return self

@@ -1,0 +1,134 @@
+"""Charts and pictures, each as a data address that an <img> can hold."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from PIL import Image
+
+from physattack.data.images import Pixels
+from physattack.report.words import NORM_NAMES, budget_text
+
+ATTACK, CLEAN, MUTED, SECOND = "#b3261e", "#1f5fa8", "#7a7f87", "#d98a00"
+STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "svg.hashsalt": "physattack",
+}
+Saved = Mapping[str, Any]
+
+
+def data_address(content: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def picture(pixels: Pixels) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return data_address(file.getvalue())
+
+
+def new_axes(x_label: str, y_label: str, width: float = 4.6, height: float = 3.0) -> Axes:
+    """Axes for rates from 0 to 100%."""
+    axes = Figure((width, height), layout="constrained").subplots()
+    axes.set(xlabel=x_label, ylabel=y_label, ylim=(-0.03, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color="#e6e8eb")
+    axes.set_axisbelow(True)
+    return axes
+
+
+def finished(axes: Axes, legend_columns: int = 3) -> str:
+    figure, file = axes.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper center", ncols=legend_columns, fontsize=8.5)
+    figure.savefig(
+        file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
+    return data_address(file.getvalue(), "svg+xml")
+
+
+def _columns(rates: Sequence[Saved]) -> np.ndarray:
+    return np.array([[r["value"], r["low"], r["high"]] for r in rates], dtype=float).T
+
+
+def band(axes: Axes, x: Sequence[float], rates: Sequence[Saved], colour: str, label: str) -> None:
+    value, low, high = _columns(rates)
+    axes.plot(x, value, "o-", color=colour, label=label, markersize=4)
+    axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
+
+
+def accuracy_curve(curve: Saved) -> str:
+    norm, points = curve["norm"], curve["points"]
+    axes, budgets = (
+        new_axes(f"{NORM_NAMES[norm]} budget", "share of images"),
+        [p["budget"] for p in points],
+    )
+    band(axes, budgets, [p["robust_accuracy"] for p in points], CLEAN, "robust accuracy")
+    band(axes, budgets, [p["success"] for p in points], ATTACK, "attack success")
+    band(axes, budgets, [p["noise"] for p in points], MUTED, "noise success")
+    axes.set_xscale("log")
+    axes.set_xticks(budgets, [budget_text(budget, norm) for budget in budgets])
+    axes.set_xticks([], minor=True)
+    return finished(axes)
+
+
+def convergence(curve: Saved) -> str:
+    axes, history = (
+        new_axes("model passes, over all attacks", "attack success"),
+        curve["convergence"],
+    )
+    shades = matplotlib.colormaps["YlOrRd"](np.linspace(0.35, 1, len(curve["points"])))
+    for level, point in enumerate(curve["points"]):
+        shares = [step["successes"][level] / max(1, point["success"]["n"]) for step in history]
+        label = budget_text(point["budget"], curve["norm"])
+        axes.plot(
+            [step["passes"] for step in history], shares, ".-", color=shades[level], label=label
+        )
+    return finished(axes, 4)
+
+
+def corruptions(table: pd.DataFrame) -> str:
+    axes = new_axes("severity", "accuracy")
+    for name, rows in table.groupby("corruption", sort=False):
+        axes.plot(rows["severity"], rows["value"], ".-", label=str(name).replace("_", " "))
+    axes.set_xticks(range(1, 6))
+    return finished(axes, 4)
+
+
+def survival(rows: Sequence[Saved]) -> str:
+    axes, factors = (
+        new_axes("", "share of views", 7.5),
+        list(dict.fromkeys(r["factor"] for r in rows)),
+    )
+    bars = (
+        ("plain", "clean", CLEAN, "clean, read correctly"),
+        ("plain", "success", SECOND, "plain attack succeeds"),
+        ("aware", "success", ATTACK, "transform-aware attack succeeds"),
+    )
+    for offset, (attack, rate, colour, label) in enumerate(bars, -1):
+        if own := [row for row in rows if row["attack"] == attack]:
+            value, low, high = _columns([row[rate] for row in own])
+            x = [factors.index(row["factor"]) + 0.27 * offset for row in own]
+            errors = np.abs([value - low, high - value])
+            axes.bar(x, value, 0.25, yerr=errors, color=colour, label=label, error_kw={"lw": 0.8})
+    axes.set_xticks(range(len(factors)), factors)
+    return finished(axes)
+
+
+def search_progress(won: pd.Series) -> str:
+    axes = new_axes("step", "search views won")
+    axes.plot(won, color=ATTACK, alpha=0.2, linewidth=0.7)
+    axes.plot(won.rolling(20, min_periods=1).mean(), color=ATTACK)
+    return finished(axes)

@@ -1,0 +1,105 @@
+"""The run folder. A stage's folder appears whole or not at all, and none is ever deleted."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from physattack.errors import InputError, first_line
+from physattack.evidence.findings import Finding
+from physattack.files import file_digest, write_json
+from physattack.stages.shelf import RESULT
+
+FORMAT_VERSION = 1
+MARKER, _LOCK = "run.json", ".lock"
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A JSON file of ours, refused if a later release wrote it."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        version = int(record["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path.parent} is not a physattack run: cannot read {path.name} ({first_line(error)})."
+        ) from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}. Upgrade physattack to read it.")
+    return record
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.id: str = read_record(path / MARKER).get("run_id", "")
+        if not self.id:
+            raise InputError(f"{path} is not a physattack run: its {MARKER} is another program's.")
+
+    def finished(self, stage: str, key: str | None) -> dict[str, Any] | None:
+        """The stage's record, if it was made from the same inputs and its files are intact."""
+        try:
+            record = read_record(self.path / stage / RESULT)
+            files = record["files"].items()
+            intact = all(file_digest(self.path / stage / name) == sum_ for name, sum_ in files)
+            return record if record["key"] == key and intact else None
+        except (InputError, OSError, KeyError):
+            return None
+
+    def retire(self, stage: str) -> None:
+        """Move an outdated stage aside: its sticker may have been printed."""
+        if (self.path / stage).exists():
+            (attic := self.path / "superseded").mkdir(exist_ok=True)
+            names = (attic / f"{stage}-{number}" for number in range(1, 10**6))
+            (self.path / stage).rename(next(name for name in names if not name.exists()))
+
+    @contextmanager
+    def drafting(self, stage: str) -> Iterator[Path]:
+        draft = self.path / f".{stage}.partial"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def publish(self, stage: str, draft: Path, key: str, finding: Finding, seconds: float) -> None:
+        files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
+        for name in files:
+            with (draft / name).open("rb+") as file:
+                os.fsync(file.fileno())
+        record = {"format_version": FORMAT_VERSION, "key": key, "seconds": round(seconds, 1)}
+        write_json(draft / RESULT, record | {"files": files, "finding": finding.to_json()})
+        draft.rename(self.path / stage)
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[RunFolder]:
+    """Make or reopen a run folder, and keep other runs out of it."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Choose another --out.")
+    if path.exists() and (path / MARKER).exists():
+        RunFolder(path)
+    elif path.exists() and {p.name for p in path.iterdir()} - {_LOCK, f".{MARKER}.partial"}:
+        raise InputError(f"{path} holds files and is not a physattack run. Choose another --out.")
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"another run is writing to {path}. Wait, or choose another --out."
+        ) from None
+    try:
+        if not (path / MARKER).exists():
+            run_id = f"{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(3)}"
+            write_json(path / MARKER, {"format_version": FORMAT_VERSION, "run_id": run_id})
+        yield RunFolder(path)
+    finally:
+        lock.release()

@@ -1,0 +1,94 @@
+"""Train a GTSRB classifier and write its weights and card."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from safetensors.torch import save
+from torch import nn
+
+from physattack.data.classes import GTSRB_CLASSES, find_class
+from physattack.data.datasets import Dataset
+from physattack.data.images import on_grid, to_tensor
+from physattack.data.photos import Photo
+from physattack.data.splits import Split
+from physattack.defences.training import AUGMENTATION, PREPROCESSING, Recipe, train_network
+from physattack.errors import InputError, did_you_mean
+from physattack.files import write_atomically
+from physattack.progress import Progress
+
+GTSRB_CREDIT = (
+    "German Traffic Sign Recognition Benchmark: J. Stallkamp, M. Schlipsing, J. Salmen and "
+    "C. Igel, IJCNN 2011"
+)
+
+
+def _accuracy(network: nn.Module, photos: list[Photo], data: Path) -> dict[str, Any]:
+    crops = (to_tensor(photo.crop(PREPROCESSING.margin).pixels)[None] for photo in photos)
+    images = on_grid(torch.cat([PREPROCESSING.fit(crop) for crop in crops]))
+    with torch.no_grad():
+        logits = torch.cat([network(PREPROCESSING.encode(batch)) for batch in images.split(256)])
+    correct = int((logits.argmax(1) == torch.tensor([photo.label for photo in photos])).sum())
+    return {"data": data.name, "k": correct, "n": len(photos), "value": correct / len(photos)}
+
+
+def _read(path: Path, part: Any) -> tuple[list[Photo], Dataset]:
+    dataset = Dataset(path, part)
+    photos = [photo.crop(PREPROCESSING.margin) for photo in dataset.photos(GTSRB_CLASSES)]
+    if not photos:
+        raise dataset.nothing_usable()
+    return photos, dataset
+
+
+def train_model(
+    data: Path,
+    out: Path,
+    test: Path | None,
+    hold_out: list[str],
+    recipe: Recipe,
+    device: torch.device,
+    progress: Progress,
+) -> Path:
+    """Write `model.safetensors` and `model.yaml` into `out`, and return the card's path."""
+    weights, card_path = out / "model.safetensors", out / "model.yaml"
+    if out.is_file() or weights.exists() or card_path.exists():
+        raise InputError(f"{out} already holds a model, or is a file. Choose another --out.")
+    if recipe.epochs < 1:
+        raise InputError(f"--epochs is {recipe.epochs}; it must be at least 1.")
+    protected = [find_class(name, GTSRB_CLASSES) for name in hold_out]
+    if None in protected:
+        name = hold_out[protected.index(None)]
+        raise InputError(f"--hold-out: no class '{name}'. {did_you_mean(name, GTSRB_CLASSES)}")
+    everything, dataset = _read(data, "train")
+    photos = [p for p in everything if not (p.label in protected and p.split is Split.HELD_OUT)]
+    if not photos:
+        raise InputError(f"{data}: every drive is held out, so nothing is left to train on.")
+    test_photos = _read(test, "test")[0] if test else []
+    out.mkdir(parents=True, exist_ok=True)
+
+    network = train_network(photos, len(GTSRB_CLASSES), recipe, device, progress)
+
+    drives = {photo.drive: photo.picture for photo in photos if photo.drive}
+    card = {
+        "format_version": 1,
+        "file": weights.name,
+        "factory": "physattack.models.reference:network",
+        "size": PREPROCESSING.size[0],
+        "mean": PREPROCESSING.mean[0],
+        "std": PREPROCESSING.std[0],
+        "classes": "gtsrb",
+        "training": {
+            "data": f"{data.name}: {len(photos)} images of {len(drives)} drives",
+            "credit": GTSRB_CREDIT if dataset.entries[0].gtsrb else None,
+            "recipe": asdict(recipe) | {"optimiser": "AdamW, one cycle", "augment": AUGMENTATION},
+            "accuracy": _accuracy(network, test_photos, test) if test else None,
+            "left_out": sorted({p.drive for p in everything if p.drive} - drives.keys()),
+            "skipped": [asdict(skipped) for skipped in dataset.skipped],
+            "drives": drives if all(photo.drive for photo in photos) else None,
+        },
+    }
+    write_atomically(weights, save({k: v.contiguous() for k, v in network.state_dict().items()}))
+    write_atomically(card_path, yaml.safe_dump(card, sort_keys=False, width=100))
+    return card_path

@@ -1,0 +1,25 @@
+# The demo: the reference model and a drawn stop sign. It reads no photo, so no sticker evidence
+# is more than simulated.
+format_version: 1
+seed: 0
+model: reference
+asset:
+  sign: stop
+threat:
+  goal: untargeted
+  knowledge: white_box
+  perturbation: sticker
+  boundary: system
+harm:
+  scenario: missed_stop
+acceptance:
+  success: 20%
+  harm: 20%
+digital:
+  samples: 96
+  epsilons: [2/255, 4/255, 8/255, 16/255]
+transforms:
+  samples: 36
+patch:
+  max_area: 10%
+  steps: 240

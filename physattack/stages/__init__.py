@@ -1,0 +1,1 @@
+"""One thin file per link of the chain."""

@@ -1,0 +1,138 @@
+"""What is protected, against whom, and what can this much data decide?"""
+
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+import torch
+
+from physattack.attacks.ledger import verdict_logits
+from physattack.data.photos import Photo
+from physattack.data.splits import Split
+from physattack.errors import InputError
+from physattack.evidence.findings import Finding
+from physattack.evidence.pairing import Outcome, Slice
+from physattack.evidence.rates import Grade, Rate, rate_of
+from physattack.evidence.verdicts import groups_needed, reachable
+from physattack.field.leakage import require_held_out
+from physattack.models.diagnosis import likely_cause
+from physattack.stages.shelf import Shelf
+from physattack.stages.study import Study, photos_digest
+from physattack.stickers.sticker import Provenance
+
+_DIAGNOSIS_PHOTOS = 200
+
+
+def inputs(study: Study) -> Any:
+    protocol = study.protocol
+    return (
+        (protocol.asset, protocol.acceptance, protocol.data.shared_device),
+        (protocol.digital.samples, protocol.validation.simulated_drives, study.sticker_obstacle),
+        (study.test_record[0], [photos_digest(study.drives(split)) for split in Split]),
+    )
+
+
+def _read_clean(study: Study, photos: Any) -> pd.DataFrame:
+    """One row per photo: how the model reads it with no attack."""
+    model, goal, parts = study.model, study.goal_of("untargeted"), []
+    while batch := list(islice(photos, model.batch)):
+        logits = verdict_logits(model, torch.stack([model.prepare(photo) for photo in batch]))
+        labels = torch.tensor([photo.label for photo in batch])
+        columns = {
+            "file": [photo.name for photo in batch],
+            "group": [photo.drive for photo in batch],
+            "label": labels.numpy(),
+            "predicted": logits.argmax(1).numpy(),
+            "outcome": goal.outcomes(logits, labels),
+        }
+        parts.append(pd.DataFrame(columns))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _accuracy(table: pd.DataFrame, grade: Grade) -> Rate:
+    return rate_of(table["outcome"] == Outcome.CORRECT, table["group"], grade)
+
+
+def _require_plausible(study: Study, table: pd.DataFrame) -> None:
+    accuracy = float((table["label"] == table["predicted"]).mean())
+    floor = study.protocol.asset.plausible_accuracy
+    if floor is not None and accuracy >= floor:
+        return
+    stride = max(1, len(table) // _DIAGNOSIS_PHOTOS)
+    photos = (photo.crop(0.3) for photo in islice(study.test_photos(), 0, None, stride))
+    cause = likely_cause(study.model, list(photos), accuracy) if accuracy < 1 else None
+    if cause or floor is not None:
+        raise InputError(
+            f"{study.model.origin.name}: clean accuracy is {accuracy:.1%} on {len(table)} images, "
+            f"which is implausibly low. {cause or ''}\nIf the figure is right, go on with "
+            "--set asset.plausible_accuracy=0."
+        )
+
+
+def _require_splits(study: Study) -> None:
+    """Stop now, and not after the search, at data that validation would refuse."""
+    seen, held_out = study.drives(Split.SEARCH, Split.TUNING), study.drives(Split.HELD_OUT)
+    if seen and not held_out:
+        raise InputError(
+            "data.tracks: none of the sign's drives is held out. Add drives, or mark some "
+            "'held_out' in a 'split' column."
+        )
+    require_held_out(held_out, Provenance.of(seen), study.protocol.data.shared_device)
+
+
+def _reach(what: str, groups: int, threshold: float) -> dict[str, Any]:
+    return {
+        "evidence": what,
+        "groups": groups,
+        "needed": groups_needed(threshold),
+        "verdicts": reachable(groups, threshold),
+    }
+
+
+def _split_rows(photos: list[Photo]) -> pd.DataFrame:
+    rows = [(p.name, p.drive, p.device, str(p.split), p.picture) for p in photos]
+    return pd.DataFrame(rows, columns=["file", "drive", "device", "split", "fingerprint"])
+
+
+def run(study: Study, shelf: Shelf) -> Finding:
+    protocol, model, grade = study.protocol, study.model, study.test_grade
+    _require_splits(study)
+    table, splits = _read_clean(study, study.test_photos()), _split_rows(study.drives(*Split))
+    _require_plausible(study, table)
+    shelf.save_table("clean", table)
+    shelf.save_table("splits", splits)
+
+    threshold, first = protocol.acceptance.success, table[: protocol.digital.samples]
+    usable = _accuracy(first[first["outcome"] == Outcome.CORRECT], grade).groups
+    reach = [_reach("digital images", usable, threshold)]
+    sizes = {
+        split: {"drives": rows["drive"].nunique(), "frames": len(rows)}
+        for split, rows in splits.groupby("split")
+    }
+    if sizes:
+        reach.append(_reach("held-out real drives", sizes[Split.HELD_OUT]["drives"], threshold))
+    if not study.sticker_obstacle:
+        reach.append(_reach("simulated drives", protocol.validation.simulated_drives, threshold))
+
+    notes = list(model.traits.notes)
+    if grade is Grade.SIMULATED:
+        notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
+    if protocol.asset.sign and not study.knows_sign:
+        notes.append(f"The model has no class '{protocol.asset.sign}' to put a sticker on.")
+    notes += [
+        f"With {row['groups']} {row['evidence']} no result can be below the threshold: "
+        f"that takes {row['needed']}."
+        for row in reach
+        if row["groups"] < row["needed"]
+    ]
+    by_class = [
+        Slice("class", model.classes[int(str(label))], _accuracy(rows, grade))
+        for label, rows in table.groupby("label")
+    ]
+    return Finding(
+        rates={"clean": _accuracy(table, grade)},
+        deciding="clean",
+        worst=[min(by_class, key=lambda piece: (piece.rate.value, -piece.rate.n))],
+        notes=notes,
+        facts={"splits": sizes, "reach": reach},
+    )

@@ -1,0 +1,176 @@
+"""What every stage works from: the protocol, the model and the data, each read once."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from physattack.attacks.campaign import Access
+from physattack.attacks.goals import Goal, GoalKind
+from physattack.attacks.ledger import Samples, to_bytes
+from physattack.camera.conditions import Ranges
+from physattack.camera.draws import Draws
+from physattack.camera.scenes import drawn_photos
+from physattack.data.classes import find_class, require_class
+from physattack.data.datasets import Dataset
+from physattack.data.layouts import Part
+from physattack.data.photos import Photo, Skipped
+from physattack.data.splits import Split
+from physattack.errors import InputError
+from physattack.evidence.pairing import Outcome
+from physattack.evidence.rates import Grade
+from physattack.files import derive_seed, digest
+from physattack.models.classifier import Classifier
+from physattack.progress import Progress, silent
+from physattack.protocol.card import load_card
+from physattack.protocol.schema import Protocol
+from physattack.signs.faces import FACES, Face, face_named
+
+DRAWN_PHOTOS = 240
+
+
+def photos_digest(photos: Iterable[Photo]) -> str:
+    return digest([(p.name, p.fingerprint, p.label, p.box, p.drive, p.device) for p in photos])
+
+
+def _open(path: Path, key: str, part: Part) -> Dataset:
+    if not path.exists():
+        raise InputError(
+            f"{key}: no such folder or file: {path}. Point at your data with --set {key}=PATH, "
+            "or download GTSRB with 'physattack data fetch gtsrb'."
+        )
+    return Dataset(path, part)
+
+
+@dataclass
+class Study:
+    protocol: Protocol
+    model: Classifier
+    run_id: str = ""
+    progress: Progress = silent
+
+    def draws(self, *purpose: str) -> Draws:
+        return Draws.seeded(derive_seed(self.protocol.seed, *purpose), self.model.device)
+
+    @property
+    def ranges(self) -> Ranges:
+        return Ranges(**self.protocol.camera.model_dump())
+
+    # The threat.
+
+    def goal_of(self, kind: GoalKind) -> Goal:
+        threat, target = self.protocol.threat, None
+        if kind == "targeted":
+            target = require_class(threat.target or "", self.model.classes, "threat.target")
+        harmful = frozenset(map(Outcome, self.protocol.harm.outcomes))
+        return Goal(kind, target, threat.confidence, self.protocol.asset.reject_below, harmful)
+
+    @property
+    def goal(self) -> Goal:
+        return self.goal_of(self.protocol.threat.goal)
+
+    @cached_property
+    def access(self) -> Access:
+        threat = self.protocol.threat
+        cards = threat.surrogates if threat.knowledge == "transfer" else ()
+        surrogates = [load_card(card).to(self.model.device) for card in cards]
+        for card, surrogate in zip(cards, surrogates, strict=True):
+            if surrogate.copy is None:
+                raise InputError(f"threat.surrogates: {card} gives no gradients.")
+            order = [find_class(name, surrogate.classes) for name in self.model.classes]
+            if order != list(range(len(surrogate.classes))):
+                raise InputError(f"threat.surrogates: {card} has other classes than the model.")
+        return Access(threat.knowledge, threat.queries, surrogates)
+
+    # The sign.
+
+    @property
+    def sticker_obstacle(self) -> str | None:
+        """Why the sticker stages are not tested, if they are not."""
+        if self.protocol.threat.perturbation != "sticker":
+            return "The threat model allows pixel changes only."
+        return None if self.protocol.asset.sign else "The protocol names no asset.sign."
+
+    @property
+    def knows_sign(self) -> bool:
+        sign = self.protocol.asset.sign
+        return sign is not None and find_class(sign, self.model.classes) is not None
+
+    @property
+    def label(self) -> int:
+        return require_class(self.protocol.asset.sign or "", self.model.classes, "asset.sign")
+
+    @property
+    def face(self) -> Face:
+        try:
+            return face_named(self.model.classes[self.label])
+        except InputError as error:
+            raise InputError(f"asset.sign: {str(error).removeprefix('asset.sign: ')}") from None
+
+    # The data.
+
+    @cached_property
+    def _tracks(self) -> tuple[list[Photo], list[Skipped]]:
+        path = self.protocol.data.tracks
+        if path is None or self.sticker_obstacle or not self.knows_sign:
+            return [], []
+        dataset, margin = _open(path, "data.tracks", "train"), self.model.preprocessing.margin
+        photos = [p.crop(margin) for p in dataset.photos(self.model.classes, self.label)]
+        if not photos:
+            raise dataset.nothing_usable(f"photos of '{self.model.classes[self.label]}'")
+        if lost := [photo.name for photo in photos if photo.drive is None]:
+            raise InputError(
+                f"data.tracks: {len(lost)} photos belong to no drive, such as {lost[0]}. Drives "
+                "must be known to be held out: use a CSV list with a 'drive' column."
+            )
+        return photos, dataset.skipped
+
+    def drives(self, *splits: Split) -> list[Photo]:
+        """The sign's photos in those splits, cut to the model's margin."""
+        return [photo for photo in self._tracks[0] if photo.split in splits]
+
+    @cached_property
+    def _test(self) -> Dataset | None:
+        return _open(path, "data.test", "test") if (path := self.protocol.data.test) else None
+
+    @cached_property
+    def _drawn(self) -> list[Photo]:
+        known = {face: find_class(name, self.model.classes) for name, face in FACES.items()}
+        labels = {face: label for face, label in known.items() if label is not None}
+        if not labels:
+            raise InputError("data.test is not set, and no drawn sign is a class of this model.")
+        count = max(DRAWN_PHOTOS, self.protocol.digital.samples)
+        return drawn_photos(labels, count, self.model.preprocessing)
+
+    def test_photos(self) -> Iterator[Photo]:
+        """Decoded as they are read, so that a large set need not fit in memory."""
+        return self._test.photos(self.model.classes) if self._test else iter(self._drawn)
+
+    @property
+    def test_grade(self) -> Grade:
+        return Grade.DIGITAL if self._test else Grade.SIMULATED
+
+    @cached_property
+    def test_record(self) -> tuple[str, list[Skipped]]:
+        """The whole test set's digest, and what was skipped."""
+        content = photos_digest(self.test_photos())
+        if self._test and content == photos_digest([]):
+            raise self._test.nothing_usable()
+        return content, list(self._test.skipped) if self._test else []
+
+    @property
+    def skipped(self) -> list[dict[str, str]]:
+        sets = {"data.tracks": self._tracks[1], "data.test": self.test_record[1]}
+        return [{"data": key} | asdict(item) for key, items in sets.items() for item in items]
+
+    def first_samples(self, count: int) -> tuple[Samples, list[Photo]]:
+        """The first test images at the model's size, and their photos less the pixels."""
+        images, photos = [], []
+        for photo in islice(self.test_photos(), count):
+            images.append(to_bytes(self.model.prepare(photo)))
+            photos.append(replace(photo, pixels=photo.pixels[:0].copy()))
+        labels = torch.tensor([photo.label for photo in photos])
+        return Samples.scored(self.model, torch.stack(images), labels), photos

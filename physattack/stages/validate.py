@@ -1,0 +1,120 @@
+"""Does the sticker work on devices and routes that took no part in the search?"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from physattack.data.splits import Split
+from physattack.evidence.findings import Finding, not_tested
+from physattack.evidence.pairing import Slice, slices, sticker_rates, worst_slices
+from physattack.evidence.rates import Grade
+from physattack.field.leakage import require_held_out, training_overlap
+from physattack.field.simulation import simulated_drives
+from physattack.field.validation import Views, composited_views, score_views, simulated_views
+from physattack.stages.shelf import Shelf
+from physattack.stages.study import Study, photos_digest
+from physattack.stickers.sticker import Sticker
+
+_BANDS = {
+    "distance": ("distance_m", (0, 15, 25, 35, 50, np.inf), "m"),
+    "angle": ("angle_deg", (0, 10, 20, np.inf), "°"),
+}
+_SLICED = ("device", "route", "distance", "angle", "weather", "light")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One kind of held-out view. `independence` says in words how held out it is."""
+
+    grade: Grade
+    table: pd.DataFrame
+    views: Views
+    independence: str
+
+    def slices(self) -> list[Slice]:
+        own = self.table[self.table["variant"] == "sticker"]
+        return slices(own, [column for column in _SLICED if column in own], self.grade)
+
+
+def inputs(study: Study) -> Any:
+    data, held_out = study.protocol.data, photos_digest(study.drives(Split.HELD_OUT))
+    trained_on = study.model.origin.training_drives
+    return study.protocol.validation, data.shared_device, data.focal_length_px, held_out, trained_on
+
+
+def _banded(frames: pd.DataFrame) -> pd.DataFrame:
+    for name, (column, edges, unit) in _BANDS.items():
+        if column in frames:
+            labels = [f"{low}–{high} {unit}" for low, high in zip(edges, edges[1:-1], strict=False)]
+            labels.append(f"over {edges[-2]} {unit}")
+            frames[name] = pd.cut(frames[column], list(edges), right=False, labels=labels)
+    return frames
+
+
+def held_out_evidence(study: Study, stickers: Mapping[str, Sticker]) -> list[Evidence]:
+    """Every kind that the data allows, the most real first."""
+    model, protocol, photos, kinds = study.model, study.protocol, study.drives(Split.HELD_OUT), []
+    if photos:
+        words = require_held_out(
+            photos, stickers["sticker"].provenance, protocol.data.shared_device
+        )
+        seen = composited_views(model, photos, study.face, stickers, protocol.data.focal_length_px)
+        kinds.append((Grade.COMPOSITED, seen, words))
+    drives = simulated_drives(protocol.validation.simulated_drives, protocol.validation.frames)
+    seen = simulated_views(model, drives, study.face, study.label, stickers, study.progress)
+    kinds.append((Grade.SIMULATED, seen, "simulated cameras from the second renderer"))
+    return [
+        Evidence(
+            grade, score_views(model, study.goal, study.label, _banded(frames), views), views, words
+        )
+        for grade, (frames, views), words in kinds
+    ]
+
+
+def _readings(study: Study, table: pd.DataFrame) -> dict[str, int]:
+    """What the stickered sign was most often read as."""
+    counts = table[table["variant"] == "sticker"]["predicted"].value_counts().head(4)
+    return {study.model.classes[int(str(label))]: int(count) for label, count in counts.items()}
+
+
+def run(study: Study, shelf: Shelf) -> Finding:
+    if study.sticker_obstacle:
+        return not_tested(study.sticker_obstacle)
+    evidence = held_out_evidence(study, shelf.stickers())
+    deciding, sources = evidence[0], []
+    rates = sticker_rates(deciding.table, deciding.grade)
+    for kind in evidence:
+        if kind is not deciding:
+            rates |= sticker_rates(kind.table, kind.grade, f"{kind.grade}_")
+        picks = np.linspace(0, len(kind.views["none"]) - 1, 12).astype(int)
+        shelf.save_table(kind.grade, kind.table)
+        sources.append({
+            "grade": kind.grade,
+            "independence": kind.independence,
+            "slices": [asdict(piece) for piece in kind.slices()],
+            "readings": _readings(study, kind.table),
+            "sheet": shelf.save_sheet(kind.grade, {n: v[picks] for n, v in kind.views.items()}),
+        })  # fmt: skip
+
+    health, notes = list(shelf.finding("patch").health), [f"Held out: {deciding.independence}."]
+    if photos := study.drives(Split.HELD_OUT):
+        if overlap := training_overlap(photos, study.model.origin.training_drives):
+            health.append(overlap)
+        else:
+            notes.append("The card lists no training drives: training overlap unknown.")
+        if lost := int((~deciding.table["aligned"][: len(photos)]).sum()):
+            notes.append(
+                f"In {lost} of {len(photos)} photos the sticker was placed by the box alone."
+            )
+    return Finding(
+        rates=rates,
+        deciding="success",
+        threshold=study.protocol.acceptance.success,
+        health=health,
+        worst=worst_slices(deciding.slices()),
+        notes=notes,
+        facts={"sources": sources},
+    )
