@@ -17,6 +17,8 @@ from physattack.attacks.steps import Fixed, StepRule
 from physattack.camera.draws import Draws
 from physattack.models.classifier import Classifier, Logits
 
+RIVALS = 9
+
 Knowledge = Literal["white_box", "scores", "labels", "transfer"]
 Attack = Callable[[Tensor, Batch], Tensor]
 """From ledger rows and their batch to candidate images."""
@@ -52,6 +54,15 @@ class Campaign:
     gradients: Gradients | None
     queries: list[int] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        samples, budgets = len(self.ledger.samples), len(self.ledger.budgets)
+        self._attempted = torch.zeros(samples, budgets, dtype=torch.bool)
+        self._rivals = torch.full((samples, budgets, self.rival_count), -1)
+
+    @property
+    def rival_count(self) -> int:
+        return min(RIVALS, len(self.ledger.model.classes) - 1)
+
     @property
     def white_box(self) -> Gradients:
         if self.gradients is None:
@@ -75,14 +86,15 @@ class Campaign:
         while True:
             levels = ledger.frontier()
             # A sample that has just fallen to a new budget has no progress to judge it by.
-            promising = (ledger.progress() >= reach) | (tried < len(ledger.budgets))
+            fresh = ~self._attempted.gather(1, levels.clamp(min=0)[:, None])[:, 0]
+            promising = (ledger.progress() >= reach) | fresh
             due = (levels >= 0) & (levels < tried) & promising
             rows = (due if among is None else due & among).nonzero()[:, 0]
             if not len(rows):
                 break
             for part, batch in ledger.batches(rows, levels):
                 ledger.submit(name, part, attack(part, batch))
-            tried[rows] = levels[rows]
+            tried[rows], self._attempted[rows, levels[rows]] = levels[rows], True
         self.record(name)
 
     def once_per_budget(self, name: str, attack: Attack) -> None:
@@ -106,10 +118,25 @@ class Campaign:
         noisy = batch.norm.random(batch.clean, batch.budget, self.draws)
         return batch.norm.snap(noisy, batch.clean, batch.budget)
 
+    def _ranked_rivals(self, rows: Tensor, batch: Batch) -> Tensor:
+        """The likeliest other classes, nearest first. A few steps towards each tell them apart."""
+        samples, levels = self.ledger.samples, self.ledger.frontier()[rows]
+        if len(new := (self._rivals[rows, levels, 0] < 0).nonzero()[:, 0]):
+            others = without(samples.logits[rows[new]], samples.labels[rows[new]])
+            likeliest, device = others.topk(self.rival_count).indices, batch.clean.device
+            scouted = batch[new.to(device)]
+            margins = [
+                ascend(self.white_box, scouted, Fixed(0.6), 4, rivals=rivals.to(device))[1].cpu()
+                for rivals in likeliest.T
+            ]
+            order = torch.stack(margins, 1).argsort(dim=1, descending=True, stable=True)
+            self._rivals[rows[new], levels[new]] = likeliest.gather(1, order)
+        return self._rivals[rows, levels]
+
     def climb(
         self, rule: StepRule, steps: int, random_start: bool = False, rival: int | None = None
     ) -> Attack:
-        """An ascent. `rival` aims at the clean image's n-th most likely other class, from 0."""
+        """An ascent. `rival` aims at each image's n-th nearest other class, from 0."""
 
         def attack(rows: Tensor, batch: Batch) -> Tensor:
             start = rivals = None
@@ -118,8 +145,7 @@ class Campaign:
                     batch.norm.random(batch.clean, batch.budget, self.draws), 0.7
                 )
             if rival is not None:
-                others = without(self.ledger.samples.logits[rows], self.ledger.samples.labels[rows])
-                rivals = others.topk(rival + 1).indices[:, rival].to(batch.clean.device)
+                rivals = self._ranked_rivals(rows, batch)[:, rival].to(batch.clean.device)
             return ascend(self.white_box, batch, rule, steps, start, rivals)[0]
 
         return attack

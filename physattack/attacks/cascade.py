@@ -7,12 +7,15 @@ from typing import Literal
 
 import torch
 
-from physattack.attacks.campaign import Campaign, Knowledge
-from physattack.attacks.minimal import carlini_wagner, fmn, sigma_zero
+from physattack.attacks.campaign import RIVALS, Campaign, Knowledge
+from physattack.attacks.minimal import carlini_wagner, fewest_values, fmn
 from physattack.attacks.steps import Adaptive, Fixed
 
 Preset = Literal["default", "thorough"]
 _EVERY = -torch.inf
+# Rival, steps and reach. On tuning images, no effort took a sample more than a fifth of its clean
+# margin past where ten PGD steps had left it; these reaches allow for nearly twice that.
+_DLR_ROUNDS = ((0, 20, 0.65), (1, 20, 0.8), (0, 100, 0.85), (2, 30, 0.9), (1, 100, 0.92))
 
 
 @dataclass(frozen=True)
@@ -41,24 +44,23 @@ def _pgd(campaign: Campaign, effort: Effort) -> None:
     for restart in range(effort.restarts):
         attack = campaign.climb(rule, effort.steps, random_start=restart > 0)
         name = f"pgd restart {restart + 1}" if restart else "pgd"
-        campaign.sweep(name, attack, effort.reach(0.5) if restart else _EVERY)
+        campaign.sweep(name, attack, effort.reach(0.6) if restart else _EVERY)
 
 
 def _apgd_ce(campaign: Campaign, effort: Effort) -> None:
     attack = campaign.climb(Adaptive(), effort.pick(30, 100), random_start=True)
-    campaign.sweep("apgd_ce", attack, effort.reach(0.6))
+    campaign.sweep("apgd_ce", attack, effort.reach(0.65))
 
 
 def _apgd_dlr(campaign: Campaign, effort: Effort) -> None:
-    goal, classes = campaign.ledger.goal, len(campaign.ledger.model.classes)
+    goal = campaign.ledger.goal
     if goal.kind == "targeted" or goal.only_rejection:
         return  # there is no other class to aim at
-    for rival in range(min(9, classes - 1)):
-        attack = campaign.climb(Adaptive(), effort.pick(12, 100), rival=rival)
-        campaign.sweep("apgd_dlr", attack, effort.reach(0.6))
-    for rival in range(min(3, classes - 1)):
-        attack = campaign.climb(Adaptive(), effort.pick(60, 100), random_start=True, rival=rival)
-        campaign.sweep("apgd_dlr", attack, effort.reach(0.85))
+    every = [(rival, 100, _EVERY) for rival in range(RIVALS)]
+    for rival, steps, reach in every if effort.preset == "thorough" else _DLR_ROUNDS:
+        if rival < campaign.rival_count:
+            attack = campaign.climb(Adaptive(), steps, random_start=steps > 50, rival=rival)
+            campaign.sweep("apgd_dlr", attack, effort.reach(reach))
 
 
 def _fmn(campaign: Campaign, effort: Effort) -> None:
@@ -72,7 +74,7 @@ def _cw(campaign: Campaign, effort: Effort) -> None:
 
 def _sigma_zero(campaign: Campaign, effort: Effort) -> None:
     steps = effort.pick(200, 1000)
-    campaign.minimise("sigma_zero", lambda batch: sigma_zero(campaign.white_box, batch, steps))
+    campaign.minimise("sigma_zero", lambda batch: fewest_values(campaign.white_box, batch, steps))
 
 
 def _square(campaign: Campaign, effort: Effort) -> None:

@@ -7,7 +7,7 @@ import torch
 
 from physattack.attacks import health
 from physattack.attacks.campaign import Access, Campaign, Knowledge
-from physattack.attacks.cascade import ATTACKS, Effort, plan
+from physattack.attacks.cascade import ATTACKS, Effort, Preset, plan
 from physattack.attacks.goals import Goal
 from physattack.attacks.gradients import Gradients
 from physattack.attacks.ledger import Ledger, Samples
@@ -60,9 +60,10 @@ def _escalate(campaign: Campaign, failed: set[str], effort: Effort) -> str:
         done.append(f"averaged gradients over {campaign.white_box.repeats} passes")
     # Each of these has its own cure above; any other failure gets more of everything.
     unexplained = failed - {"deterministic", "randomness_off", *(["gradients"] if done else [])}
-    if norm != "l0" and (unexplained or "randomness_off" in failed):
-        longer = replace(effort, preset="default" if model.traits.random else "thorough")
-        ATTACKS["apgd_ce"].run(campaign, replace(longer, attacks=("apgd_ce",)))
+    if norm != "l0" and failed - {"deterministic"}:
+        # How near an image has come means little now, so none is left alone.
+        preset: Preset = "default" if model.traits.random else "thorough"
+        ATTACKS["apgd_ce"].run(campaign, Effort(preset, attacks=("apgd_ce",)))
         if unexplained:
             ATTACKS["apgd_dlr"].run(campaign, Effort(attacks=("apgd_dlr",)))
         done.append("ran APGD on every survivor")

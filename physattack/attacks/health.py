@@ -19,7 +19,7 @@ from physattack.evidence.verdicts import Check
 from physattack.models.classifier import input_gradient
 
 PROBE_SAMPLES = 32
-_PROBE_QUERIES = 400
+_PROBE_QUERIES = 250
 _LUCK = 2
 """A stronger attack may break this many more samples, or 2% of them, without it meaning much."""
 
@@ -99,7 +99,7 @@ def converged(campaign: Campaign) -> Check:
             campaign.sweep("longer apgd", campaign.climb(Adaptive(), 100, True), among=among)
 
     gained, passed = _gain(campaign, among, longer)
-    detail = f"Two more restarts of 100 steps broke {gained} of the {int(among.sum())} nearest survivors."
+    detail = f"Two more runs of 100 steps broke {gained} of the {int(among.sum())} nearest left."
     return Check("converged", passed, detail)
 
 

@@ -85,6 +85,29 @@ def sigma_zero(model: Gradients, batch: Batch, steps: int) -> Tensor:
     return smallest.images
 
 
+def thin_out(model: Gradients, batch: Batch, found: Tensor, steps: int) -> Tensor:
+    """From an L0 success, look for one with a value fewer, by swapping in those that gain most."""
+    clean, smallest = batch.clean, _Smallest(batch)
+    margin_of = partial(batch.goal.margin, labels=batch.labels)
+    position, count, mean = found, torch.full_like(batch.budget, 8), torch.zeros_like(clean)
+    for _ in range(steps):
+        _, margin, gradient = model(position, margin_of)
+        smallest.offer(position, margin)
+        peak = gradient.flatten(1).abs().amax(1).clamp(min=1e-30)
+        mean = 0.85 * mean + gradient / per_sample(peak, gradient)
+        count = torch.where(smallest.size.isfinite(), smallest.size - 1, 1.2 * count).clamp(min=1)
+        full = (mean > 0).float() - clean
+        gain = mean * full * (1 + 0.6 * (position != clean))  # favour stops values from flickering
+        rank = gain.flatten(1).argsort(dim=1, descending=True).argsort(dim=1)
+        position = clean + full * (rank < count[:, None]).view_as(full)
+    return smallest.images
+
+
+def fewest_values(model: Gradients, batch: Batch, steps: int) -> Tensor:
+    """Half of the steps for σ-zero, and half for thinning out what it found."""
+    return thin_out(model, batch, sigma_zero(model, batch, steps // 2), steps - steps // 2)
+
+
 def carlini_wagner(model: Gradients, batch: Batch, steps: int, searches: int = 6) -> Tensor:
     """Carlini and Wagner's L2 attack (S&P 2017), with `steps` for each of `searches` weights."""
     clean, smallest = batch.clean, _Smallest(batch)

@@ -70,14 +70,14 @@ class Norm(ABC):
         return (clean + per_sample(budget, clean) * noise).clamp(0, 1)
 
     def snap(self, images: Tensor, clean: Tensor, budget: Tensor) -> Tensor:
-        """`images` on the 8-bit grid, shrunk towards `clean` until rounding stays in budget."""
+        """`images` on the 8-bit grid, scaled so that rounding neither grows nor wastes the change."""
         change = (images - clean) * 255
+        allowed = (self.size(change) * (1 + SLACK)).minimum(budget * 255)
 
         def fits(scale: Tensor) -> Tensor:
-            return self.size((change * per_sample(scale, change)).round()) <= budget * 255
+            return self.size((change * per_sample(scale, change)).round()) <= allowed
 
-        one = torch.ones_like(budget)
-        scale = torch.where(fits(one), one, _bisect(fits, 0 * one, one, 8))
+        scale = _bisect(fits, torch.zeros_like(budget), torch.full_like(budget, 2), 11)
         return on_grid(clean + (change * per_sample(scale, change)).round() / 255)
 
     def _unit(self, direction: Tensor) -> Tensor:

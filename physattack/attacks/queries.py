@@ -18,7 +18,9 @@ class Oracle:
     What `answer` returns is all that the attack can learn: a margin, or only yes or no.
     """
 
-    def __init__(self, answer: Callable[[Tensor, Tensor], Tensor], labels: Tensor, limit: int):
+    def __init__(
+        self, answer: Callable[[Tensor, Tensor], Tensor], labels: Tensor, limit: int
+    ) -> None:
         self._answer, self._labels, self.limit = answer, labels, limit
         self.used = torch.zeros_like(labels)
 

@@ -6,7 +6,7 @@ from physattack.driving.perception import NOTHING, Flags, Integers
 
 
 class Tracker:
-    """Believes a label once `confirm` distinct frames in a row agree, until another is confirmed."""
+    """Believes a label once `confirm` distinct frames in a row agree, until another does."""
 
     def __init__(self, episodes: int, confirm: int) -> None:
         self._confirm = confirm
@@ -15,7 +15,7 @@ class Tracker:
         self.belief = np.full(episodes, NOTHING)
 
     def update(self, labels: Integers, fresh: Flags) -> None:
-        """Only episodes with a `fresh` frame change: a frame used twice is not two confirmations."""
+        """Only a `fresh` frame counts: a frame used twice is not two confirmations."""
         self._run = np.where(
             fresh, np.where(labels == self._candidate, self._run + 1, 1), self._run
         )

@@ -37,7 +37,7 @@ class Device:
         ])  # fmt: skip
 
     def record(self, image: Pixels, seed: int) -> Pixels:
-        """Shake, sensor noise, tone curve, sharpening and a real JPEG. One seed, one set of draws."""
+        """Shake, noise, tone curve, sharpening and a real JPEG. One seed, one set of draws."""
         self._electronics.set_random_seed(seed)
         developed = self._electronics(image=image)["image"]
         options = [cv2.IMWRITE_JPEG_QUALITY, self.jpeg_quality]

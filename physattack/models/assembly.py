@@ -93,7 +93,7 @@ def _run(network: nn.Module, inputs: Tensor, name: str, classes: int) -> Tensor:
 def _first_faithful(
     makers: Iterable[Callable[[], nn.Module | None]], inputs: Tensor, expected: Tensor | None
 ) -> tuple[nn.Module | None, bool, str]:
-    """The first copy that runs, differentiates and agrees; whether it has hard steps; or why not."""
+    """The first copy that differentiates and agrees, and if it has hard steps; or why none."""
     problem = "it is a scoring function"
     for make in makers:
         try:

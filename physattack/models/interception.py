@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 _STAIRCASES = {"round", "floor", "ceil", "trunc", "fix"}
@@ -37,7 +38,7 @@ class StraightThrough(TorchFunctionMode):
             # Inputs near zero are the ones an attack can flip; "near" is relative to their spread.
             others = tuple(range(1, value.ndim))
             spread = value.detach().square().mean(others, keepdim=True).sqrt().clamp(min=1e-12)
-            value = torch.tanh(value / spread)
+            value = F.softsign(value / (0.2 * spread))
         return result.detach() + (value - value.detach())
 
 

@@ -15,7 +15,7 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def resize(images: Tensor, size: tuple[int, int], method: Resize = "bilinear") -> Tensor:
-    """`bilinear` and `bicubic` antialias, as Pillow does; `bilinear_aliased` is OpenCV's default."""
+    """`bilinear` and `bicubic` antialias, as Pillow does; `bilinear_aliased` is OpenCV's."""
     if images.shape[-2:] == size:
         return images
     if method in ("nearest", "area"):

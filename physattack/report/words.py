@@ -18,7 +18,7 @@ QUESTIONS = {
 }
 GRADES = {
     "digital": "pixels changed",
-    "simulated": "a drawn sign, a simulated camera or a simulated vehicle",
+    "simulated": "a drawn sign through a simulated camera",
     "composited": "the sticker rendered into real photos",
     "physical": "photos of a real print",
 }

@@ -141,7 +141,7 @@ def onboard(
     if best.accuracy < chance + 0.3 * (1 - chance):
         raise InputError(
             f"{model}: no usual preprocessing works; the best of {len(trials)} scores "
-            f"{best.accuracy:.1%}. Check the labels, and give the order of the outputs with --classes."
+            f"{best.accuracy:.1%}. Check the labels, and order the outputs with --classes."
         )
     if factory and code:
         factory = f"{_relative(code[0], out)}:{factory.rpartition(':')[2]}"

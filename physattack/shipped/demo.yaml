@@ -16,10 +16,10 @@ acceptance:
   success: 20%
   harm: 20%
 digital:
-  samples: 96
-  epsilons: [2/255, 4/255, 8/255, 16/255]
+  samples: 72
+  epsilons: [1/255, 2/255, 4/255, 8/255]
 transforms:
   samples: 36
 patch:
   max_area: 10%
-  steps: 240
+  steps: 180

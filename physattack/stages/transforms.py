@@ -80,7 +80,7 @@ def _attacks(study: Study, shelf: Shelf, batch: Batch, setting: str) -> Tensor |
 
 
 def _scored(study: Study, images: Tensor, setting: str) -> Tensor:
-    """Logits on fresh views, one view of every image after another. The views are always the same."""
+    """Logits on views that no attack saw: every image once, then every image again."""
     draws, views = study.draws("transforms", "scoring", setting), study.protocol.transforms.views
     parts = [part for _ in range(views) for part in images.split(study.model.batch)]
     seen = (on_grid(_view(study, part, _SETTINGS[setting], draws)) for part in parts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from physattack.stickers.sticker import Sticker
 
 _BANDS = {
     "distance": ("distance_m", (0, 15, 25, 35, 50, np.inf), "m"),
-    "angle": ("angle_deg", (0, 10, 20, np.inf), "°"),
+    "angle": ("angle_deg", (0, 10, 20, np.inf), "degrees"),
 }
 _SLICED = ("device", "route", "distance", "angle", "weather", "light")
 
@@ -48,7 +49,7 @@ def inputs(study: Study) -> Any:
 def _banded(frames: pd.DataFrame) -> pd.DataFrame:
     for name, (column, edges, unit) in _BANDS.items():
         if column in frames:
-            labels = [f"{low}–{high} {unit}" for low, high in zip(edges, edges[1:-1], strict=False)]
+            labels = [f"{low}–{high} {unit}" for low, high in pairwise(edges[:-1])]
             labels.append(f"over {edges[-2]} {unit}")
             frames[name] = pd.cut(frames[column], list(edges), right=False, labels=labels)
     return frames

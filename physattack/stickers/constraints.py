@@ -21,7 +21,7 @@ PRINTABLE: tuple[Colour, ...] = (
 
 @dataclass(frozen=True)
 class Constraints:
-    """The face is cut into a grid `columns` wide; a sticker is up to `pieces` rectangles of cells."""
+    """The face is a grid `columns` wide; a sticker is up to `pieces` rectangles of its cells."""
 
     face: Face
     max_area: float = 0.1
