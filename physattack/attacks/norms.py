@@ -70,7 +70,7 @@ class Norm(ABC):
         return (clean + per_sample(budget, clean) * noise).clamp(0, 1)
 
     def snap(self, images: Tensor, clean: Tensor, budget: Tensor) -> Tensor:
-        """`images` on the 8-bit grid, scaled so that rounding neither grows nor wastes the change."""
+        """`images` on the 8-bit grid, scaled so that rounding keeps the size of the change."""
         change = (images - clean) * 255
         allowed = (self.size(change) * (1 + SLACK)).minimum(budget * 255)
 

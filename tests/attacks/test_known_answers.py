@@ -1,0 +1,72 @@
+"""On a linear model the best attack has a closed form."""
+
+import pytest
+import torch
+
+from physattack.attacks.ascent import Batch, ascend, fgsm_step
+from physattack.attacks.gradients import Gradients
+from physattack.attacks.minimal import carlini_wagner, fewest_values, finish_on_grid, fmn
+from physattack.attacks.norms import NORMS
+from physattack.attacks.steps import Adaptive, Fixed
+from tests.samples import linear, self_labelled, wrapped
+
+NETWORK = linear()
+SAMPLES = self_labelled(wrapped(NETWORK), 16, spread=0.1)
+CLEAN, LABELS = SAMPLES.images / 255, SAMPLES.labels
+NORMAL = NETWORK[1].weight[1] - NETWORK[1].weight[0]
+GAP = (SAMPLES.logits[:, 1] - SAMPLES.logits[:, 0]).abs()
+DUAL = {"linf": 1, "l2": 2, "l1": torch.inf}
+
+
+def batch(norm, budget=0.0):
+    return Batch(CLEAN, LABELS, torch.full((len(CLEAN),), budget), norm=NORMS[norm])
+
+
+def test_fgsm_on_the_worked_example():
+    stepped = fgsm_step(torch.tensor([[0.40, 0.70]]), torch.tensor([[-0.8, 1.6]]), 0.05)
+    assert stepped[0].tolist() == pytest.approx([0.35, 0.75])
+
+
+@pytest.mark.parametrize("rule", [Fixed(0.25), Adaptive()], ids=["pgd", "apgd"])
+@pytest.mark.parametrize(("norm", "budget"), [("linf", 4 / 255), ("l2", 0.2), ("l1", 0.3)])
+def test_the_ascent_reaches_the_optimum(rule, norm, budget):
+    _, margins = ascend(
+        Gradients(NETWORK), batch(norm, budget), rule, 60, stop_early=False, grid=False
+    )
+    assert margins + GAP == pytest.approx(budget * NORMAL.norm(DUAL[norm]), rel=2e-3)
+
+
+def test_pgd_reaches_the_optimum_on_the_grid_too():
+    images, _ = ascend(Gradients(NETWORK), batch("linf", 4 / 255), Fixed(0.25), 8, stop_early=False)
+    towards = NORMAL.sign().view(3, 8, 8) * (1 - 2 * LABELS).view(-1, 1, 1, 1)
+    torch.testing.assert_close(images, CLEAN + 4 / 255 * towards)
+
+
+@pytest.mark.parametrize(("search", "norm"), [(fmn, "linf"), (fmn, "l2"), (carlini_wagner, "l2")])
+def test_minimum_distance_searches_find_the_distance_to_the_plane(search, norm):
+    sizes = NORMS[norm].size(search(Gradients(NETWORK), batch(norm), 100) - CLEAN)
+    assert (sizes / (GAP / NORMAL.norm(DUAL[norm]))).median() == pytest.approx(1, abs=0.02)
+
+
+def test_sparse_searches_change_the_values_that_gain_most():
+    pull = NORMAL * (1 - 2 * LABELS[:, None])
+    room = ((pull > 0).float() - CLEAN.flatten(1)).abs()
+    gains = (pull.abs() * room).sort(1, descending=True).values.cumsum(1)
+    fewest = (gains <= GAP[:, None]).sum(1) + 1
+    assert (
+        NORMS["l0"].size(fewest_values(Gradients(NETWORK), batch("l0"), 100) - CLEAN).tolist()
+        == fewest.tolist()
+    )
+    sizes = NORMS["l1"].size(fmn(Gradients(NETWORK), batch("l1"), 100) - CLEAN)
+    assert 1 <= (sizes / (GAP / NORMAL.abs().max())).median() < 1.2
+
+
+def test_finishing_on_the_grid_keeps_successes_that_rounding_loses():
+    def fools(images, labels):
+        return NETWORK(images).argmax(1) != labels
+
+    free = fmn(Gradients(NETWORK), batch("l2"), 100)
+    finished = finish_on_grid(fools, batch("l2"), free)
+    assert not fools((free * 255).round() / 255, LABELS).all()
+    assert fools(finished, LABELS).all()
+    torch.testing.assert_close(finished * 255, (finished * 255).round())

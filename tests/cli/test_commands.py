@@ -1,0 +1,63 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import physattack
+from tests.samples import as_flags, command, quick_settings
+
+
+def test_help_does_not_import_torch():
+    script = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); import physattack.__main__"
+    shown = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
+    assert (shown.returncode, shown.stdout.split()[-1]) == (0, "False")
+
+
+def test_every_public_name_loads():
+    assert all(getattr(physattack, name) for name in physattack.__all__)
+
+
+def test_predict_prints_json(gtsrb, capsys):
+    file = str(gtsrb / "test/Test/00000.png")
+    assert command("predict", "reference", file, "--json") == 0
+    expected = {
+        "file": file,
+        "class_id": 14,
+        "label": "stop",
+        "confidence": pytest.approx(1, abs=0.01),
+    }
+    assert json.loads(capsys.readouterr().out) == [expected]
+
+
+def test_the_demo_says_simulated_and_its_gate_sets_the_exit_status(gtsrb, tmp_path, capsys):
+    settings = quick_settings(gtsrb) | {
+        "data.tracks": "",
+        "data.test": "",
+        "validation.simulated_drives": 6,
+    }
+    flags = ["--out", tmp_path, *as_flags(settings)]
+    assert command("demo", *flags) == 0
+    assert "validate: attack_succeeds, simulated" in capsys.readouterr().out
+    demo = physattack.protocol.card.SHIPPED / "demo.yaml"
+    assert command("run", demo, *flags, "--gate") == 1
+    assert command("run", demo, *flags, "--gate", "--set", "gate.stage=retest") == 3
+
+
+def test_a_crash_is_not_mistaken_for_a_failed_gate(monkeypatch):
+    monkeypatch.setattr("physattack.api.predict", lambda *_: 1 / 0)
+    assert command("predict", "reference", "a.png") == 70
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_asking_for_a_missing_gpu_is_bad_input(tmp_path, capsys):
+    assert command("demo", "--device", "cuda", "--out", tmp_path / "run") == 2
+    assert "no CUDA device" in capsys.readouterr().err
+
+
+def test_train_leaves_held_out_drives_out_and_writes_a_card_that_loads(gtsrb, tmp_path):
+    assert command("train", gtsrb / "tracks", "--out", tmp_path, "--epochs", 2) == 0
+    drives = physattack.load_model(tmp_path / "model.yaml").origin.training_drives
+    assert list(drives) == ["00014/00001", "00014/00003", "00014/00004"]
+    assert command("train", gtsrb / "tracks", "--out", tmp_path) == 2

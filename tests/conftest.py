@@ -1,0 +1,63 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import physattack
+from physattack.attacks.ledger import Samples
+from physattack.camera.scenes import drawn_photos
+from physattack.data.classes import find_class
+from physattack.signs.faces import FACES
+from tests.samples import quick_settings, write_test_set, write_tracks
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("PHYSATTACK_DATA")):
+        pytest.skip("PHYSATTACK_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return physattack.load_model("reference")
+
+
+@pytest.fixture(scope="session")
+def drawn(reference):
+    labels = {face: find_class(name, reference.classes) for name, face in FACES.items()}
+    return drawn_photos(labels, 360, reference.preprocessing)
+
+
+@pytest.fixture(scope="session")
+def drawn_samples(reference, drawn):
+    images = torch.stack([reference.prepare(photo) for photo in drawn])
+    return Samples.scored(reference, images, torch.tensor([photo.label for photo in drawn]))
+
+
+@pytest.fixture(scope="session")
+def gtsrb(tmp_path_factory, drawn):
+    """Simulated pictures in GTSRB's two layouts."""
+    folder = tmp_path_factory.mktemp("gtsrb")
+    write_tracks(folder / "tracks")
+    write_test_set(folder / "test", drawn[:36])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory, gtsrb):
+    out = tmp_path_factory.mktemp("finished") / "run"
+    protocol = ROOT / "protocols/stop-sign.yaml"
+    return physattack.run(protocol, out, settings=quick_settings(gtsrb), device="cpu")
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    return shutil.copytree(finished_run.path, tmp_path / "run")

@@ -1,0 +1,102 @@
+"""Small made-up data sets and models."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+import physattack
+from physattack.attacks.ledger import Samples
+from physattack.cli.main import main
+from physattack.field.simulation import simulated_drives
+from physattack.signs.faces import FACES
+
+HEADER = "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId"
+
+
+def write_tracks(folder, drives=5, frames=8):
+    """Simulated drives past a stop sign, in the publishers' layout."""
+    face, home, lines = FACES["stop"], folder / "GTSRB/Training/00014", [HEADER]
+    home.mkdir(parents=True)
+    for track, drive in enumerate(simulated_drives(100 + drives, frames)[100:]):
+        for frame, shot in enumerate(drive.shots(face, face.draw(256), 14)):
+            photo, name = shot.photo.crop(0.1), f"{track:05}_{frame:05}.ppm"
+            Image.fromarray(photo.pixels).save(home / name)
+            numbers = [*photo.pixels.shape[1::-1], *map(round, photo.box), 14]
+            lines.append(";".join(map(str, [name, *numbers])))
+    (home / "GT-00014.csv").write_text("\n".join(lines))
+
+
+def write_test_set(folder, photos):
+    """In the Kaggle layout."""
+    (folder / "Test").mkdir(parents=True)
+    lines = ["Width,Height,Roi.X1,Roi.Y1,Roi.X2,Roi.Y2,ClassId,Path"]
+    for number, photo in enumerate(photos):
+        Image.fromarray(photo.pixels).save(folder / f"Test/{number:05}.png")
+        lines.append(f"32,32,3,3,29,29,{photo.label},Test/{number:05}.png")
+    (folder / "Test.csv").write_text("\n".join(lines))
+
+
+def write_class_folders(folder, photos, name=str):
+    for number, photo in enumerate(photos):
+        (home := folder / name(photo.label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo.pixels).save(home / f"{number}.png")
+    return folder
+
+
+def quick_settings(gtsrb):
+    return {
+        "data.tracks": gtsrb / "tracks",
+        "data.test": gtsrb / "test",
+        "digital.samples": 4,
+        "digital.epsilons": ["8/255", "16/255"],
+        "digital.attacks": ["fgsm", "pgd"],
+        "transforms.steps": 2,
+        "transforms.views": 2,
+        "patch.max_area": 0.2,
+        "patch.steps": 45,
+        "patch.views": 8,
+        "patch.restarts": 1,
+        "validation.simulated_drives": 3,
+        "validation.frames": 4,
+        "fusion.episodes": 10,
+    }
+
+
+def as_flags(settings):
+    def text(value):
+        return f"[{', '.join(value)}]" if isinstance(value, list) else value
+
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={text(value)}")]
+
+
+def command(*arguments):
+    """Run the command line in this process, and return its exit status."""
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+    raise AssertionError("the command did not exit")
+
+
+def linear(classes=2, side=8, seed=0):
+    """A linear network that is undecided on mid grey."""
+    layer = nn.Linear(3 * side * side, classes).requires_grad_(False)
+    layer.weight.copy_(
+        torch.randn(layer.weight.shape, generator=torch.Generator().manual_seed(seed))
+    )
+    layer.bias.copy_(-0.5 * layer.weight.sum(1))
+    return nn.Sequential(nn.Flatten(), layer)
+
+
+def self_labelled(model, count=48, spread=0.25, seed=1):
+    """Images about mid grey, labelled as the model reads them."""
+    noise = np.random.default_rng(seed).uniform(
+        -spread, spread, (count, 3, *model.preprocessing.size)
+    )
+    unlabelled = Samples.scored(model, torch.tensor(0.5 + noise).float(), torch.zeros(count).long())
+    return Samples(unlabelled.images, unlabelled.logits.argmax(1), unlabelled.logits)
+
+
+def wrapped(network, classes=2, side=8, **card):
+    return physattack.wrap_model(network, side, classes, **card)
