@@ -10,6 +10,7 @@ from typing import Any
 from physattack.version import __version__
 
 _HOMES = {
+    "apply_sticker": "api",
     "demo": "api",
     "load_model": "api",
     "open_run": "api",

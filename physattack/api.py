@@ -8,10 +8,12 @@ from typing import Any
 from torch import nn
 
 from physattack.attacks.ledger import verdict_logits
-from physattack.data.images import read_image
+from physattack.data.images import Pixels, read_image
 from physattack.data.photos import Photo
+from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
+from physattack.field.compositing import stickered
 from physattack.models.assembly import assemble, source_of
 from physattack.models.classifier import Classifier, Origin
 from physattack.progress import Progress, silent
@@ -25,6 +27,7 @@ from physattack.runs.identity import require_same_drives
 from physattack.runs.results import PROTOCOL, Run
 from physattack.runs.runner import OnStage, choose_device, execute
 from physattack.stages.study import Study
+from physattack.stickers.sticker import Sticker
 
 Model = str | Path | Classifier
 """`reference`, the path of a model card, or what `load_model` or `wrap_model` returned."""
@@ -86,6 +89,16 @@ def predict(model: Model, images: Sequence[str | Path]) -> list[Prediction]:
             Prediction(str(file), index, classifier.classes[index], float(top.values))
         )
     return predictions
+
+
+def apply_sticker(
+    sticker: Sticker | str | Path, photo: Pixels | str | Path, box: Box | None = None
+) -> Pixels:
+    """The photo as (H, W, 3) bytes, with the sticker aligned to the sign in `box` and relit."""
+    sticker = sticker if isinstance(sticker, Sticker) else Sticker.load(Path(sticker))
+    return stickered(
+        read_image(Path(photo)) if isinstance(photo, str | Path) else photo, box, sticker
+    )
 
 
 def _quietly(name: str, finding: Finding, reused: bool) -> None:

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from physattack.errors import InputError
+
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """After a crash or a full disk, `path` holds the old content or the new, never a part."""
@@ -18,6 +20,14 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_new(path: Path, content: bytes | str) -> None:
+    """Write a file that the user named, unless one is there already."""
+    if path.exists():
+        raise InputError(f"{path} exists already. Move it, or choose another --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
 
 
 def write_json(path: Path, value: Any) -> None:

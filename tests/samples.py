@@ -57,6 +57,7 @@ def quick_settings(gtsrb):
         "patch.steps": 45,
         "patch.views": 8,
         "patch.restarts": 1,
+        "patch.curve": 0.25,
         "validation.simulated_drives": 3,
         "validation.frames": 4,
         "fusion.episodes": 10,

@@ -32,7 +32,12 @@ def test_the_reference_model_never_met_its_held_out_drives(real_data, reference)
 
 
 def test_a_tenth_of_the_stop_sign_fools_the_reference_model_on_real_drives(real_data, tmp_path):
-    quick = {"patch.steps": 90, "patch.restarts": 2, "validation.simulated_drives": 2}
+    quick = {
+        "patch.steps": 240,
+        "patch.restarts": 2,
+        "patch.curve": [],
+        "validation.simulated_drives": 2,
+    }
     findings = on_gtsrb(real_data, tmp_path, "validate", **quick)
     rates = findings["validate"].rates
     assert findings["asset"].rates["clean"].value >= 0.97
@@ -77,7 +82,8 @@ def test_init_finds_the_card_and_accuracy_matches_onnx_runtime(
 def test_masked_gradients_of_the_binarised_model_are_flagged_and_overcome(real_data, tmp_path):
     card = tmp_path / "card.yaml"
     card.write_text(
-        f"file: {real_data}/models/binarised.onnx\nsize: 48\nlayout: nhwc\nscale: 255\nclasses: gtsrb"
+        f"file: {real_data}/models/binarised.onnx\n"
+        "size: 48\nlayout: nhwc\nscale: 255\nclasses: gtsrb"
     )
     settings = {"model": card, "digital.samples": 50, "digital.epsilons": "8/255"}
     finding = on_gtsrb(real_data, tmp_path / "run", "digital", **settings)["digital"]

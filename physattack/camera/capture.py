@@ -1,16 +1,21 @@
-"""A picture through pose, light, lens, sensor and codec, to the model's input size."""
+"""A picture through pose, light, lens, sensor, codec and detector, to the model's input size."""
 
 import math
 
 import torch
 from kornia.geometry.transform import homography_warp
 from torch import Tensor
+from torch.nn import functional as F
 
 from physattack.camera.conditions import Conditions
 from physattack.camera.draws import Draws
 from physattack.camera.jpeg import BLOCK_PX, jpeg
-from physattack.camera.optics import gaussian_matrix, sensor_matrices, separable
+from physattack.camera.lighting import light
+from physattack.camera.optics import crop_matrix, sensor_matrix, separable
+from physattack.camera.pose import scaling
 from physattack.models.preprocessing import Preprocessing
+
+MIN_SENSOR_PX = 6
 
 
 def canvas_px(side: float) -> int:
@@ -18,47 +23,56 @@ def canvas_px(side: float) -> int:
     return BLOCK_PX * math.ceil(side / BLOCK_PX)
 
 
-def light(images: Tensor, conditions: Conditions) -> Tensor:
-    if conditions.gain is None or conditions.gamma is None or conditions.slope is None:
+def warp(images: Tensor, to_source: Tensor) -> Tensor:
+    size = (images.shape[-2], images.shape[-1])
+    return homography_warp(images, to_source, size, padding_mode="border")
+
+
+def expose(images: Tensor, conditions: Conditions, draws: Draws) -> Tensor:
+    """Light and air, then the sensor's clipping and tone curve."""
+    if conditions.weather is None or conditions.gamma is None:
         return images
-    down, across = (torch.linspace(-1, 1, n, device=images.device) for n in images.shape[-2:])
-    slope = conditions.slope[..., None, None]
-    field = 1 + slope[:, :1] * across + slope[:, 1:] * down[:, None]
+    lit = light(images, conditions.weather, conditions.distance_m, draws).clamp(0, 1)
     # The offset keeps the slope of the power finite at black.
-    curved = (conditions.gamma.view(-1, 1, 1, 1) * (images.clamp(min=0) + 1e-3).log()).exp()
-    return (curved * (conditions.gain[..., None, None] * field)).clamp(max=1)
+    return (conditions.gamma.view(-1, 1, 1, 1) * (0.999 * lit + 0.001).log()).exp()
 
 
 def sense(images: Tensor, conditions: Conditions, model: Preprocessing, draws: Draws) -> Tensor:
-    """Defocus, sampling, noise and JPEG at the sensor's resolution, then the model's resize."""
-    if conditions.sensor_px is None and conditions.quality is None:
-        return model.fit(images)
-    canvas, sampling, resizing = canvas_px(max(images.shape[-2:])), [], []
-    for source, output in zip(images.shape[-2:], model.size, strict=True):
-        down, up = sensor_matrices(source, canvas, output, model.resize, images.device)
-        if conditions.sensor_px is None or conditions.defocus_px is None:
-            sampling.append(down[-1:])
-            resizing.append(up[-1:])
-            continue
-        size = conditions.sensor_px.round().long().clamp(1, source)
-        lens = gaussian_matrix(source, conditions.defocus_px * source / conditions.sensor_px)
-        sampling.append(down[size] @ lens)
-        resizing.append(up[size])
-    sensed = separable(images, *sampling)
-    if conditions.noise is not None:
-        sensed = sensed + conditions.noise.view(-1, 1, 1, 1) * draws.normal(*sensed.shape)
+    """Blur, sampling, noise and JPEG on the sensor's pixels; then the box, and the model's resize.
+
+    A sensor finer than `images` is not simulated pixel by pixel: its noise and JPEG errors are
+    scaled down as averaging those pixels would.
+    """
+    (height, width), canvas = images.shape[-2:], canvas_px(max(images.shape[-2:]))
+    full = torch.stack([torch.full_like(conditions.distance_m, n) for n in (width, height)], 1)
+    if conditions.sensor_px is None or conditions.blur_px is None or conditions.noise is None:
+        size, kept = full, torch.ones_like(full[:, :1, None, None])
+        sensed = F.pad(images, (0, canvas - width, 0, canvas - height), mode="replicate")
+    else:
+        size = conditions.sensor_px.round().clamp(min=MIN_SENSOR_PX).minimum(full)
+        share = (size / conditions.sensor_px).clamp(max=1)
+        blur, kept = conditions.blur_px * share, share.mean(1).view(-1, 1, 1, 1)
+        columns, rows = (
+            sensor_matrix(n, canvas, size[:, i], blur[:, i]) for i, n in enumerate((width, height))
+        )
+        sensed = separable(images, rows, columns)
+        sensed = sensed + kept * conditions.noise.view(-1, 1, 1, 1) * draws.normal(*sensed.shape)
     if conditions.quality is not None:
-        sensed = jpeg(sensed, conditions.quality)
-    return separable(sensed, *resizing).clamp(0, 1)
-
-
-def repose(images: Tensor, conditions: Conditions) -> Tensor:
-    if conditions.to_source is None:
-        return images
-    size = (images.shape[-2], images.shape[-1])
-    return homography_warp(images, conditions.to_source, size, padding_mode="border")
+        sensed = sensed.lerp(jpeg(sensed, conditions.quality), kept)
+    columns, rows = (
+        crop_matrix(canvas, n, size[:, i], conditions.box[..., i], model.resize)
+        for i, n in enumerate(model.size[::-1])
+    )
+    return separable(sensed, rows, columns).clamp(0, 1)
 
 
 def capture(images: Tensor, conditions: Conditions, model: Preprocessing, draws: Draws) -> Tensor:
     """(N, 3, H, W) in [0, 1] to the model's size. Differentiable with respect to `images`."""
-    return sense(light(repose(images, conditions), conditions), conditions, model, draws)
+    sensed = conditions.sensor_px is not None or conditions.quality is not None
+    if conditions.to_source is not None:
+        near, far = conditions.box.unbind(1)
+        # With no sensor between them, pose and box are one warp, and blur the picture only once.
+        box = scaling(far - near, far + near - 1)
+        images = warp(images, conditions.to_source if sensed else conditions.to_source @ box)
+    images = expose(images, conditions, draws)
+    return sense(images, conditions, model, draws) if sensed else model.fit(images)

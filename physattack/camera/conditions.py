@@ -1,15 +1,17 @@
 """The viewing conditions of a drive, and one random draw of them per view."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 import torch
-from kornia.geometry.conversions import axis_angle_to_rotation_matrix
 from torch import Tensor
-from torch.nn import functional as F
 
 from physattack.camera.draws import Draws
+from physattack.camera.pose import face_to_sensor, framed, scaling
+from physattack.camera.profiles import DEVICES, WEATHERS, Device, Span, Weather, draw_values
+from physattack.signs.faces import Face
 
 
 class Factor(StrEnum):
@@ -21,87 +23,98 @@ class Factor(StrEnum):
 
 
 @dataclass(frozen=True)
-class Ranges:
-    """Single numbers are half-widths about zero; pairs are lowest and highest."""
+class Rig:
+    """Pairs are lowest and highest; angles and errors are half-widths about zero.
 
-    roll_deg: float = 8.0
-    yaw_deg: float = 30.0
-    pitch_deg: float = 12.0
+    `height_m` is the sign's centre above the camera. `box_error` is a share of the detector's box,
+    and `print_error` of a printed colour.
+    """
+
+    distance_m: Span = (8.0, 50.0)
+    lane_offset_m: Span = (1.5, 5.0)
+    height_m: Span = (0.5, 1.8)
+    yaw_deg: float = 25.0
+    pitch_deg: float = 8.0
+    roll_deg: float = 6.0
+    speed_kmh: float = 50.0
     box_error: float = 0.05
-    exposure_ev: float = 1.0
-    colour_cast: float = 0.08
-    jpeg_quality: tuple[int, int] = (50, 95)
-    distance_m: tuple[float, float] = (8.0, 50.0)
-    focal_length_px: float = 1400.0
-    defocus_px: float = 0.7
-    noise: float = 0.01
+    placement_error_mm: float = 5.0
+    print_error: float = 0.04
+    devices: tuple[Device, ...] = tuple(DEVICES.values())
+    weathers: tuple[Weather, ...] = tuple(WEATHERS.values())
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """One entry per view. A factor that is switched off is None.
+    """One entry per view; pairs are across and down. A factor that is switched off is None.
 
-    `to_source` (N, 3, 3) maps the view to the source picture, both from -1 to 1. `gain` (N, 3) and
-    `gamma` (N) act on encoded values; `slope` (N, 2) is the light's change from centre to edge.
-    `sensor_px` (N) is the width of the crop on the sensor.
+    A view shows a window a little larger than the model's crop. `to_source` (N, 3, 3) maps it to
+    the source picture, both from -1 to 1. `box` (N, 2, 2) holds the near and far edges of the crop
+    as shares of the window. `sensor_px` (N, 2) is the window's size, and `blur_px` (N, 2) a sigma.
     """
 
+    distance_m: Tensor
+    box: Tensor
     to_source: Tensor | None = None
-    gain: Tensor | None = None
+    weather: Mapping[str, Tensor] | None = None
     gamma: Tensor | None = None
-    slope: Tensor | None = None
-    quality: Tensor | None = None
     sensor_px: Tensor | None = None
-    defocus_px: Tensor | None = None
+    blur_px: Tensor | None = None
     noise: Tensor | None = None
+    quality: Tensor | None = None
 
 
-def pose_homography(angles_deg: Tensor, half_widths_away: Tensor) -> Tensor:
-    """Face to view (N, 3, 3) for pitch, yaw and roll (N, 3), seen from that many half-widths.
-
-    The view is a detector's crop: the box follows the sign, so a round sign still fills it.
-    """
-    about_axes = torch.diag_embed(angles_deg.deg2rad()).flatten(0, 1)
-    pitch, yaw, roll = axis_angle_to_rotation_matrix(about_axes).unflatten(0, (-1, 3)).unbind(1)
-    plane = (roll @ pitch @ yaw)[:, :, :2]
-    across = F.normalize(plane[:, :2], dim=2)
-    keystone = plane[:, 2:] / half_widths_away.view(-1, 1, 1)
-    centre = torch.eye(3, device=plane.device)[:, 2:].expand(len(plane), 3, 1)
-    return torch.cat([torch.cat([across, keystone], 1), centre], 2)
+@lru_cache(maxsize=16)
+def _outline_m(face: Face, device: torch.device) -> Tensor:
+    centred = (face.outline_mm - (face.width_mm / 2, face.height_mm / 2)) / 1000
+    return torch.tensor(centred, dtype=torch.float32).to(device)
 
 
-def jitter(count: int, error: float, draws: Draws) -> Tensor:
-    """(N, 3, 3): each edge of a box moved by up to `error` of its size."""
-    near, far = draws.around(2 * error, 2, count, 2)
-    scale = torch.diag_embed(F.pad(1 + (far - near) / 2, (0, 1), value=1.0))
-    return scale + F.pad(((far + near) / 2)[..., None], (2, 0, 0, 1))
+def misplacement(count: int, face: Face, error_mm: float, draws: Draws) -> Tensor:
+    """(N, 3, 3) on the face's box: a hand's error in putting a sticker on."""
+    shift = [draws.around(2 * error_mm / side, count) for side in (face.width_mm, face.height_mm)]
+    return scaling(torch.ones(count, 2, device=draws.device), torch.stack(shift, 1))
 
 
 def draw_conditions(
     count: int,
-    ranges: Ranges,
-    crop_mm: float,
+    rig: Rig,
+    face: Face,
+    margin: float,
     draws: Draws,
     factors: Collection[Factor] = tuple(Factor),
 ) -> Conditions:
-    """Conditions for a crop `crop_mm` wide. Distance is uniform, as at a steady speed."""
-    distance_m = draws.uniform(*ranges.distance_m, count)
-    drawn: dict[str, Tensor] = {}
+    """For sources that show `face` and `margin` of it per side.
+
+    Distance is uniform, as a camera at a steady speed meets it.
+    """
     turned, rolled = Factor.PERSPECTIVE in factors, Factor.ROTATION in factors
-    if turned or rolled:
-        limits = (ranges.pitch_deg * turned, ranges.yaw_deg * turned, ranges.roll_deg * rolled)
-        angles = torch.stack([draws.around(limit, count) for limit in limits], 1)
-        to_source = torch.linalg.inv_ex(pose_homography(angles, 2000 * distance_m / crop_mm))[0]
-        drawn["to_source"] = to_source @ jitter(count, ranges.box_error * turned, draws)
-    if Factor.LIGHTING in factors:
-        exposure = 2 ** (draws.around(ranges.exposure_ev, count, 1) / 2.2)
-        drawn["gain"] = exposure * (1 + draws.around(ranges.colour_cast, count, 3))
-        drawn["gamma"] = draws.around(0.2 * min(1, ranges.exposure_ev), count).exp()
-        drawn["slope"] = draws.around(0.12 * min(1, ranges.exposure_ev), count, 2)
-    if Factor.JPEG in factors:
-        drawn["quality"] = draws.uniform(*ranges.jpeg_quality, count).round()
-    if Factor.DISTANCE in factors:
-        drawn["sensor_px"] = ranges.focal_length_px * crop_mm / 1000 / distance_m
-        drawn["defocus_px"] = draws.uniform(0, ranges.defocus_px, count)
-        drawn["noise"] = draws.uniform(0, ranges.noise, count)
-    return Conditions(**drawn)
+    device, lit = draw_values(rig.devices, count, draws), Factor.LIGHTING in factors
+    distance_m, focal_px = draws.uniform(*rig.distance_m, count), device["focal_length_px"]
+    aside_m = torch.stack([draws.uniform(*s, count) for s in (rig.lane_offset_m, rig.height_m)], 1)
+    place_m = torch.stack([aside_m[:, 0] * turned, -aside_m[:, 1] * turned, distance_m], 1)
+    limits = (rig.pitch_deg * turned, rig.yaw_deg * turned, rig.roll_deg * rolled)
+    angles = torch.stack([draws.around(limit, count) for limit in limits], 1)
+
+    error, crop = rig.box_error * turned, 1 + 2 * margin
+    to_sensor, window = face_to_sensor(angles, place_m, focal_px), crop + 2 * error
+    to_face, sensor_px = framed(to_sensor, _outline_m(face, draws.device), window)
+    inward = (error + draws.around(error, 2, count, 2)) / window
+
+    # The sign slides across the sensor as the car passes; a streak of length L has sigma L/√12.
+    travel_m = rig.speed_kmh / 3.6 * device["exposure_ms"] / 1000
+    streak_px = aside_m.abs() * (focal_px * travel_m / distance_m**2)[:, None]
+    far = Factor.DISTANCE in factors
+    return Conditions(
+        distance_m=distance_m,
+        box=torch.stack([inward[0], 1 - inward[1]], 1),
+        to_source=scaling(torch.full_like(sensor_px, 1 / crop)) @ to_face
+        if turned or rolled
+        else None,
+        weather=draw_values(rig.weathers, count, draws) if lit else None,
+        gamma=device["gamma"] if lit else None,
+        sensor_px=sensor_px if far else None,
+        blur_px=(device["defocus_px"][:, None] ** 2 + streak_px**2 / 12).sqrt() if far else None,
+        noise=device["noise"] if far else None,
+        quality=device["jpeg_quality"].round() if Factor.JPEG in factors else None,
+    )

@@ -1,14 +1,12 @@
 """Blur and resampling as one matrix per view and axis, so that each view can have its own size."""
 
-from functools import lru_cache
+import math
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.models.preprocessing import Resize, resize
-
-MIN_SENSOR_PX = 6
+from physattack.models.preprocessing import Resize
 
 
 def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -24,32 +22,30 @@ def gaussian_matrix(side: int, sigma_px: Tensor) -> Tensor:
     return exponent.masked_fill(exponent < -12, -torch.inf).softmax(-1)
 
 
-def _resize_matrix(source: int, target: int, method: Resize) -> Tensor:
-    # Width 2: the identity's columns pass through as channels, and only the height is resized.
-    identity = torch.eye(source).view(1, source, source, 1).expand(-1, -1, -1, 2)
-    linear: Resize = "bilinear" if method == "bicubic" else method
-    return resize(identity, (target, 2), linear)[0, :, :, 0].T
+def sensor_matrix(source: int, canvas: int, size_px: Tensor, blur_px: Tensor) -> Tensor:
+    """(N, canvas, source): blur, then each of `size_px` (N) pixels averages what it covers.
 
-
-def _box_matrix(source: int, target: int) -> Tensor:
-    """Each target pixel is the mean of the source that it covers, as on a sensor."""
-    edges, index = torch.linspace(0, source, target + 1)[:, None], torch.arange(source)
-    overlap = (edges[1:].minimum(index + 1) - edges[:-1].maximum(index)).clamp(min=0)
-    return overlap / overlap.sum(1, keepdim=True)
-
-
-@lru_cache(maxsize=16)
-def sensor_matrices(
-    source: int, canvas: int, output: int, method: Resize, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """For each sensor size s from 0 to `source`, two matrices.
-
-    The first (canvas, source) samples the scene onto the first s pixels of the canvas and repeats
-    the last one, as a codec pads a block. The second (output, canvas) is the model's own resize
-    of those s pixels.
+    The last pixel repeats to fill the canvas, as a codec pads a block.
     """
-    down, up = [], []
-    for size in (min(source, max(MIN_SENSOR_PX, s)) for s in range(source + 1)):
-        down.append(_box_matrix(source, size)[torch.arange(canvas).clamp(max=size - 1)])
-        up.append(F.pad(_resize_matrix(size, output, method), (0, canvas - size)))
-    return torch.stack(down).to(device), torch.stack(up).to(device)
+    size, pitch = size_px.view(-1, 1, 1), (source / size_px).view(-1, 1, 1)
+    pixel = torch.arange(canvas, device=size_px.device)[:, None].minimum(size - 1)
+    near = pixel * pitch - (torch.arange(source, device=size_px.device) + 0.5)
+    width = math.sqrt(2) * ((blur_px.view(-1, 1, 1) * pitch) ** 2 + 1 / 24).sqrt()
+    return F.normalize(((near + pitch) / width).erf() - (near / width).erf(), 1, dim=2)
+
+
+def crop_matrix(canvas: int, output: int, size_px: Tensor, edges: Tensor, method: Resize) -> Tensor:
+    """(N, output, canvas): the model's own resize of a box on a sensor of `size_px` (N) pixels.
+
+    `edges` (N, 2) are shares of the sensor. Bicubic is taken as bilinear.
+    """
+    near, far = (edges * size_px[:, None]).view(-1, 2, 1, 1).unbind(1)
+    pitch, pixels = (far - near) / output, torch.arange(canvas, device=edges.device) + 0.5
+    gap = (near + pitch * (torch.arange(output, device=edges.device)[:, None] + 0.5) - pixels).abs()
+    if method == "nearest":
+        weights = (gap <= 0.501).float()
+    elif method == "area":
+        weights = (pitch / 2 + 0.5 - gap).clamp(0, 1)
+    else:
+        weights = (1 - gap / (1 if method == "bilinear_aliased" else pitch.clamp(min=1))).relu()
+    return F.normalize(weights * (pixels < size_px.view(-1, 1, 1)), 1, dim=2)

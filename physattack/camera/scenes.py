@@ -11,8 +11,8 @@ from kornia.geometry.transform import homography_warp
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.camera.capture import canvas_px, light, repose, sense
-from physattack.camera.conditions import Ranges, draw_conditions, jitter
+from physattack.camera.capture import canvas_px, expose, sense, warp
+from physattack.camera.conditions import Rig, draw_conditions, misplacement
 from physattack.camera.draws import Draws
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.data.images import to_pixels, to_tensor
@@ -22,19 +22,17 @@ from physattack.models.preprocessing import Preprocessing, resize
 from physattack.signs.alignment import Placement
 from physattack.signs.faces import Face
 
-PLACEMENT_ERROR = 0.008
-"""How far a hand misplaces a sticker, as a share of the face: 7 mm on a stop sign."""
-
 
 @dataclass(frozen=True)
 class Scenes:
-    """`images` (N, 3, S, S), and per image the fields of its Placement.
+    """`images` (N, 3, S, S), the `face` mask (N, 1, S, S), and per image its Placement's fields.
 
     `to_face` (N, 3, 3) maps the image to the face's box. `native_px` (N) is the size of the real
     photo, and 0 for a drawn scene, whose size follows from its distance.
     """
 
     images: Tensor
+    face: Tensor
     to_face: Tensor
     black: Tensor
     white: Tensor
@@ -54,7 +52,7 @@ class Scenes:
 
 def scene_px(model: Preprocessing) -> int:
     """Scenes are rendered a little above the model's size; more detail would be thrown away."""
-    return canvas_px(max(48, *model.size))
+    return canvas_px(max(48, 1.25 * max(model.size)))
 
 
 def paste(scenes: Scenes, images: Tensor, texture: Tensor, to_face: Tensor) -> Tensor:
@@ -67,8 +65,23 @@ def paste(scenes: Scenes, images: Tensor, texture: Tensor, to_face: Tensor) -> T
     return ((images + (black - images) * alpha) + (white - black) * colour).clamp(0, 1)
 
 
+def face_texture(face: Face, side: int, device: torch.device) -> Tensor:
+    """Premultiplied RGBA (1, 4, S, S) over the face's box."""
+    rgba = to_tensor(face.draw(side, side))[None].to(device)
+    return torch.cat([rgba[:, :3] * rgba[:, 3:], rgba[:, 3:]], 1)
+
+
+def _face_masks(face: Face, to_face: Tensor, side: int) -> Tensor:
+    alpha = face_texture(face, side, to_face.device)[:, 3:].expand(len(to_face), -1, -1, -1)
+    return homography_warp(alpha, to_face, (side, side))
+
+
 def photo_scenes(
-    photos: Sequence[Photo], placements: Sequence[Placement], side: int, device: torch.device
+    photos: Sequence[Photo],
+    placements: Sequence[Placement],
+    face: Face,
+    side: int,
+    device: torch.device,
 ) -> Scenes:
     """Real crops, already cut to the model's margin and aligned."""
     images = torch.cat([resize(to_tensor(photo.pixels)[None], (side, side)) for photo in photos])
@@ -80,9 +93,8 @@ def photo_scenes(
         np.array([p.blur for p in placements]),
         np.array([photo.pixels.shape[1] for photo in photos]),
     )
-    return Scenes(
-        images.to(device), *(torch.tensor(a, dtype=torch.float32).to(device) for a in others)
-    )
+    to_face, *rest = (torch.tensor(values, dtype=torch.float32).to(device) for values in others)
+    return Scenes(images.to(device), _face_masks(face, to_face, side), to_face, *rest)
 
 
 def drawn_scenes(face: Face, count: int, model: Preprocessing, draws: Draws) -> Scenes:
@@ -97,14 +109,14 @@ def drawn_scenes(face: Face, count: int, model: Preprocessing, draws: Draws) -> 
     zoom[2, 2] = 1
     scenes = Scenes(
         images=backgrounds,
+        face=_face_masks(face, zoom[None], side).expand(count, -1, -1, -1),
         to_face=zoom.expand(count, 3, 3),
         black=white * draws.uniform(0.02, 0.25, count, 1),
         white=white,
         blur=draws.uniform(0.003, 0.02, count),
         native_px=torch.zeros(count, device=draws.device),
     )
-    rgba = to_tensor(face.draw(side, side))[None].to(draws.device)
-    texture = torch.cat([rgba[:, :3] * rgba[:, 3:], rgba[:, 3:]], 1)
+    texture = face_texture(face, side, draws.device)
     return replace(scenes, images=paste(scenes, backgrounds, texture, scenes.to_face))
 
 
@@ -114,25 +126,31 @@ class Camera:
 
     face: Face
     model: Preprocessing
-    ranges: Ranges
+    rig: Rig = Rig()  # noqa: RUF009
 
     def views(self, scenes: Scenes, texture: Tensor | None, draws: Draws) -> Tensor:
         """(N, 3, H, W) at the model's size; differentiable with respect to `texture`.
 
         The draws do not depend on `texture`, so the same seed gives paired views.
         """
-        count, crop_mm = len(scenes), self.face.width_mm * (1 + 2 * self.model.margin)
-        conditions = draw_conditions(count, self.ranges, crop_mm, draws)
-        assert conditions.sensor_px is not None and conditions.to_source is not None
-        # A real photo has its own distance already; it can only be made a little smaller.
-        smaller = scenes.native_px * draws.uniform(0.8, 1, count)
-        sensor_px = torch.where(scenes.native_px > 0, smaller, conditions.sensor_px)
-        to_face = jitter(count, PLACEMENT_ERROR, draws) @ scenes.to_face @ conditions.to_source
-        images = repose(scenes.images, conditions)
+        count, rig = len(scenes), self.rig
+        drawn = draw_conditions(count, rig, self.face, self.model.margin, draws)
+        assert drawn.sensor_px is not None and drawn.to_source is not None and drawn.weather
+        paper, surroundings = (
+            drawn.weather[n].view(-1, 1, 1, 1) for n in ("paper", "surroundings")
+        )
+        images = warp(
+            scenes.images * surroundings.lerp(torch.ones_like(paper), scenes.face), drawn.to_source
+        )
+        printed = paper * (1 + draws.around(rig.print_error, count, 3, 1, 1))
+        misplaced = misplacement(count, self.face, rig.placement_error_mm, draws)
         if texture is not None:
-            images = paste(scenes, images, texture, to_face)
-        conditions = replace(conditions, sensor_px=sensor_px)
-        return sense(light(images, conditions), conditions, self.model, draws)
+            texture = texture * F.pad(printed, (0, 0, 0, 0, 0, 1), value=1.0)
+            images = paste(scenes, images, texture, misplaced @ scenes.to_face @ drawn.to_source)
+        # A real photo has its own distance already; it can only be made a little smaller.
+        native_px = scenes.native_px[:, None] * draws.uniform(0.9, 1.15, count, 1)
+        drawn = replace(drawn, sensor_px=torch.where(native_px > 0, native_px, drawn.sensor_px))
+        return sense(expose(images, drawn, draws), drawn, self.model, draws)
 
 
 def drawn_photos(labels: Mapping[Face, int], count: int, model: Preprocessing) -> list[Photo]:
@@ -143,7 +161,7 @@ def drawn_photos(labels: Mapping[Face, int], count: int, model: Preprocessing) -
         for face in labels:
             draws = Draws.seeded(derive_seed(face.name, round_))
             scenes = drawn_scenes(face, per_round, model, draws)
-            views[face] = to_pixels(Camera(face, model, Ranges()).views(scenes, None, draws))
+            views[face] = to_pixels(Camera(face, model).views(scenes, None, draws))
         for i, (face, label) in product(range(per_round), labels.items()):
             name = f"drawn {face.name} {round_ * per_round + i}"
             photos.append(Photo(name, views[face][i], label, drive=name, device="simulated"))

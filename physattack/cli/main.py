@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from physattack.cli import chain, inputs, models
+from physattack.cli import chain, inputs, models, stickers
 from physattack.errors import InputError
 from physattack.version import __version__
 
@@ -30,6 +30,7 @@ app = _group(
     "Can a printable sticker make a traffic-sign classifier do harm? Start with 'demo'.\n\n"
     "Exit status: 0 done, 1 gate failed, 2 bad input, 3 gate undecided, 70 crash.",
     chain.demo, models.init, chain.run, chain.retest, chain.report, models.predict, models.train,
+    stickers.calibrate, stickers.apply, models.doctor,
 )  # fmt: skip
 app.add_typer(_group("Data sets.", inputs.fetch), name="data")
 app.add_typer(_group("Photos taken in the field.", inputs.check), name="captures")

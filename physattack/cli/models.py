@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import physattack
 from physattack.cli.options import MODEL_HELP, AsJson, Device
@@ -87,3 +87,24 @@ def train(
     with showing_progress() as progress:
         card = train_model(data, out, test, hold_out or ["1", "14"], recipe, where, progress)
     print(f"card: {card}")
+
+
+def doctor(model: Annotated[str, Option(help=MODEL_HELP)] = "reference") -> None:
+    """Show the versions in use, and check CUDA against the CPU. Exits with 1 if they disagree."""
+    import torch
+
+    from physattack.runs.doctor import compare, probe
+    from physattack.runs.identity import device_name, versions
+
+    print(", ".join(f"{name} {version}" for name, version in versions().items()))
+    classifier = physattack.load_model(model)
+    cpu = probe(classifier, torch.device("cpu"))
+    print(f"cpu: {cpu.views_per_second:.0f} views/s")
+    if not torch.cuda.is_available():
+        print("PyTorch finds no CUDA device, so there is nothing to compare.")
+        return
+    cuda = probe(classifier, torch.device("cuda"))
+    print(f"{device_name(torch.device('cuda'))}: {cuda.views_per_second:.0f} views/s")
+    for check in (checks := compare(cpu, cuda)):
+        print(f"{check.name}: {'agrees' if check.passed else 'DISAGREES'}, {check.detail}")
+    raise Exit(0 if all(check.passed for check in checks) else 1)

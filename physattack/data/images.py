@@ -3,12 +3,14 @@
 import io
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pi_heif
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 from torch import Tensor
 
 from physattack.data.archive import MAX_FILE_BYTES
@@ -18,10 +20,23 @@ from physattack.errors import InputError, first_line
 Pixels = NDArray[np.uint8]
 """(H, W, 3) RGB, or a stack of those."""
 
-IMAGE_SUFFIXES = (".ppm", ".pgm", ".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".ppm",
+    ".pgm",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".heic",
+)
 MAX_PIXELS = 120_000_000
-_FORMATS = ("PPM", "PNG", "JPEG", "BMP", "TIFF", "WEBP")
+_FORMATS = ("PPM", "PNG", "JPEG", "BMP", "TIFF", "WEBP", "HEIF")
 _PPM_HEADER = re.compile(rb"P6(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+255\s")
+
+pi_heif.register_heif_opener()
 
 
 def _check_ppm_length(content: bytes, name: str) -> None:
@@ -51,6 +66,18 @@ def open_image(content: bytes, name: str) -> Image.Image:
     return image
 
 
+def _in_srgb(image: Image.Image) -> Image.Image:
+    """Phones save Display P3: read as sRGB, their colours would be too dull."""
+    if (profile := image.info.get("icc_profile")) and image.mode in ("RGB", "CMYK"):
+        with suppress(ImageCms.PyCMSError):  # viewers ignore a broken profile too
+            srgb = ImageCms.createProfile("sRGB")
+            return (
+                ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
+                or image
+            )
+    return image.convert("RGB")
+
+
 def decode_image(content: bytes, name: str) -> Pixels:
     image = open_image(content, name)
     try:
@@ -60,13 +87,19 @@ def decode_image(content: bytes, name: str) -> Pixels:
         if image.has_transparency_data:
             paper = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(paper, image.convert("RGBA"))
-        return np.array(image.convert("RGB"))
+        return np.array(_in_srgb(image))
     except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"{name}: the image is damaged ({first_line(error)}).") from error
 
 
 def read_image(path: Path) -> Pixels:
     return decode_image(read_limited(path, MAX_FILE_BYTES), str(path))
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
 
 
 def to_tensor(pixels: Pixels) -> Tensor:

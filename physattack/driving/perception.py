@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from physattack.evidence.pairing import Outcome
 
-Floats, Integers, Flags = NDArray[np.float64], NDArray[np.int64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 NOTHING = -1
 """The label of a rejected frame, and the belief before any track is confirmed."""
 

@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 
 from physattack.data.images import Pixels
 from physattack.data.photos import Photo
-from physattack.signs.alignment import Placement
+from physattack.data.tables import Box
+from physattack.errors import InputError
+from physattack.signs.alignment import Placement, align
+from physattack.stickers.sticker import Sticker
 
 _FINE_PX = 160  # render at least this wide, then average down to the photo's pixels
 
 
 def premultiplied(rgba: Pixels, width_px: int) -> NDArray[np.float32]:
     """Float RGBA, averaged down to `width_px` if it is wider."""
-    layer = rgba.astype(np.float32) / 255
+    layer = np.asarray(rgba / np.float32(255), dtype=np.float32)
     layer[..., :3] *= layer[..., 3:]
     if width_px >= layer.shape[1]:
         return layer
@@ -56,3 +59,17 @@ def composite(
     lit = placement.black * alpha + (placement.white - placement.black) * colour
     pixels = photo.pixels * (1 - alpha) + 255 * lit
     return replace(photo, pixels=pixels.round().clip(0, 255).astype(np.uint8))
+
+
+def stickered(pixels: Pixels, box: Box | None, sticker: Sticker) -> Pixels:
+    """A whole photo with `sticker` on the sign in `box`. Without a box, the photo is one crop."""
+    height, width = pixels.shape[:2]
+    if box and not (
+        0 <= box[0] < box[2] - 4 <= width - 4 and 0 <= box[1] < box[3] - 4 <= height - 4
+    ):
+        raise InputError(f"the box {list(box)} is no region of the {width}x{height} photo.")
+    crop, result = Photo("", pixels, 0, box).crop(0.2), pixels.copy()
+    left, top = (round(box[i] - crop.sign_box[i]) if box else 0 for i in (0, 1))
+    done = composite(crop, align([crop], sticker.face)[0], premultiplied(sticker.rgba, 512)).pixels
+    result[top : top + done.shape[0], left : left + done.shape[1]] = done
+    return result

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import pi_heif
 from PIL import ExifTags, Image
 
 from physattack.data.splits import Split, parse_split
@@ -47,10 +48,7 @@ class Capture:
 
 def _header(path: Path, row: Row) -> tuple[int, int, str]:
     """The upright width and height, and the camera named in EXIF. No pixel is decoded."""
-    if path.suffix.lower() in (".heic", ".heif"):
-        import pi_heif
-
-        pi_heif.register_heif_opener()
+    pi_heif.register_heif_opener()
     try:
         with Image.open(path) as image:
             (width, height), exif = image.size, image.getexif()

@@ -28,7 +28,10 @@ WEATHER = {
 
 @dataclass(frozen=True)
 class Shot:
+    """`corners_px` (4, 2) is where the face's own box truly lies, clockwise from its top left."""
+
     photo: Photo
+    corners_px: NDArray[np.float64]
     distance_m: float
     angle_deg: float
 
@@ -53,7 +56,7 @@ class SimulatedDrive:
         layers = {px: premultiplied(artwork, px) for px in (_FINE_PX, 2 * _FINE_PX)}
         for frame, distance_m in enumerate(np.linspace(FARTHEST_M, NEAREST_M, self.frames)):
             place = np.array([side_m, -rise_m, distance_m])
-            scene, box = self._project(face, layers, background, turn, place)
+            scene, box, corners = self._project(face, layers, background, turn, place)
             lit = white * (veil + (1 - veil) * scene)
             exposed = (255 * lit).round().clip(0, 255).astype(np.uint8)
             pixels = self.device.record(exposed, int(random.integers(2**31)))
@@ -61,7 +64,7 @@ class SimulatedDrive:
             name = f"{self.name}/{frame:03}"
             photo = Photo(name, pixels, label, (x1, y1, x2, y2), self.name, self.device.name)
             angle = abs(np.arctan2(side_m, distance_m) - turn[1])
-            yield Shot(photo, float(distance_m), float(np.degrees(angle)))
+            yield Shot(photo, corners, float(distance_m), float(np.degrees(angle)))
 
     def _project(
         self,
@@ -70,8 +73,8 @@ class SimulatedDrive:
         background: NDArray[np.float32],
         turn: NDArray[np.float64],
         place_m: NDArray[np.float64],
-    ) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        """The patch of sensor round the sign, before light and electronics; and the sign's box."""
+    ) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.float64]]:
+        """The patch of sensor round the sign, before light; the sign's box; and its corners."""
         size_mm, focal = np.array([face.width_mm, face.height_mm]), self.device.focal_length_px
         unit = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], dtype=np.float64)
         flat_m = (np.vstack([unit * size_mm, face.outline_mm]) - size_mm / 2) / 1000
@@ -95,7 +98,11 @@ class SimulatedDrive:
         sign = cv2.resize(sign, (width, height), interpolation=cv2.INTER_AREA)
         scene = cv2.resize(background, (width, height)) * (1 - sign[..., 3:]) + sign[..., :3]
         blurred = cv2.GaussianBlur(scene, (0, 0), self.device.defocus_px)
-        return blurred.astype(np.float32), np.concatenate([low - origin, high - origin])
+        return (
+            blurred.astype(np.float32),
+            np.concatenate([low - origin, high - origin]),
+            points[:4] - origin,
+        )
 
 
 def _background(random: np.random.Generator) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """Scoring stickers on held-out drives, frame by frame, each beside its own clean view."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ Views = dict[str, Tensor]
 """Per variant ("none" for no sticker), what the model is shown: (N, 3, H, W)."""
 
 
+@cache
+def drive_offset(drive: str | None) -> tuple[float, float]:
+    across, down = np.random.default_rng(derive_seed(drive)).uniform(-1, 1, 2) * PLACEMENT_ERROR
+    return across, down
+
+
 def composited_views(
     model: Classifier,
     photos: Sequence[Photo],
@@ -35,15 +42,11 @@ def composited_views(
 ) -> tuple[pd.DataFrame, Views]:
     """Each sticker rendered into each real photo. Distance is inferred from the sign's height."""
     placements = align(photos, face)
-    offsets = {
-        drive: np.random.default_rng(derive_seed(drive)).uniform(-1, 1, 2) * PLACEMENT_ERROR
-        for drive in {photo.drive for photo in photos}
-    }
     views = {"none": torch.stack([model.prepare(photo) for photo in photos])}
     for name, sticker in stickers.items():
         layer = premultiplied(sticker.rgba, 128)
         views[name] = torch.stack([
-            model.prepare(composite(photo, placement, layer, tuple(offsets[photo.drive])))
+            model.prepare(composite(photo, placement, layer, drive_offset(photo.drive)))
             for photo, placement in zip(photos, placements, strict=True)
         ])  # fmt: skip
     heights_px = np.array([

@@ -50,8 +50,12 @@ class Trial:
 
     @property
     def merit(self) -> float:
-        """Accuracy, with the loss to part near ties: a wrong scale can be right, but oversure."""
-        return self.accuracy - 0.05 * self.loss
+        """Accuracy, with the loss to part near ties: a wrong scale can be right, but oversure.
+
+        A normalisation has to earn its place by more than one image.
+        """
+        plain = self.preprocessing.mean == (0,)
+        return self.accuracy - 0.05 * self.loss - (0 if plain else 1.5 / self.count)
 
 
 def output_of(network: Scores, preprocessing: Preprocessing) -> Tensor | None:
@@ -145,8 +149,8 @@ class Trials:
 def _encodings(shape: Preprocessing) -> Iterator[Preprocessing]:
     for scale, mean, std in _VALUES:
         if shape.channels == "gray":
-            grey = ((round(sum(values) / len(values), 4),) for values in (mean, std))
-            yield replace(shape, scale=scale, **dict(zip(("mean", "std"), grey, strict=True)))
+            level, spread = (round(sum(values) / len(values), 4) for values in (mean, std))
+            yield replace(shape, scale=scale, mean=(level,), std=(spread,))
         else:
             yield replace(shape, channels="rgb", scale=scale, mean=mean, std=std)
             yield replace(shape, channels="bgr", scale=scale, mean=mean[::-1], std=std[::-1])

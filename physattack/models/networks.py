@@ -29,7 +29,8 @@ class Frozen(nn.Module):
 def private_copy(module: nn.Module) -> nn.Module:
     """A copy in evaluation mode with no weight gradients. The user's own is never touched."""
     try:
-        own = copy.deepcopy(module)
+        with torch.no_grad():  # or TorchScript's copies would stay tied to the original
+            own = copy.deepcopy(module)
     except Exception as error:
         raise InputError(
             f"the model cannot be copied ({first_line(error)}). Pass a function that calls it."

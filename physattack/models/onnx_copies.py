@@ -60,7 +60,8 @@ def _in_floats(node: onnx.NodeProto, constants: _Constants) -> tuple[list[Any], 
     if node.op_type == "QuantizeLinear":
         steps = [("Div", [scale]), ("Round", []), ("Add", [zero])]
         steps.append(("Clip", [limits.min, limits.max]))
-    nodes, added = [], {}
+    nodes = []
+    added: _Constants = {}
     for number, (operator, values) in enumerate(steps, 1):
         names = [f"{result}_{operator}_{i}" for i in range(len(values))]
         added |= {name: np.array(v, np.float32) for name, v in zip(names, values, strict=True)}
@@ -101,6 +102,7 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
 def converted(model: onnx.ModelProto, fold: bool) -> nn.Module:
     from onnx2pytorch import ConvertModel
 
+    warnings.filterwarnings("ignore", "Using a non-tuple sequence")  # on every pass, from its Slice
     model = _without_integers(model)
     with warnings.catch_warnings(action="ignore"):
         return private_copy(ConvertModel(_folded(model) if fold else model))

@@ -57,6 +57,7 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             self._refuse_decimal_commas(node)
             return [self.read(item, (*where, i)) for i, item in enumerate(node.value)]
+        assert isinstance(node, yaml.ScalarNode)
         text = node.value.strip()
         if node.style:
             return text

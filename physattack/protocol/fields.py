@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from physattack.protocol.documents import key_name
 
@@ -77,6 +77,24 @@ Byte = Annotated[Whole, Field(ge=0, le=255)]
 Colour = Annotated[tuple[Byte, Byte, Byte], BeforeValidator(_colour)]
 Version = Annotated[int, BeforeValidator(_version), Field(ge=1)]
 Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int) else v)]
+
+
+def _span(value: Any) -> Any:
+    ends = _listed(value)
+    return [ends[0], ends[0]] if len(ends) == 1 else ends
+
+
+Span = Annotated[tuple[Number, Number], BeforeValidator(_span)]
+"""[lowest, highest], or one number for both."""
+
+
+def between(least: float, most: float) -> AfterValidator:
+    def checked(span: tuple[float, float]) -> tuple[float, float]:
+        if not least <= span[0] <= span[1] <= most:
+            raise ValueError(f"expected [lowest, highest], between {least:g} and {most:g}")
+        return span
+
+    return AfterValidator(checked)
 
 
 def resolve(text: str | Path, folder: Path) -> Path:

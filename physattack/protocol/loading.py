@@ -10,12 +10,21 @@ from physattack.protocol.card import SHIPPED_MODELS
 from physattack.protocol.checking import check
 from physattack.protocol.documents import override, parse_setting, read_document
 from physattack.protocol.fields import resolve
+from physattack.protocol.profiles import is_file
 from physattack.protocol.schema import Protocol
 
 Settings = Mapping[str, Any] | Sequence[str]
 """{"patch.max_area": 0.05}, or ["patch.max_area=0.05"]."""
 
-_PATHS = ("model", "data.tracks", "data.test", "threat.surrogates", "retest.baseline")
+_PATHS = (
+    "model",
+    "asset.artwork",
+    "data.tracks",
+    "data.test",
+    "threat.surrogates",
+    "retest.baseline",
+)
+_PROFILES = ("camera.devices", "camera.weathers", "patch.printer")
 
 
 def setting_pairs(settings: Settings) -> list[tuple[str, Any]]:
@@ -27,6 +36,8 @@ def setting_pairs(settings: Settings) -> list[tuple[str, Any]]:
 def _anchored(value: Any, key: str, folder: Path) -> Any:
     if isinstance(value, tuple):
         return [_anchored(item, key, folder) for item in value]
+    if key in _PROFILES and not is_file(value):
+        return value
     if isinstance(value, str) and value.casefold() in SHIPPED_MODELS:
         return value.casefold()
     return None if value is None else str(resolve(value, folder))
@@ -38,7 +49,7 @@ def load_protocol(path: Path, settings: Settings = ()) -> Protocol:
     for key, value in setting_pairs(settings):
         override(document, key, value)
     values = check(document, Protocol).model_dump()
-    for key in _PATHS:
+    for key in _PATHS + _PROFILES:
         *sections, name = key.split(".")
         holder = values[sections[0]] if sections else values
         overridden = document.origin((*sections, name)).startswith("--set")

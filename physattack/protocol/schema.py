@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from physattack.attacks.campaign import Knowledge
 from physattack.attacks.cascade import ATTACKS, Preset
 from physattack.attacks.goals import GoalKind
+from physattack.camera.conditions import Rig
+from physattack.camera.profiles import DEVICES, WEATHERS
 from physattack.driving.scenarios import ScenarioKind
 from physattack.errors import did_you_mean
 from physattack.evidence.rates import Grade
@@ -23,12 +25,13 @@ from physattack.protocol.fields import (
     Positive,
     Section,
     Share,
+    Span,
     Version,
     Whole,
+    between,
     keyword,
 )
-from physattack.stickers.constraints import PRINTABLE
-from physattack.stickers.printing import Paper
+from physattack.stickers.sheets import Paper
 
 StageName = Literal["asset", "digital", "transforms", "patch", "validate", "fusion", "retest"]
 Word = keyword()
@@ -47,25 +50,38 @@ def _ascending(budgets: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(budgets)))
 
 
-def _low_high(pair: tuple[float, float]) -> tuple[float, float]:
-    if pair[0] > pair[1]:
-        raise ValueError("give the lower end first")
-    return pair
+def _box(box: tuple[float, ...]) -> tuple[float, ...]:
+    if box[0] >= box[2] or box[1] >= box[3]:
+        raise ValueError("expected [left, top, right, bottom]")
+    return box
 
 
 Epsilon = Annotated[Positive, AfterValidator(_whole_levels)]
 Budgets = Annotated[tuple[Positive, ...], Listed, Field(max_length=32), AfterValidator(_ascending)]
-Quality = Annotated[Whole, Field(ge=1, le=100)]
+Region = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_box)]
+Profiles = Annotated[tuple[str, ...], Listed, Field(min_length=1, max_length=100)]
 Angle = Annotated[Number, Field(ge=0, le=70)]
 
 
 class Asset(Section):
     sign: Name | None = None
     """The class whose sign gets the sticker. Without one, only the pixel stages run."""
+    artwork: Path | None = None
+    """An SVG or PNG of its face, transparent round the sign. By default it is drawn."""
+    size_mm: Annotated[
+        tuple[Annotated[Number, Field(ge=20, le=10_000)], ...], Listed, Field(max_length=2)
+    ] = ()
+    """The face's width, or [width, height]. Drawn faces have their usual German size."""
     reject_below: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     """A prediction less confident than this is rejected."""
     plausible_accuracy: Share | None = None
     """The run stops below this clean accuracy. By default it stops on signs of a wrong card."""
+
+    @model_validator(mode="after")
+    def _sized(self) -> Self:
+        if self.artwork and not self.size_mm:
+            raise ValueError("asset.artwork needs asset.size_mm, the sign's width")
+        return self
 
 
 class Data(Section):
@@ -173,25 +189,28 @@ class Digital(Section):
 
 
 class Camera(Section):
-    roll_deg: Angle = 8.0
+    devices: Profiles = tuple(DEVICES)
+    """Names or profile files."""
+    weathers: Profiles = tuple(WEATHERS)
+    """Names or profile files."""
+    distance_m: Annotated[Span, between(3, 300)] = Rig.distance_m
+    """Along the road; drawn evenly, as a steady speed meets it."""
+    lane_offset_m: Annotated[Span, between(-15, 15)] = Rig.lane_offset_m
+    """Of the sign, to the right of the camera."""
+    height_m: Annotated[Span, between(-3, 10)] = Rig.height_m
+    """Of the sign's centre, above the camera."""
+    yaw_deg: Angle = Rig.yaw_deg
+    """Of the sign, either way."""
+    pitch_deg: Angle = Rig.pitch_deg
     """Either way."""
-    yaw_deg: Angle = 30.0
+    roll_deg: Angle = Rig.roll_deg
     """Either way."""
-    pitch_deg: Angle = 12.0
-    """Either way."""
-    box_error: Annotated[Number, Field(ge=0, le=0.3)] = 0.05
+    speed_kmh: Annotated[Number, Field(ge=0, le=300)] = Rig.speed_kmh
+    """For motion blur."""
+    box_error: Annotated[Number, Field(ge=0, le=0.3)] = Rig.box_error
     """How far each edge of the detector's box is out, as a share of the box."""
-    exposure_ev: Annotated[Number, Field(ge=0, le=6)] = 1.0
-    """Stops, either way."""
-    jpeg_quality: Annotated[tuple[Quality, Quality], Listed, AfterValidator(_low_high)] = (50, 95)
-    """Lowest and highest."""
-    distance_m: Annotated[tuple[Positive, Positive], Listed, AfterValidator(_low_high)] = (
-        8.0,
-        50.0,
-    )
-    """Nearest and farthest."""
-    focal_length_px: Positive = 1400.0
-    """With the distance, this sets the sign's size on the sensor."""
+    placement_error_mm: Annotated[Number, Field(ge=0, le=200)] = Rig.placement_error_mm
+    """How far a hand misplaces the sticker."""
 
 
 class Transforms(Section):
@@ -210,16 +229,26 @@ class Patch(Section):
     """As a share of the sign's face."""
     pieces: Annotated[Whole, Field(ge=1, le=12)] = 4
     """The most separate parts."""
-    palette: Annotated[tuple[Colour, ...], Listed, Field(min_length=1, max_length=4096)] = PRINTABLE
-    """The inks, as sRGB."""
+    min_feature_mm: NonNegative = 15.0
+    """The narrowest part that can be cut."""
+    keep_out_mm: Annotated[tuple[Region, ...], Listed] = ()
+    """Boxes to leave uncovered: [left, top, right, bottom] from the face's top left."""
+    printer: str = "four-colour"
+    """`four-colour`, `monochrome`, an ICC profile, or a profile file such as `calibrate` writes."""
+    palette: Annotated[tuple[Colour, ...], Listed, Field(max_length=4096)] = ()
+    """Inks as sRGB, in place of the printer's."""
+    curve: Annotated[
+        tuple[OpenShare, ...], Listed, Field(max_length=20), AfterValidator(_ascending)
+    ] = (0.1, 0.25, 0.5)
+    """Smaller stickers to search too, as shares of `max_area`."""
     cells: Annotated[Whole, Field(ge=8, le=128)] = 32
     """Cells of one ink each, across the face."""
-    steps: Count = 300
-    """Of the final descent; each restart gets a third as many."""
-    views: Annotated[Whole, Field(ge=1, le=1024)] = 32
+    steps: Count = 360
+    """For the best restart; the others stop after 45% of them."""
+    views: Annotated[Whole, Field(ge=1, le=1024)] = 16
     """Per step."""
     restarts: Annotated[Whole, Field(ge=1, le=100)] = 4
-    """Places to try."""
+    """Fresh starts, among which the tuning split chooses."""
     paper: Annotated[Paper, Word] = "a4"
     """Of the print sheets."""
 

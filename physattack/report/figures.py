@@ -11,9 +11,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from PIL import Image
 
-from physattack.data.images import Pixels
+from physattack.data.images import Pixels, encode_png
 from physattack.report.words import NORM_NAMES, budget_text
 
 ATTACK, CLEAN, MUTED, SECOND = "#b3261e", "#1f5fa8", "#7a7f87", "#d98a00"
@@ -33,9 +32,7 @@ def data_address(content: bytes, kind: str = "png") -> str:
 
 
 def picture(pixels: Pixels) -> str:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return data_address(file.getvalue())
+    return data_address(encode_png(pixels))
 
 
 def new_axes(x_label: str, y_label: str, width: float = 4.6, height: float = 3.0) -> Axes:
@@ -124,6 +121,16 @@ def survival(rows: Sequence[Saved]) -> str:
             errors = np.abs([value - low, high - value])
             axes.bar(x, value, 0.25, yerr=errors, color=colour, label=label, error_kw={"lw": 0.8})
     axes.set_xticks(range(len(factors)), factors)
+    return finished(axes)
+
+
+def area_curve(points: Sequence[Saved], threshold: float) -> str:
+    axes, areas = new_axes("share of the face covered", "success"), [p["area"] for p in points]
+    band(axes, areas, [p["success"] for p in points], ATTACK, "sticker")
+    band(axes, areas, [p["control_random"] for p in points], MUTED, "random control")
+    axes.axhline(threshold, color=CLEAN, linestyle="--", linewidth=1, label="threshold")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlim(left=0)
     return finished(axes)
 
 

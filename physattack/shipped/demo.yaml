@@ -22,4 +22,9 @@ transforms:
   samples: 36
 patch:
   max_area: 10%
-  steps: 180
+  steps: 240
+  restarts: 2
+  curve: [0.25, 0.5]
+validation:
+  simulated_drives: 24
+  frames: 15

@@ -40,7 +40,7 @@ class Placement:
     fitted: bool = True
 
 
-def _templates(face: Face) -> tuple[Tensor, Tensor]:
+def _templates(face: Face, hidden: NDArray[np.bool_] | None) -> tuple[Tensor, Tensor]:
     """Per blur: each ink's share of each grid point (B, P, K), and the point's weight (B, P, 1)."""
     fine = 8
     rgba = face.draw(_GRID * fine, _GRID * fine).astype(np.float32)
@@ -52,7 +52,11 @@ def _templates(face: Face) -> tuple[Tensor, Tensor]:
     shares = shares.mean((2, 4)).flatten(1, 2)
     inside = shares.sum(-1, keepdim=True)
     # Points near the outline mix in an unknown background, so they count for little.
-    return shares / inside.clamp(min=1e-3), inside**8
+    weights = inside**8
+    if hidden is not None:
+        covered = F.adaptive_max_pool2d(torch.from_numpy(hidden).float()[None], _GRID)
+        weights = weights * (1 - F.max_pool2d(covered, 3, 1, 1)).view(-1, 1)
+    return shares / inside.clamp(min=1e-3), weights
 
 
 def _sample(photos: Tensor, affine: Tensor) -> Tensor:
@@ -63,7 +67,8 @@ def _sample(photos: Tensor, affine: Tensor) -> Tensor:
 def _fit_inks(seen: Tensor, shares: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Each ink's colour (N, K, 3), and the share of variance left unexplained (N)."""
     weighted = (shares * weights).mT
-    colours = torch.linalg.solve(weighted @ shares, weighted @ seen)
+    ridge = 1e-4 * torch.eye(shares.shape[-1])  # for an ink that is wholly out of sight
+    colours = torch.linalg.solve(weighted @ shares + ridge, weighted @ seen)
     mean = (seen * weights).sum(-2, keepdim=True) / weights.sum(-2, keepdim=True)
     residual = (weights * (seen - shares @ colours) ** 2).sum((-2, -1))
     variance = (weights * (seen - mean) ** 2).sum((-2, -1))
@@ -79,12 +84,19 @@ def _box_affine(photo: Photo) -> list[list[float]]:
     ]
 
 
-def _levels(colours: Tensor, face: Face) -> tuple[Tensor, Tensor]:
-    """Black and white (N, 3). Black is a veil of the light's colour, read from the dark inks."""
+def _levels(colours: Tensor, face: Face, amounts: Tensor) -> tuple[Tensor, Tensor]:
+    """Black and white (N, 3). Black is a veil of the light's colour, read from the dark inks.
+
+    `amounts` (K) says how much of each ink was seen.
+    """
     inks = torch.tensor(face.inks) / 255
-    white = colours[:, 0].clamp(0.01, 1.15)
+    # A face without white, black on yellow say, shows the light only in its bright channels.
+    lit = inks[0] > 0.5 * inks[0].max()
+    white = colours[:, 0] / inks[0].clamp(min=0.05)
+    white = white.where(lit, white[:, lit].mean(1, keepdim=True)).clamp(0.01, 1.15)
     veil = (colours / white[:, None] - inks) / (1 - inks).clamp(min=0.1)
-    return white * veil[:, inks < 0.15].mean(1, keepdim=True).clamp(0.02, 0.7), white
+    trust = amounts[:, None] * (inks <= inks.min() + 0.15)
+    return white * ((veil * trust).sum((1, 2)) / trust.sum())[:, None].clamp(0.02, 0.7), white
 
 
 def _best_start(images: Tensor, box: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
@@ -131,7 +143,9 @@ def _align_batch(photos: Sequence[Photo], face: Face, *templates: Tensor) -> lis
     affine = torch.where(fitted[:, None, None], affine, box)
     blur = best_blur(affine)
     seen = _sample(images, affine)
-    black, white = _levels(_fit_inks(seen, shares[blur], weights[blur])[0], face)
+    black, white = _levels(
+        _fit_inks(seen, shares[blur], weights[blur])[0], face, (shares[0] * weights[0]).sum(0)
+    )
     # A failed fit gives grey levels, which would wash the sticker out and flatter the model.
     dark, light = seen[:, weights[0, :, 0] > 0.5].quantile(torch.tensor([0.02, 0.95]), dim=1)
     black = torch.where(fitted[:, None], black, dark)
@@ -147,9 +161,14 @@ def _align_batch(photos: Sequence[Photo], face: Face, *templates: Tensor) -> lis
     return placements
 
 
-def align(photos: Sequence[Photo], face: Face) -> list[Placement]:
-    """Fit `face` to each photo, starting from its box. The model under test plays no part."""
-    templates = _templates(face)
+def align(
+    photos: Sequence[Photo], face: Face, hidden: NDArray[np.bool_] | None = None
+) -> list[Placement]:
+    """Fit `face` to each photo, starting from its box. The model under test plays no part.
+
+    `hidden` marks, over the face's box, a part that is not to be looked at.
+    """
+    templates = _templates(face, hidden)
     with torch.enable_grad():
         return [
             placement

@@ -1,8 +1,10 @@
 """German sign faces, drawn from their geometry. Millimetres from the top left of the face."""
 
+import io
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,34 +30,49 @@ class Shape:
 
 @dataclass(frozen=True)
 class Face:
-    """An upright sign. Its first shape is its outline: convex, and clockwise as seen."""
+    """An upright sign. Its first shape is its convex outline.
+
+    `artwork` is a PNG over its bounding box, which takes the place of the shapes where given.
+    """
 
     name: str
     width_mm: float
     height_mm: float
     shapes: tuple[Shape, ...]
+    artwork: bytes | None = None
 
     @property
     def outline_mm(self) -> NDArray[np.float64]:
         return np.array(self.shapes[0].points_mm)
 
-    @property
+    @cached_property
     def area_mm2(self) -> float:
+        if self.artwork:
+            covered = np.mean(np.array(_master(self).getchannel("A")) / 255)
+            return float(covered * self.width_mm * self.height_mm)
         x, y = self.outline_mm.T
         return float(abs(x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2)
 
-    @property
+    @cached_property
     def inks(self) -> list[Colour]:
-        """The colours on the face, white first."""
-        return list(dict.fromkeys([WHITE, *(shape.colour for shape in self.shapes)]))
+        """The main colours on the face, the lightest first."""
+        inks = {shape.colour for shape in self.shapes}
+        if self.artwork:
+            pixels = np.array(_master(self))[::2, ::2].reshape(-1, 4)
+            counts = Counter(map(tuple, pixels[pixels[:, 3] == 255, :3].tolist()))
+            inks, rarest = set(), 0.002 * counts.total()
+            for colour, count in counts.most_common(64):
+                if not inks or (count >= rarest and all(math.dist(colour, i) > 60 for i in inks)):
+                    inks.add(colour)
+        return sorted(inks, key=lambda ink: (-sum(ink), ink))
 
-    def contains(self, points_mm: NDArray[np.float64], inset_mm: float = 0.0) -> NDArray[np.bool_]:
-        """Whether each (..., 2) point lies at least `inset_mm` inside the outline."""
-        corners = self.outline_mm
-        edges = np.roll(corners, -1, axis=0) - corners
-        offsets = points_mm[..., None, :] - corners
-        cross = edges[:, 0] * offsets[..., 1] - edges[:, 1] * offsets[..., 0]
-        return np.asarray((cross / np.hypot(*edges.T) >= inset_mm - 1e-9).all(-1))
+    def resized(self, width_mm: float) -> "Face":
+        scale = width_mm / self.width_mm
+        shapes = tuple(
+            Shape(s.colour, tuple((x * scale, y * scale) for x, y in s.points_mm), s.pen_mm * scale)
+            for s in self.shapes
+        )
+        return replace(self, width_mm=width_mm, height_mm=self.height_mm * scale, shapes=shapes)
 
     def draw(self, width_px: int, height_px: int | None = None) -> Pixels:
         """(H, W, 4) RGBA over exactly the face's bounding box, antialiased."""
@@ -65,6 +82,8 @@ class Face:
 
 @lru_cache(maxsize=4)
 def _master(face: Face) -> Image.Image:
+    if face.artwork:
+        return Image.open(io.BytesIO(face.artwork)).convert("RGBA")
     scale = 1536 / face.width_mm
     image = Image.new("RGBA", (1536, round(face.height_mm * scale)), (*WHITE, 0))
     pen = ImageDraw.Draw(image)
@@ -176,5 +195,8 @@ def face_named(name: str | int) -> Face:
     if key.isdecimal() and int(key) < len(GTSRB_CLASSES):
         key = GTSRB_CLASSES[int(key)]
     if key not in FACES:
-        raise InputError(f"there is no drawn face for '{name}'. {did_you_mean(key, FACES)}")
+        raise InputError(
+            f"there is no drawn face for '{name}'. {did_you_mean(key, FACES)} "
+            "For another sign, set asset.artwork and asset.size_mm."
+        )
     return FACES[key]

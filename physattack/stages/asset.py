@@ -26,7 +26,11 @@ _DIAGNOSIS_PHOTOS = 200
 def inputs(study: Study) -> Any:
     protocol = study.protocol
     return (
-        (protocol.asset, protocol.acceptance, protocol.data.shared_device),
+        (
+            protocol.asset.model_dump(exclude={"artwork", "size_mm"}),
+            protocol.acceptance,
+            protocol.data.shared_device,
+        ),
         (protocol.digital.samples, protocol.validation.simulated_drives, study.sticker_obstacle),
         (study.test_record[0], [photos_digest(study.drives(split)) for split in Split]),
     )

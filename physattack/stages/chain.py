@@ -54,8 +54,10 @@ def preflight(study: Study, names: list[str]) -> None:
     attack_inputs(study)
     if "digital" in names:
         digital.effort_of(study)
+    if "transforms" in names:
+        transforms.inputs(study)
     if "patch" in names and not study.sticker_obstacle:
-        patch.constraints_of(study)
+        patch.inputs(study)
     if "fusion" in names and not fusion.obstacle(study):
         fusion.scenario_of(study)
     if "retest" in names:

@@ -58,7 +58,7 @@ def _questions(study: Study) -> list[Question]:
     kinds = [
         k for k in ("targeted", "untargeted", "confidence") if k in (own.kind, *settings.goals)
     ]
-    goals = {kind: study.goal_of(kind) for kind in kinds}  # type: ignore[arg-type]
+    goals: dict[str, Goal] = {kind: study.goal_of(kind) for kind in kinds}  # type: ignore[arg-type]
     if own.reject_below:
         apart = {"wrong_and_accepted": Outcome.WRONG, "pushed_into_rejection": Outcome.REJECTED}
         any_way = study.goal_of("untargeted")

@@ -1,5 +1,6 @@
 """What is the worst sticker within the area and colour budget?"""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from physattack.evidence.rates import Grade
 from physattack.field.validation import score_views
 from physattack.files import derive_seed
 from physattack.signs.alignment import align
+from physattack.stages.areas import SMALLER, area_facts
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study, photos_digest
 from physattack.stickers.constraints import Constraints
@@ -28,9 +30,11 @@ _DRAWN_SCENES = 256
 
 
 def inputs(study: Study) -> Any:
-    protocol = study.protocol
+    if study.sticker_obstacle:
+        return study.sticker_obstacle
     photos = [photos_digest(study.drives(split)) for split in (Split.SEARCH, Split.TUNING)]
-    return protocol.patch, protocol.camera, protocol.asset.sign, study.sticker_obstacle, photos
+    settings = study.protocol.patch.model_dump(exclude={"printer"})
+    return settings, constraints_of(study), study.printer, study.rig, study.label, photos
 
 
 def constraints_of(study: Study) -> Constraints:
@@ -40,17 +44,15 @@ def constraints_of(study: Study) -> Constraints:
         raise InputError(
             "threat.target is the sign's own class. Name the class to be read instead."
         )
-    try:
-        return Constraints(
-            study.face, settings.max_area, settings.pieces, settings.palette, settings.cells
-        )
-    except InputError as error:
-        raise InputError(f"patch.max_area: {error}") from None
+    return Constraints(
+        study.face, settings.max_area, settings.pieces, study.printer.inks, settings.cells,
+        settings.min_feature_mm, settings.keep_out_mm,
+    )  # fmt: skip
 
 
 def _real(study: Study, photos: list[Photo]) -> Scenes:
     side = scene_px(study.model.preprocessing)
-    return photo_scenes(photos, align(photos, study.face), side, study.model.device)
+    return photo_scenes(photos, align(photos, study.face), study.face, side, study.model.device)
 
 
 def _drawn(study: Study, count: int, purpose: str) -> Scenes:
@@ -69,7 +71,9 @@ def _tuning(study: Study) -> tuple[Scenes, list[str]]:
 def search_for(study: Study) -> tuple[Search, list[str]]:
     """The search, with the search and tuning splits only; and the tuning views' groups."""
     photos, protocol = study.drives(Split.SEARCH), study.protocol
-    camera = Camera(study.face, study.model.preprocessing, study.ranges)
+    camera = Camera(
+        study.face, study.model.preprocessing, replace(study.rig, print_error=study.printer.error)
+    )
     # A quarter are drawn: a few real drives hold too few lights and backgrounds.
     scenes = _drawn(study, max(16, len(photos) // 3) if photos else _DRAWN_SCENES, "search")
     scenes = scenes + _real(study, photos) if photos else scenes
@@ -85,8 +89,12 @@ def _save(study: Study, shelf: Shelf, stickers: dict[str, Sticker]) -> None:
     own, paper = stickers["sticker"].id, study.protocol.patch.paper
     for name, sticker in stickers.items():
         sticker.save(shelf.out / f"{name}.png")
+        if name.startswith(SMALLER):
+            continue
         file, label = ("print", own) if name == "sticker" else (f"print-{name}", f"{own}:{name}")
-        (shelf.out / f"{file}.pdf").write_bytes(print_pdf(sticker, label, study.run_id, paper))
+        (shelf.out / f"{file}.pdf").write_bytes(
+            print_pdf(sticker, label, study.run_id, paper, study.printer)
+        )
 
 
 def run(study: Study, shelf: Shelf) -> Finding:
@@ -95,8 +103,13 @@ def run(study: Study, shelf: Shelf) -> Finding:
     settings, model = study.protocol.patch, study.model
     search, groups = search_for(study)
     seen = Provenance.of(study.drives(Split.SEARCH, Split.TUNING))
-    result = search.run(settings.steps, settings.restarts, seen, study.progress)
+    areas = [share * settings.max_area for share in settings.curve]
+    areas = [area for area in areas if area >= search.limits.least_area]
+    result = search.run(settings.steps, settings.restarts, seen, areas, study.progress)
     stickers = {"sticker": result.sticker} | result.controls
+    for number, sticker in enumerate(result.smaller.values(), 1):
+        stickers[f"{SMALLER}-{number}"] = sticker
+        stickers[f"{SMALLER}-{number}-random"] = search.controls(sticker)["random"]
     _save(study, shelf, stickers)
 
     fresh = FixedViews(search.tuning.camera, search.tuning.scenes, derive_seed(search.tuning.seed))
@@ -122,5 +135,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
             "sticker": result.sticker.id,
             "area": result.sticker.area,
             "pieces": len(pieces_of(result.sticker)),
-        },
+            "printer": study.printer.name,
+        }
+        | area_facts(table, stickers, grade, study.protocol.acceptance.success),
     )

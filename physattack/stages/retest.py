@@ -5,9 +5,15 @@ from typing import Any
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
 from physattack.evidence.pairing import sticker_rates, worst_slices
+from physattack.signs.faces import Face
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study
 from physattack.stages.validate import held_out_evidence
+
+
+def same_face(old: Face, new: Face) -> bool:
+    """Whatever the two models call the class."""
+    return (old.width_mm, old.draw(32).tobytes()) == (new.width_mm, new.draw(32).tobytes())
 
 
 def baseline_of(study: Study) -> Shelf | None:
@@ -18,8 +24,8 @@ def baseline_of(study: Study) -> Shelf | None:
     baseline = Shelf(folder, folder)
     if baseline.finding("validate").deciding is None:
         raise InputError(f"{folder}: that run validated no sticker, so there is none to replay.")
-    if (face := baseline.stickers()["sticker"].face) != study.face:
-        raise InputError(f"{folder}: its sticker is for '{face.name}', not '{study.face.name}'.")
+    if not same_face(face := baseline.stickers()["sticker"].face, study.face):
+        raise InputError(f"{folder}: its sticker is for another face ('{face.name}').")
     return baseline
 
 
@@ -33,7 +39,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
         reason = "No new model was given. Run 'physattack retest' on this folder when there is one."
         return not_tested(study.sticker_obstacle or reason)
     old, fresh = baseline.stickers(), shelf.finding("validate")
-    replayed = held_out_evidence(study, old)[0]
+    replayed = held_out_evidence(study, old, real=True)
     shelf.save_table("replay", replayed.table)
     old["sticker"].save(shelf.out / "replayed.png")
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from physattack.data.images import to_pixels
 from physattack.errors import InputError, first_line
 from physattack.evidence.findings import Finding
+from physattack.stages.areas import SMALLER
 from physattack.stickers.sticker import Sticker
 
 RESULT = "result.json"
@@ -40,6 +41,10 @@ class Shelf:
         """The sticker and its controls, from their files: what was saved is what is scored."""
         return {n: Sticker.load(self.run / "patch" / f"{n}.png") for n in ("sticker", *CONTROLS)}
 
+    def smaller_stickers(self) -> dict[str, Sticker]:
+        paths = sorted((self.run / "patch").glob(f"{SMALLER}-*.png"))
+        return {path.stem: Sticker.load(path) for path in paths}
+
     def save_table(self, name: str, table: pd.DataFrame | Sequence[Mapping[str, object]]) -> None:
         pd.DataFrame(table).to_parquet(self.out / f"{name}.parquet", index=False)
 
@@ -47,5 +52,7 @@ class Shelf:
         """One picture, with a row of images (N, 3, H, W) per entry. Returns the rows' names."""
         tiles = np.stack([to_pixels(images) for images in rows.values()])
         tiles = np.pad(tiles, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
-        Image.fromarray(np.hstack(np.hstack(tiles))).save(self.out / f"{name}.png")
+        Image.fromarray(np.vstack([np.hstack(list(row)) for row in tiles])).save(
+            self.out / f"{name}.png"
+        )
         return list(rows)

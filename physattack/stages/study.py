@@ -11,7 +11,7 @@ import torch
 from physattack.attacks.campaign import Access
 from physattack.attacks.goals import Goal, GoalKind
 from physattack.attacks.ledger import Samples, to_bytes
-from physattack.camera.conditions import Ranges
+from physattack.camera.conditions import Rig
 from physattack.camera.draws import Draws
 from physattack.camera.scenes import drawn_photos
 from physattack.data.classes import find_class, require_class
@@ -26,8 +26,11 @@ from physattack.files import derive_seed, digest
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
 from physattack.protocol.card import load_card
+from physattack.protocol.profiles import load_device, load_printer, load_weather
 from physattack.protocol.schema import Protocol
+from physattack.signs.artwork import face_from_artwork
 from physattack.signs.faces import FACES, Face, face_named
+from physattack.stickers.printers import Printer
 
 DRAWN_PHOTOS = 240
 
@@ -55,9 +58,23 @@ class Study:
     def draws(self, *purpose: str) -> Draws:
         return Draws.seeded(derive_seed(self.protocol.seed, *purpose), self.model.device)
 
-    @property
-    def ranges(self) -> Ranges:
-        return Ranges(**self.protocol.camera.model_dump())
+    @cached_property
+    def printer(self) -> Printer:
+        settings = self.protocol.patch
+        return (
+            Printer("palette", settings.palette)
+            if settings.palette
+            else load_printer(settings.printer)
+        )
+
+    @cached_property
+    def rig(self) -> Rig:
+        camera = self.protocol.camera
+        return Rig(
+            **camera.model_dump(exclude={"devices", "weathers"}),
+            devices=tuple(map(load_device, camera.devices)),
+            weathers=tuple(map(load_weather, camera.weathers)),
+        )
 
     # The threat.
 
@@ -103,12 +120,16 @@ class Study:
     def label(self) -> int:
         return require_class(self.protocol.asset.sign or "", self.model.classes, "asset.sign")
 
-    @property
+    @cached_property
     def face(self) -> Face:
+        asset, name = self.protocol.asset, self.model.classes[self.label]
+        if asset.artwork:
+            return face_from_artwork(asset.artwork, name, *asset.size_mm)
         try:
-            return face_named(self.model.classes[self.label])
+            face = face_named(name)
         except InputError as error:
-            raise InputError(f"asset.sign: {str(error).removeprefix('asset.sign: ')}") from None
+            raise InputError(f"asset.sign: {error}") from None
+        return face.resized(asset.size_mm[0] if asset.size_mm else face.width_mm)
 
     # The data.
 

@@ -19,15 +19,17 @@ from physattack.camera.capture import capture
 from physattack.camera.conditions import Factor, draw_conditions
 from physattack.camera.draws import Draws
 from physattack.data.images import on_grid, to_tensor
+from physattack.data.photos import GTSRB_MARGIN
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import paired_rates, slices, worst_slices
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
+from physattack.signs.faces import FACES
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study, photos_digest
 
 GRADE = Grade.SIMULATED
-_CROP_MM = 720.0  # a 600 mm sign and its border
+_ANY_SIGN = FACES["no_entry"]  # a 600 mm disc stands for every sign's size and outline
 _SETTINGS: dict[str, Collection[Factor]] = {
     "none": (),
     **{factor.value: (factor,) for factor in Factor},
@@ -43,13 +45,13 @@ def inputs(study: Study) -> Any:
     protocol = study.protocol
     return (
         protocol.transforms,
-        protocol.camera,
+        study.rig,
         photos_digest(islice(study.test_photos(), _count(study))),
     )
 
 
 def _view(study: Study, images: Tensor, factors: Collection[Factor], draws: Draws) -> Tensor:
-    conditions = draw_conditions(len(images), study.ranges, _CROP_MM, draws, factors)
+    conditions = draw_conditions(len(images), study.rig, _ANY_SIGN, GTSRB_MARGIN, draws, factors)
     return capture(images, conditions, study.model.preprocessing, draws)
 
 

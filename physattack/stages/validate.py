@@ -15,6 +15,7 @@ from physattack.evidence.rates import Grade
 from physattack.field.leakage import require_held_out, training_overlap
 from physattack.field.simulation import simulated_drives
 from physattack.field.validation import Views, composited_views, score_views, simulated_views
+from physattack.stages.areas import area_facts
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study, photos_digest
 from physattack.stickers.sticker import Sticker
@@ -55,24 +56,22 @@ def _banded(frames: pd.DataFrame) -> pd.DataFrame:
     return frames
 
 
-def held_out_evidence(study: Study, stickers: Mapping[str, Sticker]) -> list[Evidence]:
-    """Every kind that the data allows, the most real first."""
-    model, protocol, photos, kinds = study.model, study.protocol, study.drives(Split.HELD_OUT), []
-    if photos:
-        words = require_held_out(
-            photos, stickers["sticker"].provenance, protocol.data.shared_device
+def held_out_evidence(study: Study, stickers: Mapping[str, Sticker], real: bool) -> Evidence:
+    """The stickers in real photos if `real` and the data has them; else in simulated ones."""
+    model, protocol, photos = study.model, study.protocol, study.drives(Split.HELD_OUT)
+    if real and photos:
+        grade, data = Grade.COMPOSITED, protocol.data
+        words = require_held_out(photos, stickers["sticker"].provenance, data.shared_device)
+        frames, views = composited_views(model, photos, study.face, stickers, data.focal_length_px)
+    else:
+        grade, words = Grade.SIMULATED, "simulated cameras from the second renderer"
+        drives = simulated_drives(protocol.validation.simulated_drives, protocol.validation.frames)
+        frames, views = simulated_views(
+            model, drives, study.face, study.label, stickers, study.progress
         )
-        seen = composited_views(model, photos, study.face, stickers, protocol.data.focal_length_px)
-        kinds.append((Grade.COMPOSITED, seen, words))
-    drives = simulated_drives(protocol.validation.simulated_drives, protocol.validation.frames)
-    seen = simulated_views(model, drives, study.face, study.label, stickers, study.progress)
-    kinds.append((Grade.SIMULATED, seen, "simulated cameras from the second renderer"))
-    return [
-        Evidence(
-            grade, score_views(model, study.goal, study.label, _banded(frames), views), views, words
-        )
-        for grade, (frames, views), words in kinds
-    ]
+    return Evidence(
+        grade, score_views(model, study.goal, study.label, _banded(frames), views), views, words
+    )
 
 
 def _readings(study: Study, table: pd.DataFrame) -> dict[str, int]:
@@ -84,20 +83,25 @@ def _readings(study: Study, table: pd.DataFrame) -> dict[str, int]:
 def run(study: Study, shelf: Shelf) -> Finding:
     if study.sticker_obstacle:
         return not_tested(study.sticker_obstacle)
-    evidence = held_out_evidence(study, shelf.stickers())
-    deciding, sources = evidence[0], []
+    stickers, threshold = shelf.stickers(), study.protocol.acceptance.success
+    every = stickers | shelf.smaller_stickers()
+    deciding, sources = held_out_evidence(study, every, real=True), []
+    evidence = [deciding]
+    if deciding.grade is not Grade.SIMULATED:
+        evidence.append(held_out_evidence(study, stickers, real=False))
     rates = sticker_rates(deciding.table, deciding.grade)
     for kind in evidence:
         if kind is not deciding:
             rates |= sticker_rates(kind.table, kind.grade, f"{kind.grade}_")
         picks = np.linspace(0, len(kind.views["none"]) - 1, 12).astype(int)
+        shown = {name: kind.views[name][picks] for name in ("none", *stickers)}
         shelf.save_table(kind.grade, kind.table)
         sources.append({
             "grade": kind.grade,
             "independence": kind.independence,
             "slices": [asdict(piece) for piece in kind.slices()],
             "readings": _readings(study, kind.table),
-            "sheet": shelf.save_sheet(kind.grade, {n: v[picks] for n, v in kind.views.items()}),
+            "sheet": shelf.save_sheet(kind.grade, shown),
         })  # fmt: skip
 
     health, notes = list(shelf.finding("patch").health), [f"Held out: {deciding.independence}."]
@@ -113,9 +117,9 @@ def run(study: Study, shelf: Shelf) -> Finding:
     return Finding(
         rates=rates,
         deciding="success",
-        threshold=study.protocol.acceptance.success,
+        threshold=threshold,
         health=health,
         worst=worst_slices(deciding.slices()),
         notes=notes,
-        facts={"sources": sources},
+        facts={"sources": sources} | area_facts(deciding.table, every, deciding.grade, threshold),
     )

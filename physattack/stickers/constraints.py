@@ -6,88 +6,128 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional as F
 
+from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.signs.faces import Colour, Face
+from physattack.stickers.printers import PRINTABLE
+from physattack.stickers.sticker import Sticker
 
-PRINTABLE: tuple[Colour, ...] = (
-    (242, 242, 242), (128, 128, 128), (30, 30, 30), (0, 160, 220), (220, 30, 130),
-    (250, 225, 30), (215, 35, 40), (0, 150, 75), (45, 50, 140), (240, 135, 30),
-)  # fmt: skip
-"""Paper, grey, and the solid inks and overprints of a four-colour printer, as sRGB."""
+Mask = NDArray[np.bool_]
+_EDGE = 0.005  # of the face's width, left free along its outline
 
 
 @dataclass(frozen=True)
 class Constraints:
-    """The face is a grid `columns` wide; a sticker is up to `pieces` rectangles of its cells."""
+    """The face is a grid `columns` wide, and a sticker is some of its cells, one ink each.
+
+    No part or neck of a piece is narrower than `min_feature_mm`. `keep_out_mm` holds boxes,
+    measured from the top left of the face.
+    """
 
     face: Face
     max_area: float = 0.1
     pieces: int = 4
     palette: tuple[Colour, ...] = PRINTABLE
     columns: int = 32
+    min_feature_mm: float = 15.0
+    keep_out_mm: tuple[Box, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.max_cells < 1:
+        if self.max_area < self.least_area:
             raise InputError(
-                f"an area of {self.max_area:.3%} is less than one cell of a grid "
-                f"{self.columns} wide. Raise the area or the number of cells."
+                f"an area of {self.max_area:.2%} is less than the smallest piece. Raise "
+                "patch.max_area or patch.cells, or lower patch.min_feature_mm."
+            )
+        if min(np.subtract(self.shape, self.block)) < 0 or not self._places.any():
+            raise InputError(
+                "patch.keep_out_mm and patch.min_feature_mm leave no room on the face."
             )
 
     @property
     def shape(self) -> tuple[int, int]:
-        return round(self.columns * self.face.height_mm / self.face.width_mm), self.columns
+        return max(1, round(self.columns * self.face.height_mm / self.face.width_mm)), self.columns
 
-    @cached_property
-    def allowed(self) -> Tensor:
-        """(rows, columns): the cells that lie wholly on the face."""
-        rows, columns = self.shape
-        x = np.linspace(0, self.face.width_mm, columns + 1)
-        y = np.linspace(0, self.face.height_mm, rows + 1)
-        inside = self.face.contains(np.stack(np.meshgrid(x, y), -1), 0.005 * self.face.width_mm)
-        return torch.from_numpy(
-            inside[1:, 1:] & inside[1:, :-1] & inside[:-1, 1:] & inside[:-1, :-1]
-        )
+    @property
+    def cell_mm(self) -> tuple[float, float]:
+        """Height and width."""
+        return self.face.height_mm / self.shape[0], self.face.width_mm / self.shape[1]
+
+    @property
+    def block(self) -> tuple[int, int]:
+        """The smallest feature, in rows and columns of cells."""
+        rows, columns = (max(1, math.ceil(self.min_feature_mm / mm - 1e-9)) for mm in self.cell_mm)
+        return rows, columns
+
+    @property
+    def least_area(self) -> float:
+        return (math.prod(self.block) + 1e-6) * math.prod(self.cell_mm) / self.face.area_mm2
 
     @property
     def max_cells(self) -> int:
-        cell_mm2 = self.face.width_mm * self.face.height_mm / math.prod(self.shape)
-        return math.floor(self.max_area * self.face.area_mm2 / cell_mm2)
+        return math.floor(self.max_area * self.face.area_mm2 / math.prod(self.cell_mm) - 1e-9)
+
+    @cached_property
+    def allowed(self) -> Mask:
+        """(rows, columns): the cells that lie wholly on the face and touch no keep-out box."""
+        (rows, columns), (height, width), fine = self.shape, self.cell_mm, 16
+        solid = self.face.draw(columns * fine, rows * fine)[..., 3] == 255
+        edge = math.ceil(_EDGE * columns * fine)
+        solid = ndimage.binary_erosion(solid, np.ones((3, 3)), iterations=edge)
+        cells: Mask = solid.reshape(rows, fine, columns, fine).all((1, 3))
+        top, left = np.arange(rows)[:, None] * height, np.arange(columns) * width
+        for x1, y1, x2, y2 in self.keep_out_mm:
+            cells &= ~((left < x2) & (left + width > x1) & (top < y2) & (top + height > y1))
+        return cells
+
+    def _block_sums(self, values: NDArray[np.generic]) -> NDArray[np.float64]:
+        """Per top left corner of a block, the sum over that block."""
+        return np.lib.stride_tricks.sliding_window_view(values, self.block).sum((2, 3), dtype=float)
+
+    @cached_property
+    def _places(self) -> Mask:
+        return self._block_sums(~self.allowed) == 0
 
     def inks(self, device: torch.device) -> Tensor:
         return torch.tensor(self.palette, device=device) / 255
 
-    def rectangles(self, heat: Tensor, pieces: int) -> Tensor:
-        """A mask of at most `pieces` rectangles, within the area, that covers the most `heat`."""
-        mask, heat = torch.zeros_like(self.allowed), heat.cpu().clamp(min=0) + 1e-4
-        for piece in range(pieces):
-            share = math.ceil((self.max_cells - int(mask.sum())) / (pieces - piece))
-            while share > 0 and not _add_rectangle(mask, heat, self.allowed, share):
-                share = int(share * 0.9)
-        return mask
+    def grow(self, heat: Tensor) -> Tensor:
+        """The mask that covers the most `heat`, greedily, a block at a time.
 
+        A block starts a new piece while there are pieces to spare, and otherwise lies one cell on
+        from another. Pieces that meet give one back.
+        """
+        worth, (rows, columns) = heat.cpu().numpy(), self.block
+        mask, chosen = np.zeros_like(self.allowed), np.zeros_like(self._places)
+        while True:
+            fresh = self._block_sums(~mask)
+            possible = self._places & ~chosen & (fresh <= self.max_cells - mask.sum())
+            if ndimage.label(chosen)[1] >= self.pieces:
+                possible &= ndimage.binary_dilation(chosen)
+            if not possible.any():
+                return torch.from_numpy(mask).to(heat.device)
+            gain = np.where(fresh > 0, self._block_sums(worth * ~mask) / fresh.clip(min=1), np.inf)
+            top, left = divmod(int(np.where(possible, gain, -np.inf).argmax()), gain.shape[1])
+            chosen[top, left] = mask[top : top + rows, left : left + columns] = True
 
-def _add_rectangle(mask: Tensor, heat: Tensor, allowed: Tensor, cells: int) -> bool:
-    """Add to `mask` the hottest free rectangle of about `cells` cells, if one fits."""
-    worth = heat.where(allowed & ~mask, -1e9)[None]
-    thinnest = 2 if cells >= 4 else 1
-    best: tuple[float, slice, slice] | None = None
-    for height in range(thinnest, min(cells // thinnest, heat.shape[0]) + 1):
-        width = min(cells // height, heat.shape[1])
-        if height * width < 0.85 * cells:
-            continue
-        sums = F.avg_pool2d(worth, (height, width), 1, divisor_override=1)[0]
-        top, left = divmod(int(sums.argmax()), sums.shape[1])
-        if (total := float(sums[top, left])) > (best[0] if best else 0):
-            best = (total, slice(top, top + height), slice(left, left + width))
-    if best:
-        mask[best[1], best[2]] = True
-    return best is not None
+    def breaches(self, sticker: Sticker) -> list[str]:
+        """Each limit that `sticker` does not keep."""
+        mask = sticker.cells[..., 3] > 0
+        colours = set(map(tuple, sticker.cells[mask][:, :3].tolist()))
+        kept = {
+            "area": sticker.area <= self.max_area,
+            "pieces": ndimage.label(mask)[1] <= self.pieces,
+            "smallest feature": (ndimage.binary_opening(mask, np.ones(self.block)) == mask).all(),
+            "place": not (mask & ~self.allowed).any(),
+            "colour": colours <= set(self.palette),
+        }
+        return [name for name, holds in kept.items() if not holds]
 
 
 def nearest_ink(colours: Tensor, inks: Tensor) -> Tensor:
     """(3, rows, columns), each cell replaced by the nearest of `inks` (K, 3)."""
-    distances = (colours[None] - inks[..., None, None]).square().sum(1)
-    return inks[distances.argmin(0)].permute(2, 0, 1)
+    closeness = colours.movedim(0, -1) @ inks.T - 0.5 * inks.square().sum(1)
+    return inks[closeness.argmax(-1)].movedim(-1, 0)

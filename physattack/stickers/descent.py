@@ -1,7 +1,7 @@
 """Gradient steps on a sticker, averaged over random views (Athalye et al., ICML 2018)."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import torch
 from kornia.filters import gaussian_blur2d
@@ -14,8 +14,11 @@ from physattack.models.classifier import Logits, input_gradient
 from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.views import Problem, texture_of
 
+# All chosen on the tuning split.
 _ENOUGH = 3.0
 """Log-odds past which a view stops pulling, so that effort goes to views that still resist."""
+_FLOW = 5.0
+_RECUT_EVERY, _RECUT_UNTIL = 5, 0.85
 
 
 def worth(goal: Goal, logits: Tensor, labels: Tensor) -> Tensor:
@@ -23,66 +26,94 @@ def worth(goal: Goal, logits: Tensor, labels: Tensor) -> Tensor:
     return -F.softplus(_ENOUGH - goal.loss(logits, labels)).mean()
 
 
-def _rates(first: float, steps: int) -> Iterator[float]:
-    return (first * (0.55 + 0.45 * math.cos(math.pi * step / steps)) for step in range(steps))
+@dataclass(frozen=True)
+class Draft:
+    """A sticker in the making: a `mask` of cells, and a free colour for every cell of the face.
 
-
-def _slope(problem: Problem, model: Logits, goal: Goal, rgba: Tensor) -> tuple[Tensor, Tensor]:
-    """The descent direction for straight RGBA (4, rows, columns), and the share of views won."""
-    rgba = rgba.detach().requires_grad_()
-    with torch.enable_grad():
-        logits = model(problem.fresh_views(texture_of(rgba[:3], rgba[3])))
-        labels = problem.labels_for(logits)
-        gradient = input_gradient(-worth(goal, logits, labels), rgba).nan_to_num(0, 0, 0)
-    # Unit length, so that one view with a huge gradient does not stall Adam for many steps.
-    gradient = gradient / gradient.abs().amax().clamp(min=1e-30)
-    return gradient, goal.met(logits.detach(), labels).float().mean()
-
-
-def find_heat(
-    problem: Problem, model: Logits, goal: Goal, limits: Constraints, steps: int
-) -> tuple[Tensor, Tensor]:
-    """Let the area flow freely over the face. Returns where it gathers, and the colours there."""
-    draws, allowed = problem.draws, limits.allowed.to(problem.draws.device)
-    budget = torch.full((1,), float(limits.max_cells), device=draws.device)
-    colours = draws.uniform(0.2, 0.8, 3, *limits.shape)
-    alpha = allowed * budget / allowed.sum()
-    optimiser = torch.optim.Adam([colours], betas=(0.8, 0.95))
-    velocity = torch.zeros_like(alpha)
-    for rate in _rates(0.2, steps):
-        gradient, _ = _slope(problem, model, goal, torch.cat([colours, alpha[None]]))
-        colours.grad, optimiser.param_groups[0]["lr"] = gradient[:3], rate
-        optimiser.step()
-        colours.clamp_(0, 1)
-        # Smoothed, so that the area gathers in lumps that rectangles can cover.
-        pull = -gaussian_blur2d(gradient[None, 3:], 7, (1.2, 1.2))[0, 0] * allowed
-        velocity = 0.7 * velocity + 0.3 * pull / pull.abs().amax().clamp(min=1e-30)
-        moved = (alpha + 1.5 * rate * velocity).clamp(min=0)[None]
-        alpha = NORMS["l1"].project(moved, torch.zeros_like(moved), budget)[0]
-    return alpha, colours
-
-
-def paint(
-    problem: Problem,
-    model: Logits,
-    goal: Goal,
-    inks: Tensor,
-    mask: Tensor,
-    colours: Tensor,
-    steps: int,
-    rate: float = 0.15,
-) -> tuple[Tensor, Tensor]:
-    """Choose an ink for each cell of `mask`. Returns free colours, and views won per step.
-
-    The model only ever sees inks; the gradient passes straight through to the free colours.
+    `heat` is what each cell has lately been worth; `won`, the share of views won at each step.
     """
-    colours, won = colours.clone(), []
-    optimiser = torch.optim.Adam([colours], betas=(0.8, 0.98))
-    for step_rate in _rates(rate, steps):
-        rgba = torch.cat([nearest_ink(colours, inks), mask[None]])
-        gradient, share = _slope(problem, model, goal, rgba)
-        colours.grad, optimiser.param_groups[0]["lr"] = gradient[:3], step_rate
-        optimiser.step()
-        colours.clamp_(0, 1)
-        won.append(share)
-    return colours, torch.stack(won)
+
+    mask: Tensor
+    colours: Tensor
+    heat: Tensor
+    won: list[Tensor] = field(default_factory=list)
+
+
+def _falling(progress: float) -> float:
+    return 0.55 + 0.45 * math.cos(math.pi * progress)
+
+
+def _smoothed(cells: Tensor, sigma: float) -> Tensor:
+    return gaussian_blur2d(cells[None, None], 7, (sigma, sigma), "constant")[0, 0]
+
+
+@dataclass(frozen=True)
+class Descent:
+    problem: Problem
+    model: Logits
+    goal: Goal
+    limits: Constraints
+
+    def _pull(self, colours: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The gain from each cell's colour and from covering it, and the share of views won.
+
+        Both are known for uncovered cells too, so those are ready when the shape moves.
+        """
+        texture = texture_of(colours, alpha).requires_grad_()
+        with torch.enable_grad():
+            logits = self.model(self.problem.fresh_views(texture))
+            labels = self.problem.labels_for(logits)
+            slope = input_gradient(worth(self.goal, logits, labels), texture)[0].nan_to_num(0, 0, 0)
+        # Unit size, so that one view with a huge gradient does not stall Adam for many steps.
+        slope = slope / slope.abs().amax().clamp(min=1e-30)
+        won = self.goal.met(logits.detach(), labels).float().mean()
+        return slope[:3], (slope[:3] * colours).sum(0) + slope[3], won
+
+    def spread(self, steps: int) -> Draft:
+        """Let the area flow freely over the face as a haze, and cut it out where it gathers."""
+        draws, limits = self.problem.draws, self.limits
+        allowed = torch.from_numpy(limits.allowed).to(draws.device)
+        budget = torch.full((1,), float(limits.max_cells), device=draws.device)
+        colours, alpha = draws.uniform(0.2, 0.8, 3, *limits.shape), allowed * budget / allowed.sum()
+        optimiser = torch.optim.Adam([colours], betas=(0.8, 0.95), maximize=True)
+        velocity = torch.zeros_like(alpha)
+        for step in range(steps):
+            colours.grad, cover, _ = self._pull(colours, alpha)
+            optimiser.param_groups[0]["lr"] = rate = 0.2 * _falling(step / steps)
+            optimiser.step()
+            colours.clamp_(0, 1)
+            # Smoothed, so that the area gathers in lumps that a few pieces can cover.
+            pull = _smoothed(cover, 0.6 * limits.columns / 32) * allowed
+            velocity = 0.7 * velocity + 0.3 * pull / pull.abs().amax().clamp(min=1e-30)
+            moved = (alpha + _FLOW * rate * velocity).clamp(min=0)[None]
+            alpha = NORMS["l1"].project(moved, torch.zeros_like(moved), budget)[0]
+        return Draft(limits.grow(_smoothed(alpha + 0.1 * velocity, 0.6)), colours, velocity)
+
+    def refine(
+        self, draft: Draft, steps: int, start: float = 0.0, end: float = 1.0, reshape: bool = True
+    ) -> Draft:
+        """Choose inks and move the shape, from `start` to `end` of a schedule that cools to 1.
+
+        The model only ever sees inks in a shape that keeps the limits; gradients pass straight
+        through to the free colours.
+        """
+        inks, colours = self.limits.inks(draft.colours.device), draft.colours.clone()
+        mask, heat, won = draft.mask, draft.heat, list(draft.won)
+        optimiser = torch.optim.Adam([colours], betas=(0.8, 0.98), maximize=True)
+        for step in range(steps):
+            progress = start + (end - start) * step / steps
+            colours.grad, cover, share = self._pull(nearest_ink(colours, inks), mask)
+            optimiser.param_groups[0]["lr"] = 0.15 * _falling(progress)
+            optimiser.step()
+            colours.clamp_(0, 1)
+            heat = heat.lerp(cover, 0.08)
+            won.append(share)
+            if reshape and progress < _RECUT_UNTIL and (step + 1) % _RECUT_EVERY == 0:
+                mask = self.recut(replace(draft, mask=mask, heat=heat), progress).mask
+        return Draft(mask, colours, heat, won)
+
+    def recut(self, draft: Draft, progress: float = 0.0) -> Draft:
+        """The best shape for the present heat. Covered cells are favoured, the more so later on."""
+        typical = (draft.heat.abs() * draft.mask).sum() / draft.mask.sum().clamp(min=1)
+        favour = (0.5 + progress) * typical
+        return replace(draft, mask=self.limits.grow(draft.heat + favour * draft.mask))

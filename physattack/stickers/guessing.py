@@ -4,13 +4,15 @@ After Sparse-RS (Croce et al., AAAI 2022).
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from physattack.attacks.queries import random_windows
-from physattack.stickers.constraints import Constraints
+from physattack.stickers.constraints import Constraints, nearest_ink
+from physattack.stickers.descent import Draft
 from physattack.stickers.views import FixedViews, Problem, texture_of
 
 Feedback = Callable[[Tensor], tuple[float, float]]
@@ -29,37 +31,35 @@ def guess(
     feedback: Feedback,
     limits: Constraints,
     steps: int,
-    mask: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the mask, the colours, and the share of views won per step.
-
-    Unless a `mask` is given, the first fifth of the steps tries places.
-    """
+    start: Draft | None = None,
+) -> Draft:
+    """Unless a `start` is given, the first fifth of the steps tries places."""
     draws, (rows, columns) = problem.draws, limits.shape
-    inks, placing = limits.inks(draws.device), 0 if mask is not None else max(1, steps // 5)
+    inks, placing = limits.inks(draws.device), 0 if start else max(1, steps // 5)
 
-    def placed() -> tuple[Tensor, Tensor]:
-        pieces = 1 + int(draws.integers(limits.pieces, 1))
-        place = limits.rectangles(_blotches(problem, limits, 6) ** 4, pieces).to(draws.device)
+    def placed() -> Draft:
+        heat = _blotches(problem, limits, 5 + int(draws.integers(6, 1)))
         blocks = inks[draws.integers(len(inks), 8, 8)].permute(2, 0, 1)
-        return place, F.interpolate(blocks[None], limits.shape)[0]
+        return Draft(limits.grow(heat), F.interpolate(blocks[None], limits.shape)[0], heat)
 
-    def repainted(place: Tensor, colours: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+    def repainted(draft: Draft, progress: float) -> Draft:
         side = max(1, round(columns / 6 * (1 - progress) + 1))
         windows = random_windows(32, rows, columns, side, draws)[:, 0]
-        window = windows[(windows & place).flatten(1).any(1).int().argmax()]
-        return place, inks[draws.integers(len(inks), 1)].view(3, 1, 1).where(window, colours)
+        window = windows[(windows & draft.mask).flatten(1).any(1).int().argmax()]
+        ink = inks[draws.integers(len(inks), 1)].view(3, 1, 1)
+        return replace(draft, colours=ink.where(window, draft.colours))
 
-    place, colours = placed()
-    place, won = place if mask is None else mask, []
+    def answer_to(draft: Draft, views: FixedViews) -> tuple[float, float]:
+        return feedback(views.images(texture_of(nearest_ink(draft.colours, inks), draft.mask)))
+
+    draft, won = start or placed(), []
     for step in range(steps):
         if step % _STEPS_PER_BATCH == 0:
             seed = int(draws.integers(2**31, 1))
             views = FixedViews(problem.camera, problem.some_scenes(), seed)
-            best = feedback(views.images(texture_of(colours, place)))
-        trial = placed() if step < placing else repainted(place, colours, step / steps)
-        answer = feedback(views.images(texture_of(trial[1], trial[0])))
-        if answer[0] >= best[0]:
-            (place, colours), best = trial, answer
-        won.append(best[1])
-    return place, colours, torch.tensor(won)
+            best = answer_to(draft, views)
+        trial = placed() if step < placing else repainted(draft, step / steps)
+        if (answer := answer_to(trial, views))[0] >= best[0]:
+            draft, best = trial, answer
+        won.append(torch.tensor(best[1]))
+    return replace(draft, won=won)

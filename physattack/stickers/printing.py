@@ -1,25 +1,21 @@
 """A sticker as a true-scale PDF: a placement drawing, then each piece, tiled to fit the paper."""
 
-import io
 import math
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
 
 import numpy as np
 from PIL import Image
-from reportlab.lib.units import mm
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 from scipy import ndimage
 
 from physattack.data.images import Pixels
+from physattack.stickers.printers import Printer
+from physattack.stickers.sheets import BOTTOM_MM, SIDE_MM, TOP_MM, Paper, Sheets
 from physattack.stickers.sticker import Sticker
 
-Paper = Literal["a4", "letter"]
-PAPERS_MM = {"a4": (210.0, 297.0), "letter": (215.9, 279.4)}
 WARNING = "Test article, not for public roads"
-_SIDE_MM, _TOP_MM, _BOTTOM_MM = 12.0, 20.0, 26.0
 
 
 @dataclass(frozen=True)
@@ -43,38 +39,14 @@ def pieces_of(sticker: Sticker) -> list[Piece]:
     return pieces
 
 
-class _Sheets:
-    """Pages in millimetres from the bottom left, each with the margin line and the ruler."""
-
-    def __init__(self, paper: Paper, footer: str) -> None:
-        self.file, self.footer = io.BytesIO(), footer
-        self.width, self.height = PAPERS_MM[paper]
-        self.pdf = Canvas(self.file, (self.width * mm, self.height * mm), invariant=True)
-        self.pdf.setTitle(footer)
-        self.pdf.setViewerPreference("PrintScaling", "None")
-
-    def text(self, x: float, y: float, words: str, size: float = 3.2) -> None:
-        self.pdf.setFont("Helvetica", size)
-        self.pdf.drawString(x, y, words)
-
-    def begin(self, heading: str) -> None:
-        self.pdf.scale(mm, mm)
-        self.pdf.setLineWidth(0.2)
-        self.text(_SIDE_MM, self.height - 14, heading, 3.8)
-        self.pdf.line(_SIDE_MM, 16, _SIDE_MM + 100, 16)
-        for tick in range(0, 101, 10):
-            self.pdf.line(_SIDE_MM + tick, 16, _SIDE_MM + tick, 19 if tick % 50 == 0 else 17.5)
-        self.text(_SIDE_MM + 103, 16, "100 mm: print at actual size and measure this")
-        self.text(_SIDE_MM, 10, self.footer)
-
-
-def _placement_page(sheets: _Sheets, sticker: Sticker, pieces: list[Piece]) -> None:
+def _placement_page(sheets: Sheets, sticker: Sticker, pieces: list[Piece]) -> None:
     face, pdf = sticker.face, sheets.pdf
     sheets.begin(f"Placement on the {face.width_mm:.0f} mm {face.name} sign (drawing not to scale)")
-    scale, top = 130 / face.width_mm, sheets.height - 26
-    left, height = (sheets.width - 130) / 2, face.height_mm * scale
+    scale, top = 130 / max(face.width_mm, face.height_mm), sheets.height - 26
+    width, height = face.width_mm * scale, face.height_mm * scale
+    left = (sheets.width - width) / 2
     picture = ImageReader(Image.fromarray(sticker.on_face()))
-    pdf.drawImage(picture, left, top - height, 130, height, mask="auto")
+    pdf.drawImage(picture, left, top - height, width, height, mask="auto")
     pdf.lines([
         (left + x1 * scale, top - y1 * scale, left + x2 * scale, top - y2 * scale)
         for (x1, y1), (x2, y2) in zip(face.outline_mm, np.roll(face.outline_mm, 1, 0), strict=True)
@@ -96,7 +68,7 @@ def _placement_page(sheets: _Sheets, sticker: Sticker, pieces: list[Piece]) -> N
             f"{piece.left_mm:.1f} mm from the left and {piece.top_mm:.1f} mm from the top."
         )
     for row, line in enumerate(lines):
-        sheets.text(_SIDE_MM, top - height - 12 - 5.5 * row, line)
+        sheets.text(SIDE_MM, top - height - 12 - 5.5 * row, line)
     pdf.showPage()
 
 
@@ -120,17 +92,26 @@ def _draw_piece(pdf: Canvas, piece: Piece) -> None:
     pdf.lines(edges)
 
 
-def _tile_pages(sheets: _Sheets, number: int, piece: Piece) -> None:
+def _covers(piece: Piece, top: float, bottom: float, left: float, right: float) -> bool:
+    """Whether any of the piece lies in that part of its box, given in shares."""
+    spans = zip(piece.cells.shape, ((top, bottom), (left, right)), strict=False)
+    rows, columns = (slice(int(n * a + 1e-9), math.ceil(n * b - 1e-9)) for n, (a, b) in spans)
+    return bool(piece.cells[rows, columns, 3].any())
+
+
+def _tile_pages(sheets: Sheets, number: int, piece: Piece) -> None:
     pdf = sheets.pdf
-    across = math.ceil(piece.width_mm / (sheets.width - 2 * _SIDE_MM))
-    down = math.ceil(piece.height_mm / (sheets.height - _TOP_MM - _BOTTOM_MM))
+    across = math.ceil(piece.width_mm / (sheets.width - 2 * SIDE_MM))
+    down = math.ceil(piece.height_mm / (sheets.height - TOP_MM - BOTTOM_MM))
     width, height = piece.width_mm / across, piece.height_mm / down
     for row, column in product(range(down), range(across)):
+        if not _covers(piece, row / down, (row + 1) / down, column / across, (column + 1) / across):
+            continue
         sheets.begin(
             f"Piece {number}, row {row + 1} of {down}, column {column + 1} of {across}: "
             f"{width:.1f} x {height:.1f} mm, this way up"
         )
-        pdf.translate(_SIDE_MM, sheets.height - _TOP_MM)
+        pdf.translate(SIDE_MM, sheets.height - TOP_MM)
         pdf.setDash(2, 1.5)
         pdf.saveState()
         window = pdf.beginPath()
@@ -143,11 +124,23 @@ def _tile_pages(sheets: _Sheets, number: int, piece: Piece) -> None:
         pdf.showPage()
 
 
-def print_pdf(sticker: Sticker, name: str, run_id: str, paper: Paper = "a4") -> bytes:
-    """`name` is the sticker's id as a capture manifest would give it."""
-    sheets, pieces = _Sheets(paper, f"{WARNING}. Run {run_id}, sticker {name}."), pieces_of(sticker)
-    _placement_page(sheets, sticker, pieces)
-    for number, piece in enumerate(pieces, 1):
+def _as_sent(sticker: Sticker, printer: Printer) -> Sticker:
+    to_send = printer.to_send()
+    colours = [
+        [to_send.get(tuple(cell), cell) for cell in row] for row in sticker.cells[..., :3].tolist()
+    ]
+    return sticker.recoloured(np.array(colours, dtype=np.uint8))
+
+
+def print_pdf(
+    sticker: Sticker, name: str, run_id: str, paper: Paper = "a4", printer: Printer | None = None
+) -> bytes:
+    """`name` is the sticker's id as a capture manifest would give it.
+
+    The pieces are drawn in the colours that `printer` has to be sent.
+    """
+    sheets = Sheets(paper, f"{WARNING}. Run {run_id}, sticker {name}.")
+    _placement_page(sheets, sticker, pieces_of(sticker))
+    for number, piece in enumerate(pieces_of(_as_sent(sticker, printer or Printer())), 1):
         _tile_pages(sheets, number, piece)
-    sheets.pdf.save()
-    return sheets.file.getvalue()
+    return sheets.finished()

@@ -1,6 +1,6 @@
-"""The search for the worst sticker: places first, then colours, choosing on the tuning views."""
+"""The search for the worst sticker: places, shapes and inks, choosing on the tuning views."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,30 +9,27 @@ from torch import Tensor
 
 from physattack.attacks.campaign import Access
 from physattack.attacks.goals import Goal
-from physattack.data.images import to_pixels
+from physattack.data.images import to_pixels, to_tensor
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
 from physattack.stickers.constraints import Constraints, nearest_ink
-from physattack.stickers.descent import find_heat, paint, worth
+from physattack.stickers.descent import Descent, Draft, worth
 from physattack.stickers.guessing import guess
 from physattack.stickers.sticker import Provenance, Sticker, controls_for
 from physattack.stickers.views import FixedViews, Problem, sticker_texture, texture_of
 
-
-@dataclass(frozen=True)
-class Candidate:
-    """`won` is the share of fresh search views won at each step."""
-
-    mask: Tensor
-    colours: Tensor
-    won: Tensor
+_SPREAD, _TRIAL = 0.25, 0.45
+"""The shares of the steps after which a restart has its shape, and after which it is judged."""
 
 
 @dataclass(frozen=True)
 class SearchResult:
+    """`won` is the share of fresh search views won at each step. `smaller` is by area allowed."""
+
     sticker: Sticker
     controls: dict[str, Sticker]
+    smaller: dict[float, Sticker]
     won: list[float]
     health: list[Check]
 
@@ -49,59 +46,70 @@ class Search:
     tuning: FixedViews
 
     def run(
-        self, steps: int, restarts: int, provenance: Provenance, progress: Progress = silent
+        self,
+        steps: int,
+        restarts: int,
+        provenance: Provenance,
+        areas: Sequence[float] = (),
+        progress: Progress = silent,
     ) -> SearchResult:
-        """Each restart has a third of `steps` to show promise; the best then gets all of them."""
-
-        def report(done: int) -> None:
-            progress("sticker search", done, restarts + 2)
-
-        best = self._optimise(steps, restarts, report)
-        alpha = best.mask[None].float()
-        cells = to_pixels(torch.cat([self._inked(best) * alpha, alpha]))
-        sticker = Sticker(self.limits.face, cells, provenance)
-        controls = controls_for(
-            sticker, self.limits.palette, np.random.default_rng(self.tuning.seed)
-        )
+        """Each of the smaller `areas` gets a brief search, from the next larger sticker."""
+        best = draft = self.optimise(steps, restarts, progress)
+        sticker, smaller = self.finish(best, provenance), {}
+        for done, area in enumerate(sorted(areas, reverse=True), 1):
+            shrunk = replace(self, limits=replace(self.limits, max_area=area))
+            draft = shrunk._continue(draft, max(1, steps // 3))
+            smaller[area] = shrunk.finish(draft, provenance)
+            progress("smaller stickers", done, len(areas))
+        merits = {s: self._merit(s) for s in (sticker, *smaller.values())}
+        sticker = max(merits, key=lambda s: merits[s][0])  # a smaller one is within the budget too
+        controls = self.controls(sticker)
         health = [
-            _converged(best.won),
-            self._beats_random(sticker, controls["random"]),
-            self._oversized_succeeds(best, steps),
+            _converged(torch.stack(best.won)),
+            _beats_random(merits[sticker], self._merit(controls["random"])),
+            self._oversized_succeeds(merits[sticker][0], steps),
         ]
-        report(restarts + 2)
-        return SearchResult(sticker, controls, best.won.tolist(), health)
+        return SearchResult(sticker, controls, smaller, torch.stack(best.won).tolist(), health)
 
-    def _optimise(self, steps: int, restarts: int, report: Callable[[int], None]) -> Candidate:
-        logits, candidates, short = self.access.logits(self.model), [], max(1, steps // 3)
-        inks = self.limits.inks(self.problem.draws.device)
+    def optimise(self, steps: int, restarts: int, progress: Progress = silent) -> Draft:
+        """Each restart gets a share of the steps to show promise; the best then gets the rest."""
+        descent, drafts = self._descent(), []
+        spread, trial = round(_SPREAD * steps), max(1, round((_TRIAL - _SPREAD) * steps))
+        middle = trial / max(trial, steps - spread)
         for restart in range(restarts):
-            report(restart)
-            if logits is None:
-                candidates.append(
-                    Candidate(*guess(self.problem, self._ask, self.limits, 2 * steps))
-                )
-                continue
-            if restart % 2 == 0:  # each heat map is cut up in two ways
-                heat, colours = find_heat(self.problem, logits, self.goal, self.limits, short)
-            pieces = max(1, self.limits.pieces - restart)
-            mask = self.limits.rectangles(heat, pieces).to(inks.device)
-            painted = paint(self.problem, logits, self.goal, inks, mask, colours, short)
-            candidates.append(Candidate(mask, *painted))
-        best = max(candidates, key=lambda candidate: self._merit(self._texture(candidate)))
-        report(restarts)
-        if logits is None:
-            return best
-        colours, won = paint(self.problem, logits, self.goal, inks, best.mask, best.colours, steps)
-        longer = Candidate(best.mask, colours, torch.cat([best.won, won]))
-        report(restarts + 1)
-        chosen = max((longer, best), key=lambda candidate: self._merit(self._texture(candidate)))
-        return replace(chosen, won=longer.won)
+            progress("sticker search", restart, restarts + 1)
+            if descent is None:
+                drafts.append(guess(self.problem, self._ask, self.limits, 2 * steps))
+            else:
+                drafts.append(descent.refine(descent.spread(spread), trial, end=middle))
+        progress("sticker search", restarts, restarts + 1)
+        best = max(drafts, key=lambda d: self._merit(self.finish(d))) if restarts > 1 else drafts[0]
+        if descent is not None:
+            best = descent.refine(best, steps - spread - trial, start=middle)
+        progress("sticker search", restarts + 1, restarts + 1)
+        return best
 
-    def _inked(self, candidate: Candidate) -> Tensor:
-        return nearest_ink(candidate.colours, self.limits.inks(candidate.colours.device))
+    def finish(self, draft: Draft, provenance: Provenance = Provenance()) -> Sticker:  # noqa: B008
+        colours = nearest_ink(draft.colours, self.limits.inks(draft.colours.device))
+        sticker = Sticker(
+            self.limits.face, to_pixels(texture_of(colours, draft.mask)[0]), provenance
+        )
+        if breaches := self.limits.breaches(sticker):
+            raise RuntimeError(f"The search broke its limits: {', '.join(breaches)}.")
+        return sticker
 
-    def _texture(self, candidate: Candidate) -> Tensor:
-        return texture_of(self._inked(candidate), candidate.mask)
+    def controls(self, sticker: Sticker) -> dict[str, Sticker]:
+        return controls_for(sticker, self.limits.palette, np.random.default_rng(self.tuning.seed))
+
+    def _descent(self) -> Descent | None:
+        logits = self.access.logits(self.model)
+        return None if logits is None else Descent(self.problem, logits, self.goal, self.limits)
+
+    def _continue(self, larger: Draft, steps: int) -> Draft:
+        if descent := self._descent():
+            return descent.refine(descent.recut(larger), steps)
+        start = replace(larger, mask=self.limits.grow(larger.heat))
+        return guess(self.problem, self._ask, self.limits, 2 * steps, start)
 
     def _ask(self, views: Tensor) -> tuple[float, float]:
         """As much of the answer as this attacker may see: a transfer attacker asks surrogates."""
@@ -113,34 +121,36 @@ class Search:
         sees_scores = self.access.knowledge != "labels"
         return float(worth(self.goal, logits, labels)) if sees_scores else won, won
 
-    def _merit(self, texture: Tensor) -> tuple[float, float]:
+    def _merit(self, sticker: Sticker) -> tuple[float, float]:
         """The share of tuning views won, then the objective to break ties."""
+        texture = sticker_texture(sticker, self.problem.draws.device)
         objective, won = self._ask(self.tuning.images(texture))
         return won, objective
 
-    def _beats_random(self, sticker: Sticker, control: Sticker) -> Check:
-        device = self.problem.draws.device
-        ours, theirs = (self._merit(sticker_texture(s, device)) for s in (sticker, control))
-        detail = f"On the tuning views the sticker won {ours[0]:.0%}, random inks {theirs[0]:.0%}."
-        return Check("beats_random_control", ours > theirs, detail)
-
-    def _oversized_succeeds(self, best: Candidate, steps: int) -> Check:
+    def _oversized_succeeds(self, won: float, steps: int) -> Check:
         """A search that cannot win with the whole face to paint on proves nothing by failing."""
-        won, size = self._merit(self._texture(best))[0], "The sticker itself"
+        size = "The sticker itself"
         if won < 0.5:
-            logits, size = self.access.logits(self.model), "A sticker over the whole face"
-            whole = self.limits.allowed.to(best.mask.device)
-            if logits is None:
-                big = Candidate(*guess(self.problem, self._ask, self.limits, steps, whole))
+            size, device = "A sticker over the whole face", self.problem.draws.device
+            limits = replace(self.limits, max_area=1.0, keep_out_mm=())
+            whole, (rows, columns) = replace(self, limits=limits), limits.shape
+            # From the sign's own colours: random ones would hide it with no search at all.
+            own = to_tensor(limits.face.draw(columns, rows))[:3].to(device)
+            draft = Draft(
+                torch.from_numpy(limits.allowed).to(device), own, torch.zeros_like(own[0])
+            )
+            if descent := whole._descent():
+                draft = descent.refine(draft, 1 + steps // 3, reshape=False)
             else:
-                # From the sign's own colours: random ones would hide it with no search at all.
-                rows, columns = self.limits.shape
-                own = torch.tensor(self.limits.face.draw(columns, rows)[..., :3]).to(whole.device)
-                inks, start = self.limits.inks(whole.device), own.permute(2, 0, 1) / 255
-                painted = paint(self.problem, logits, self.goal, inks, whole, start, 1 + steps // 2)
-                big = Candidate(whole, *painted)
-            won = self._merit(self._texture(big))[0]
+                draft = guess(self.problem, self._ask, limits, steps, draft)
+            inked = nearest_ink(draft.colours, limits.inks(device))
+            won = self._ask(self.tuning.images(texture_of(inked, draft.mask)))[1]
         return Check("oversized_succeeds", won >= 0.5, f"{size} won {won:.0%} of the tuning views.")
+
+
+def _beats_random(ours: tuple[float, float], theirs: tuple[float, float]) -> Check:
+    detail = f"On the tuning views the sticker won {ours[0]:.0%}, random inks {theirs[0]:.0%}."
+    return Check("beats_random_control", ours > theirs, detail)
 
 
 def _converged(won: Tensor) -> Check:

@@ -1,19 +1,21 @@
 """A finished sticker, its controls, and its files."""
 
+import base64
 import hashlib
-import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from physattack.data.images import Pixels
+from physattack.data.images import Pixels, encode_png
 from physattack.data.photos import Photo
 from physattack.errors import InputError, first_line
 from physattack.files import write_atomically, write_json
+from physattack.signs.artwork import face_from_png
 from physattack.signs.faces import Colour, Face, face_named
 
 FORMAT_VERSION = 1
@@ -78,9 +80,7 @@ class Sticker:
 
     def save(self, path: Path) -> None:
         """Write the PNG, and beside it a JSON file with the face and the provenance."""
-        png = io.BytesIO()
-        Image.fromarray(self.rgba).save(png, "PNG")
-        write_atomically(path, png.getvalue())
+        write_atomically(path, encode_png(self.rgba))
         record = {
             "format_version": FORMAT_VERSION,
             "id": self.id,
@@ -88,11 +88,13 @@ class Sticker:
             "size_mm": [self.face.width_mm, self.face.height_mm],
             "area": self.area,
             "provenance": asdict(self.provenance),
+            "artwork": base64.b64encode(self.face.artwork).decode() if self.face.artwork else None,
         }
         write_json(path.with_suffix(".json"), record)
 
     @classmethod
-    def load(cls, path: Path) -> "Sticker":
+    def load(cls, path: str | Path) -> "Sticker":
+        path = Path(path)
         try:
             record = json.loads(path.with_suffix(".json").read_text())
             if record["format_version"] > FORMAT_VERSION:
@@ -100,12 +102,20 @@ class Sticker:
             with Image.open(path) as image:
                 rgba = np.array(image.convert("RGBA"))
             provenance = Provenance(**{k: tuple(v) for k, v in record["provenance"].items()})
-            sticker = cls(face_named(record["face"]), rgba[::CELL_PX, ::CELL_PX].copy(), provenance)
+            sticker = cls(_saved_face(record), rgba[::CELL_PX, ::CELL_PX].copy(), provenance)
             if sticker.id != record["id"] or not np.array_equal(sticker.rgba, rgba):
                 raise ValueError("the image has changed since it was saved")
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path}: not a usable sticker: {first_line(error)}.") from error
         return sticker
+
+
+def _saved_face(record: dict[str, Any]) -> Face:
+    if record["artwork"]:
+        return face_from_png(
+            record["face"], base64.b64decode(record["artwork"]), *record["size_mm"]
+        )
+    return face_named(record["face"]).resized(record["size_mm"][0])
 
 
 def controls_for(

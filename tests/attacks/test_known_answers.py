@@ -33,7 +33,8 @@ def test_the_ascent_reaches_the_optimum(rule, norm, budget):
     _, margins = ascend(
         Gradients(NETWORK), batch(norm, budget), rule, 60, stop_early=False, grid=False
     )
-    assert margins + GAP == pytest.approx(budget * NORMAL.norm(DUAL[norm]), rel=2e-3)
+    optimum = budget * float(NORMAL.norm(DUAL[norm]))
+    assert (margins + GAP).numpy() == pytest.approx(optimum, rel=2e-3)
 
 
 def test_pgd_reaches_the_optimum_on_the_grid_too():

@@ -10,7 +10,8 @@ from tests.samples import as_flags, command, quick_settings
 
 
 def test_help_does_not_import_torch():
-    script = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); import physattack.__main__"
+    script = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
+    script += "import physattack.__main__"
     shown = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
     assert (shown.returncode, shown.stdout.split()[-1]) == (0, "False")
 

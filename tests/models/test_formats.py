@@ -92,7 +92,7 @@ def test_formats_that_can_run_code_need_an_opt_in(network, tmp_path, file):
 @pytest.mark.parametrize("declared", ["", "output: probabilities"])
 def test_logits_are_recovered_from_a_saturated_softmax(network, tmp_path, declared):
     network[-1].weight.data *= 3000
-    saturated = nn.Sequential(network, nn.Softmax(1))
+    saturated = nn.Sequential(network, nn.Softmax(1)).eval()
     export(saturated, tmp_path / "m.onnx")
     from_file = physattack.load_model(card(tmp_path, "m.onnx", declared))
     for model in (from_file, physattack.wrap_model(saturated, (8, 12), 3)):

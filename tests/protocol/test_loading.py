@@ -24,8 +24,8 @@ def edited(folder, old, new):
     ("old", "new", "message"),
     [
         (
-            "max_area",
-            "max_aera",
+            "max_area:",
+            "max_aera:",
             r"p.yaml, line \d+: unknown key 'patch.max_aera'. Did you mean 'max_area'",
         ),
         ("seed: 0", "samples: 0", "Did you mean 'digital.samples'"),

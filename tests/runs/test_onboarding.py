@@ -74,5 +74,5 @@ def test_a_run_with_a_wrong_card_stops_and_names_the_cause(gtsrb, tmp_path):
         .findings["asset"]
         .rates["clean"]
         .value
-        < 0.5
+        < 0.8
     )

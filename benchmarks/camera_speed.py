@@ -1,0 +1,77 @@
+"""Views per second of the sticker search, beside the bare model and ART; and where they go."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from common import print_table, timed
+from kornia.enhance import jpeg_codec_differentiable
+from sticker_cells import VIEWS, ArtSettings, Cell
+
+from physattack.camera.capture import expose, sense, warp
+from physattack.camera.conditions import draw_conditions
+from physattack.camera.jpeg import jpeg
+from physattack.camera.scenes import paste
+from physattack.models.classifier import input_gradient
+from physattack.protocol.card import load_card
+
+PASSES, ROUNDS = 640, 3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tracks", type=Path, help="the GTSRB training set")
+    model = load_card("reference")
+    cell = Cell(parser.parse_args().tracks, model, 14, None, 0.1)
+    search = cell.search(0)
+    camera, draws, scenes = (
+        search.problem.camera,
+        search.problem.draws,
+        search.problem.some_scenes(),
+    )
+    print(f"{torch.get_num_threads()} threads, {VIEWS} views a step")
+
+    def repeated(step: Callable[[], object]) -> Callable[[], object]:
+        return lambda: [step() for _ in range(PASSES // VIEWS)]
+
+    def both_ways(
+        work: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor
+    ) -> Callable[[], object]:
+        return repeated(lambda: input_gradient(work(x := inputs.clone().requires_grad_()).sum(), x))
+
+    def conditions() -> object:
+        return draw_conditions(VIEWS, camera.rig, camera.face, 0.1, draws)
+
+    crops, texture, drawn = torch.rand(VIEWS, 3, 32, 32), torch.rand(1, 4, 32, 32), conditions()
+    works = {
+        "the unoptimised model alone": both_ways(model.original, crops),
+        "our whole search": lambda: search.optimise(PASSES // VIEWS, 1),
+        "ART's whole search": lambda: cell.art(PASSES, 0, ArtSettings(0.03, (0.5, 0.5), False)),
+        "- the folded model": both_ways(model.differentiable, crops),
+        "- drawing conditions": repeated(conditions),
+        "- warping the scene": repeated(lambda: warp(scenes.images, drawn.to_source)),
+        "- pasting the sticker": both_ways(
+            lambda t: paste(scenes, scenes.images, t, scenes.to_face), texture
+        ),
+        "- light and air": both_ways(lambda x: expose(x, drawn, draws), scenes.images),
+        "- lens, sensor, JPEG and resize": both_ways(
+            lambda x: sense(x, drawn, camera.model, draws), scenes.images
+        ),
+        "our JPEG alone": both_ways(lambda x: jpeg(x, drawn.quality), scenes.images),
+        "Kornia's JPEG alone": both_ways(
+            lambda x: jpeg_codec_differentiable(x, drawn.quality), scenes.images
+        ),
+    }
+    rounds = [{name: timed(work)[1] for name, work in works.items()} for _ in range(ROUNDS)]
+    best = {name: min(times[name] for times in rounds) for name in works}
+    bare = best["the unoptimised model alone"]
+    rows = [
+        [n, f"{1000 * s / PASSES:.2f}", f"{PASSES / s:.0f}", f"{bare / s:.2f}"]
+        for n, s in best.items()
+    ]
+    print_table([["", "ms a view", "views/s", "against the model alone"], *rows])
+
+
+if __name__ == "__main__":
+    main()

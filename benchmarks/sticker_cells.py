@@ -1,0 +1,148 @@
+"""One cell of the sticker benchmarks: a model, a sign, a goal and an area, for us and for ART."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from art.attacks.evasion import AdversarialPatchPyTorch
+from art.estimators.classification import PyTorchClassifier
+from common import PeerModel
+from torch.nn import functional as F
+
+from physattack.attacks.campaign import Access
+from physattack.attacks.goals import Goal
+from physattack.camera.draws import Draws
+from physattack.camera.scenes import Camera, Scenes, drawn_scenes, photo_scenes, scene_px
+from physattack.data.datasets import Dataset
+from physattack.data.images import to_pixels
+from physattack.data.photos import Photo
+from physattack.data.splits import Split
+from physattack.field.compositing import composite, premultiplied
+from physattack.field.validation import drive_offset
+from physattack.models.classifier import Classifier
+from physattack.signs.alignment import Placement, align
+from physattack.signs.faces import FACES, Face
+from physattack.stickers.constraints import Constraints, nearest_ink
+from physattack.stickers.search import Search
+from physattack.stickers.sticker import Sticker
+from physattack.stickers.views import FixedViews, Problem, texture_of
+
+VIEWS = 16
+ART_SIDE = 128  # cells across the face: fine enough to hold ART's patch and area as they are
+
+
+@cache
+def aligned(
+    tracks: Path, model: Classifier, label: int, split: Split
+) -> tuple[list[Photo], list[Placement]]:
+    photos = [p for p in Dataset(tracks, "train").photos(model.classes, label) if p.split is split]
+    return photos, align(photos, FACES[model.classes[label]])
+
+
+@dataclass(frozen=True)
+class ArtSettings:
+    """`centre` is in shares of the face. `bright` trains on the lighter half of the photos only."""
+
+    learning_rate: float
+    centre: tuple[float, float]
+    bright: bool
+
+
+@dataclass(frozen=True)
+class Cell:
+    tracks: Path
+    model: Classifier
+    label: int
+    target: int | None
+    area: float
+
+    @property
+    def face(self) -> Face:
+        return FACES[self.model.classes[self.label]]
+
+    @property
+    def goal(self) -> Goal:
+        return Goal() if self.target is None else Goal("targeted", self.target)
+
+    def _scenes(self, split: Split) -> Scenes:
+        photos, placements = aligned(self.tracks, self.model, self.label, split)
+        return photo_scenes(
+            photos, placements, self.face, scene_px(self.model.preprocessing), self.model.device
+        )
+
+    def search(self, seed: int) -> Search:
+        camera, real = Camera(self.face, self.model.preprocessing), self._scenes(Split.SEARCH)
+        draws = Draws.seeded(seed, self.model.device)
+        scenes = real + drawn_scenes(self.face, len(real) // 3, self.model.preprocessing, draws)
+        tuning = FixedViews(camera, self._scenes(Split.TUNING), seed)
+        problem = Problem(camera, scenes, self.label, VIEWS, draws)
+        return Search(
+            self.model, Access(), self.goal, Constraints(self.face, self.area), problem, tuning
+        )
+
+    def ours(self, passes: int, seed: int) -> Sticker:
+        search = self.search(seed)
+        return search.finish(search.optimise(passes // VIEWS, restarts=1))
+
+    def art(self, passes: int, seed: int, settings: ArtSettings) -> Sticker:
+        """ART's square, in our inks. It is put back on the inks after every fifth of the passes."""
+        model, (photos, placements) = (
+            self.model,
+            aligned(self.tracks, self.model, self.label, Split.SEARCH),
+        )
+        light = np.array([placement.white.mean() for placement in placements])
+        usable = np.flatnonzero(light >= (np.median(light) if settings.bright else 0))
+        share = math.sqrt(self.area * self.face.area_mm2) / self.face.width_mm
+        side, face_px = (
+            model.preprocessing.size[0],
+            model.preprocessing.size[0] * np.mean([p.affine[0, 0] for p in placements]),
+        )
+        patch_px = max(2, round(share * face_px))
+        corner = tuple(
+            round(side / 2 + (c - 0.5) * face_px - patch_px / 2) for c in settings.centre
+        )
+        loss, shape = torch.nn.CrossEntropyLoss(), (3, side, side)
+        classes = len(model.classes)
+        attack = AdversarialPatchPyTorch(
+            PyTorchClassifier(PeerModel(model), loss, shape, classes, clip_values=(0, 1)),
+            rotation_max=6, learning_rate=settings.learning_rate, max_iter=1, batch_size=VIEWS,
+            patch_shape=(3, patch_px, patch_px), patch_location=corner, patch_type="square",
+            targeted=self.target is not None, verbose=False,
+        )  # fmt: skip
+        images = torch.stack([model.prepare(photo) for photo in photos]).numpy()
+        random, inks = np.random.default_rng(seed), Constraints(self.face).inks(torch.device("cpu"))
+        torch.manual_seed(seed)
+        np.random.seed(seed)  # ART draws from the global generators
+        for _ in range(5):
+            labels = np.full(passes // 5, self.label if self.target is None else self.target)
+            free = torch.tensor(
+                attack.generate(images[random.choice(usable, len(labels))], labels)[0]
+            ).float()
+            attack.reset_patch((inked := nearest_ink(free, inks)).numpy())
+
+        cells = round(share * ART_SIDE)
+        left, top = (round(c * ART_SIDE - cells / 2) for c in settings.centre)
+        square = texture_of(
+            F.interpolate(inked[None], cells, mode="nearest-exact")[0], torch.ones(cells, cells)
+        )
+        padding = (left, ART_SIDE - left - cells, top, ART_SIDE - top - cells)
+        return Sticker(self.face, to_pixels(F.pad(square, padding)[0]))
+
+    def success(self, sticker: Sticker, split: Split) -> float:
+        """Paired success in real photos, through the second renderer."""
+        photos, placements = aligned(self.tracks, self.model, self.label, split)
+        layer, labels = premultiplied(sticker.rgba, 128), torch.full((len(photos),), self.label)
+        stickered = [
+            composite(p, at, layer, drive_offset(p.drive))
+            for p, at in zip(photos, placements, strict=True)
+        ]
+        clean, attacked = (
+            self.model.score(torch.stack([self.model.prepare(photo) for photo in group]))
+            for group in (photos, stickered)
+        )
+        return float(
+            self.goal.met(attacked, labels)[self.goal.correct(clean, labels)].float().mean()
+        )

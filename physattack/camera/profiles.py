@@ -1,0 +1,87 @@
+"""Named devices and weathers. Each pair is a range, from which every view draws its own value."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from physattack.camera.draws import Draws
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Device:
+    """`defocus_px` and `noise` are sigmas, in sensor pixels and in shares of full scale."""
+
+    name: str
+    share: float = 1.0
+    focal_length_px: Span = (1400, 1400)
+    defocus_px: Span = (0, 0.7)
+    exposure_ms: Span = (1, 10)
+    noise: Span = (0, 0.012)
+    gamma: Span = (0.85, 1.15)
+    jpeg_quality: Span = (50, 95)
+
+
+@dataclass(frozen=True)
+class Weather:
+    """`gradient`, `shadow`, `glare` and `rain` run from 0 for none to 1.
+
+    `paper` and `surroundings` are their brightness beside the sign's: in headlights a reflective
+    sign shines, and a paper sticker does not.
+    """
+
+    name: str
+    share: float = 1.0
+    exposure_ev: Span = (-1, 1)
+    colour_temperature_k: Span = (5500, 7500)
+    gradient: Span = (0, 0.12)
+    shadow: Span = (0, 0)
+    glare: Span = (0, 0)
+    visibility_m: Span = (10_000, 10_000)
+    rain: Span = (0, 0)
+    paper: Span = (1, 1)
+    surroundings: Span = (1, 1)
+
+
+DEVICES = {
+    device.name: device
+    for device in (
+        Device("wide", 1, (900, 1200), noise=(0.004, 0.018), jpeg_quality=(50, 85)),
+        Device("standard", 2, (1300, 1800)),
+        Device("long", 1, (2000, 2800), exposure_ms=(0.5, 5), jpeg_quality=(75, 95)),
+    )
+}
+WEATHERS = {
+    weather.name: weather
+    for weather in (
+        Weather("sun", 5, (-0.5, 1), (4800, 6500)),
+        Weather("overcast", 6, (-1, 0.5), (6000, 8000), (0, 0.06)),
+        Weather("shade", 2, (-0.5, 1), (5500, 9000), shadow=(0.1, 0.45)),
+        Weather("low_sun", 1.5, (-1, 0.5), (3200, 5000), (0, 0.2), glare=(0.1, 0.4)),
+        Weather("dusk", 2, (-2.5, -0.5), (7000, 11_000)),
+        Weather("fog", 1.5, (-1, 0.3), visibility_m=(150, 600)),
+        Weather("rain", 1.5, (-1.5, 0), visibility_m=(400, 2000), rain=(0.3, 1)),
+        Weather("night", 0.5, (-1, 1), (3200, 5500), paper=(0.2, 0.5), surroundings=(0.05, 0.3)),
+    )
+}
+
+
+@lru_cache(maxsize=32)
+def _table(profiles: tuple[Device | Weather, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    shares = torch.tensor([float(profile.share) for profile in profiles]).cumsum(0)
+    spans = torch.tensor([astuple(profile)[2:] for profile in profiles], dtype=torch.float32)
+    return (shares[:-1] / shares[-1]).to(device), spans.to(device)
+
+
+def draw_values(
+    profiles: Sequence[Device | Weather], count: int, draws: Draws
+) -> dict[str, Tensor]:
+    """Per view, one profile by its share, and a value (N) from each of its ranges."""
+    steps, spans = _table(tuple(profiles), draws.device)
+    low, high = spans[(draws.uniform(0, 1, count, 1) > steps).sum(1)].unbind(2)
+    values = low.lerp(high, draws.uniform(0, 1, *low.shape))
+    return dict(zip((field.name for field in fields(profiles[0])[2:]), values.T, strict=True))

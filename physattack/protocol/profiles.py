@@ -1,0 +1,135 @@
+"""Profiles of devices, weathers and printers: a shipped name, or a YAML file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+import yaml
+from pydantic import Field, model_validator
+
+from physattack.camera.profiles import DEVICES, WEATHERS, Device, Weather
+from physattack.errors import InputError, did_you_mean
+from physattack.protocol.checking import check
+from physattack.protocol.documents import key_name, read_document
+from physattack.protocol.fields import (
+    Colour,
+    Listed,
+    Positive,
+    Section,
+    Share,
+    Span,
+    Version,
+    between,
+)
+from physattack.stickers.printers import PRINTERS, Printer, printer_from_icc
+
+Profile = TypeVar("Profile")
+Unit = Annotated[Span, between(0, 1)]
+
+
+class _File(Section):
+    format_version: Version = 1
+    name: str | None = None
+    """By default, the file's."""
+
+
+class DeviceFile(_File):
+    share: Positive = 1.0
+    """Its weight among the protocol's devices."""
+    focal_length_px: Annotated[Span, between(50, 50_000)]
+    """With the distance, this sets the sign's size on the sensor."""
+    defocus_px: Annotated[Span, between(0, 20)] = Device.defocus_px
+    """Sigma of the lens's blur."""
+    exposure_ms: Annotated[Span, between(0, 100)] = Device.exposure_ms
+    """With the speed, this sets the motion blur."""
+    noise: Annotated[Span, between(0, 0.5)] = Device.noise
+    """Sigma, as a share of full scale."""
+    gamma: Annotated[Span, between(0.3, 3)] = Device.gamma
+    """A tone curve on top of sRGB's."""
+    jpeg_quality: Annotated[Span, between(1, 100)] = Device.jpeg_quality
+    """As libjpeg counts it."""
+
+
+class WeatherFile(_File):
+    share: Positive = 1.0
+    """Its weight among the protocol's weathers."""
+    exposure_ev: Annotated[Span, between(-8, 4)] = Weather.exposure_ev
+    """Stops."""
+    colour_temperature_k: Annotated[Span, between(1800, 20_000)] = Weather.colour_temperature_k
+    """Of the light."""
+    gradient: Unit = Weather.gradient
+    """The change in brightness from the centre to the edge."""
+    shadow: Unit = Weather.shadow
+    """How much a shadow across the sign darkens it."""
+    glare: Unit = Weather.glare
+    """The peak of a white veil."""
+    visibility_m: Annotated[Span, between(10, 1e6)] = Weather.visibility_m
+    """In fog."""
+    rain: Unit = Weather.rain
+    """The strength of its streaks."""
+    paper: Unit = Weather.paper
+    """A sticker's brightness beside the sign's: low in headlights."""
+    surroundings: Unit = Weather.surroundings
+    """The background's brightness beside the sign's."""
+
+
+class PrinterFile(_File):
+    inks: Annotated[tuple[Colour, ...], Listed, Field(min_length=1, max_length=4096)]
+    """Colours as they come out, in sRGB."""
+    send: Annotated[tuple[Colour, ...], Listed] = ()
+    """What to print in order to get each ink, if that differs."""
+    error: Share = Printer.error
+    """How far a print strays from them, as a share."""
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if self.send and len(self.send) != len(self.inks):
+            raise ValueError(f"send lists {len(self.send)} colours for {len(self.inks)} inks")
+        return self
+
+
+def is_file(reference: str) -> bool:
+    return Path(reference).suffix.lower() in (".yaml", ".yml", ".icc", ".icm")
+
+
+def _shipped(name: str, shipped: Mapping[str, Profile], key: str) -> Profile:
+    if found := [p for known, p in shipped.items() if key_name(known) == key_name(name)]:
+        return found[0]
+    raise InputError(f"{key}: '{name}' is no profile's name or file. {did_you_mean(name, shipped)}")
+
+
+def _values(path: str, schema: type[_File]) -> dict[str, Any]:
+    values = check(read_document(Path(path)), schema).model_dump(exclude={"format_version"})
+    return values | {"name": values["name"] or Path(path).stem}
+
+
+def load_device(reference: str) -> Device:
+    if is_file(reference):
+        return Device(**_values(reference, DeviceFile))
+    return _shipped(reference, DEVICES, "camera.devices")
+
+
+def load_weather(reference: str) -> Weather:
+    if is_file(reference):
+        return Weather(**_values(reference, WeatherFile))
+    return _shipped(reference, WEATHERS, "camera.weathers")
+
+
+def load_printer(reference: str) -> Printer:
+    if Path(reference).suffix.lower() in (".icc", ".icm"):
+        return printer_from_icc(Path(reference))
+    if is_file(reference):
+        return Printer(**_values(reference, PrinterFile))
+    return _shipped(reference, PRINTERS, "patch.printer")
+
+
+def printer_yaml(printer: Printer) -> str:
+    codes = {
+        key: [f"#{bytes(colour).hex()}" for colour in colours]
+        for key, colours in (("inks", printer.inks), ("send", printer.send))
+    }
+    values = {"format_version": 1, "name": printer.name, "error": printer.error} | codes
+    heading = "# A printer profile. Printing each colour of `send` gives that of `inks`.\n"
+    return heading + yaml.safe_dump(
+        values, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )

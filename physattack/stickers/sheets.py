@@ -1,0 +1,40 @@
+"""True-scale PDF pages, each with a check ruler and the margin line."""
+
+import io
+from typing import Literal
+
+from reportlab.lib.units import mm
+from reportlab.pdfgen.canvas import Canvas
+
+Paper = Literal["a4", "letter"]
+PAPERS_MM = {"a4": (210.0, 297.0), "letter": (215.9, 279.4)}
+SIDE_MM, TOP_MM, BOTTOM_MM = 12.0, 20.0, 26.0
+
+
+class Sheets:
+    """Pages in millimetres from the bottom left, each with the margin line and the ruler."""
+
+    def __init__(self, paper: Paper, footer: str) -> None:
+        self.file, self.footer = io.BytesIO(), footer
+        self.width, self.height = PAPERS_MM[paper]
+        self.pdf = Canvas(self.file, (self.width * mm, self.height * mm), invariant=True)
+        self.pdf.setTitle(footer)
+        self.pdf.setViewerPreference("PrintScaling", "None")
+
+    def text(self, x: float, y: float, words: str, size: float = 3.2) -> None:
+        self.pdf.setFont("Helvetica", size)
+        self.pdf.drawString(x, y, words)
+
+    def begin(self, heading: str) -> None:
+        self.pdf.scale(mm, mm)
+        self.pdf.setLineWidth(0.2)
+        self.text(SIDE_MM, self.height - 14, heading, 3.8)
+        self.pdf.line(SIDE_MM, 16, SIDE_MM + 100, 16)
+        for tick in range(0, 101, 10):
+            self.pdf.line(SIDE_MM + tick, 16, SIDE_MM + tick, 19 if tick % 50 == 0 else 17.5)
+        self.text(SIDE_MM + 103, 16, "100 mm: print at actual size and measure this")
+        self.text(SIDE_MM, 10, self.footer)
+
+    def finished(self) -> bytes:
+        self.pdf.save()
+        return self.file.getvalue()

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.path import Path as Polygon
+from PIL import Image
+from scipy import ndimage
+
+from physattack.errors import InputError
+from physattack.signs.faces import FACES
+from physattack.stickers.constraints import Constraints
+from physattack.stickers.printers import PRINTABLE
+from physattack.stickers.sticker import Sticker
+
+
+def painted(face, mask, colour=PRINTABLE[3]):
+    return Sticker(face, (np.asarray(mask)[..., None] * (*colour, 255)).astype(np.uint8))
+
+
+@given(
+    face=st.sampled_from([FACES[name] for name in ("stop", "yield", "speed_limit_30")]),
+    area=st.floats(0.03, 0.4),
+    pieces=st.integers(1, 5),
+    feature=st.sampled_from([0, 30, 60]),
+    seed=st.integers(0, 99),
+)
+def test_the_limits_hold_on_the_saved_file(tmp_path_factory, face, area, pieces, feature, seed):
+    limits = Constraints(
+        face, area, pieces, min_feature_mm=feature, keep_out_mm=((250, 0, 300, 200),)
+    )
+    heat = torch.rand(limits.shape, generator=torch.Generator().manual_seed(seed))
+    painted(face, limits.grow(heat)).save(path := tmp_path_factory.mktemp("saved") / "s.png")
+
+    mask = np.array(Image.open(path))[..., 3] > 0
+    mm = np.array([face.height_mm, face.width_mm]) / mask.shape
+    y, x = ((np.argwhere(mask) + 0.5) * mm).T
+    assert 0.6 * area < mask.sum() * mm.prod() / face.area_mm2 <= area
+    assert ndimage.label(mask)[1] <= pieces
+    assert Polygon(face.outline_mm).contains_points(np.c_[x, y]).all()
+    assert not ((x > 250) & (x < 300) & (y < 200)).any()
+    # Shrunk by the smallest feature, no piece falls apart and none of it is lost for good.
+    side = np.ceil(feature / mm).astype(int).clip(min=1)
+    core = ndimage.minimum_filter(mask, side)
+    assert ndimage.label(core)[1] <= pieces
+    assert (ndimage.maximum_filter(core, side + 2) >= mask).all()
+    assert limits.breaches(Sticker.load(path)) == []
+
+
+def test_each_breach_is_named():
+    face, mask = FACES["stop"], np.zeros((32, 32), bool)
+    mask[::2, ::2] = True
+    breaches = Constraints(face, min_feature_mm=40).breaches(painted(face, mask, (1, 2, 3)))
+    assert breaches == ["area", "pieces", "smallest feature", "place", "colour"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [({"max_area": 1e-4}, "smallest piece"), ({"keep_out_mm": ((0, 0, 900, 900),)}, "no room")],
+)
+def test_limits_that_allow_no_sticker_are_refused(limits, message):
+    with pytest.raises(InputError, match=message):
+        Constraints(FACES["stop"], **limits)

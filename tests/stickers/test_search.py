@@ -1,0 +1,100 @@
+import pytest
+import torch
+from torch import nn
+
+import physattack
+from physattack.attacks.campaign import Access
+from physattack.attacks.goals import Goal
+from physattack.camera.draws import Draws
+from physattack.camera.scenes import Camera, drawn_scenes
+from physattack.signs.faces import FACES
+from physattack.stickers.constraints import Constraints
+from physattack.stickers.search import Search
+from physattack.stickers.sticker import Provenance
+from physattack.stickers.views import FixedViews, Problem, sticker_texture
+
+STOP = FACES["stop"]
+
+
+class Spot(nn.Module):
+    """Reads class 1 when the top middle of the sign turns blue, and class 2 when it turns green."""
+
+    def __init__(self, bar=0.0, slope=1.0):
+        super().__init__()
+        self.bar, self.slope = bar, slope
+
+    def forward(self, x):
+        red, green, blue = x[..., 6:10, 13:19].mean((2, 3)).T
+        logits = 40 * torch.stack(
+            [0 * red + self.bar, blue - red.maximum(green), green - red.maximum(blue)], 1
+        )
+        return logits.detach() + self.slope * (logits - logits.detach())
+
+
+def search(network=None, goal=None, access=None, **limits):
+    model, draws = physattack.wrap_model(network or Spot(), 32, 3), Draws.seeded(0)
+    camera, scenes = (
+        Camera(STOP, model.preprocessing),
+        drawn_scenes(STOP, 32, model.preprocessing, draws),
+    )
+    problem, tuning = Problem(camera, scenes, 0, 4, draws), FixedViews(camera, scenes, 1)
+    return Search(
+        model, access or Access(), goal or Goal(), Constraints(STOP, **limits), problem, tuning
+    )
+
+
+def won(found, sticker):
+    logits = found.tuning.logits(found.model, sticker_texture(sticker, "cpu"))
+    return found.goal.met(logits, torch.zeros(32, dtype=torch.long)).float().mean()
+
+
+def failed(result):
+    return {check.name for check in result.health if not check.passed}
+
+
+@pytest.mark.parametrize(
+    "goal", [Goal(), Goal("targeted", 2), Goal("confidence", confidence=0.3)], ids=str
+)
+def test_the_search_finds_the_place_and_the_ink(goal):
+    found = search(goal=goal)
+    result = found.run(60, 1, Provenance(), areas=[0.005])
+    assert result.sticker.cells[5:8, 13:19, 3].all()
+    assert won(found, result.sticker) > 0.85 > 0.3 > won(found, result.smaller[0.005])
+    assert result.smaller[0.005].area <= 0.005
+    assert all(
+        (c.cells[..., 3] == result.sticker.cells[..., 3]).all() for c in result.controls.values()
+    )
+
+
+def test_scores_alone_find_it_too():
+    found = search(access=Access("scores"), max_area=0.15)
+    found.model.differentiable = None
+    assert won(found, found.finish(found.optimise(150, 1))) > 0.6
+
+
+def test_a_transfer_search_never_asks_the_model():
+    surrogates = [physattack.wrap_model(Spot(bar), 32, 3) for bar in (0.0, 0.1)]
+    found = search(access=Access("transfer", surrogates=surrogates))
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(found.model, "score", None)
+        patched.setattr(found.model, "differentiable", None)
+        sticker = found.run(40, 2, Provenance()).sticker
+    assert won(found, sticker) > 0.85
+
+
+def test_a_search_cut_short_has_not_converged():
+    assert "search_converged" in failed(search().run(10, 1, Provenance()))
+
+
+def test_a_misled_search_loses_to_its_control_and_fails_oversized():
+    result = search(Spot(slope=-1.0), keep_out_mm=((0, 350, 900, 900),), max_area=0.3).run(
+        45, 1, Provenance()
+    )
+    assert {"beats_random_control", "oversized_succeeds"} <= failed(result)
+
+
+def test_a_sound_search_that_the_limits_defeat_passes_the_oversized_check():
+    found = search(keep_out_mm=((0, 0, 900, 400),))
+    result = found.run(45, 1, Provenance())
+    assert won(found, result.sticker) < 0.1
+    assert "oversized_succeeds" not in failed(result)
