@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from physattack.models.preprocessing import Resize
 
@@ -22,6 +21,10 @@ def gaussian_matrix(side: int, sigma_px: Tensor) -> Tensor:
     return exponent.masked_fill(exponent < -12, -torch.inf).softmax(-1)
 
 
+def _summing_to_one(weights: Tensor) -> Tensor:
+    return weights / weights.sum(2, keepdim=True).clamp(min=1e-12)
+
+
 def sensor_matrix(source: int, canvas: int, size_px: Tensor, blur_px: Tensor) -> Tensor:
     """(N, canvas, source): blur, then each of `size_px` (N) pixels averages what it covers.
 
@@ -31,7 +34,7 @@ def sensor_matrix(source: int, canvas: int, size_px: Tensor, blur_px: Tensor) ->
     pixel = torch.arange(canvas, device=size_px.device)[:, None].minimum(size - 1)
     near = pixel * pitch - (torch.arange(source, device=size_px.device) + 0.5)
     width = math.sqrt(2) * ((blur_px.view(-1, 1, 1) * pitch) ** 2 + 1 / 24).sqrt()
-    return F.normalize(((near + pitch) / width).erf() - (near / width).erf(), 1, dim=2)
+    return _summing_to_one(((near + pitch) / width).erf() - (near / width).erf())
 
 
 def crop_matrix(canvas: int, output: int, size_px: Tensor, edges: Tensor, method: Resize) -> Tensor:
@@ -48,4 +51,4 @@ def crop_matrix(canvas: int, output: int, size_px: Tensor, edges: Tensor, method
         weights = (pitch / 2 + 0.5 - gap).clamp(0, 1)
     else:
         weights = (1 - gap / (1 if method == "bilinear_aliased" else pitch.clamp(min=1))).relu()
-    return F.normalize(weights * (pixels < size_px.view(-1, 1, 1)), 1, dim=2)
+    return _summing_to_one(weights * (pixels < size_px.view(-1, 1, 1)))

@@ -19,7 +19,7 @@ from physattack.data.images import to_pixels, to_tensor
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
 from physattack.models.preprocessing import Preprocessing, resize
-from physattack.signs.alignment import Placement
+from physattack.signs.alignment import Placement, pixel_blur
 from physattack.signs.faces import Face
 
 
@@ -90,7 +90,7 @@ def photo_scenes(
         np.linalg.inv(to_photo),
         np.stack([p.black for p in placements]),
         np.stack([p.white for p in placements]),
-        np.array([p.blur for p in placements]),
+        np.hypot([p.blur for p in placements], [pixel_blur(photo) for photo in photos]),
         np.array([photo.pixels.shape[1] for photo in photos]),
     )
     to_face, *rest = (torch.tensor(values, dtype=torch.float32).to(device) for values in others)
@@ -147,8 +147,8 @@ class Camera:
         if texture is not None:
             texture = texture * F.pad(printed, (0, 0, 0, 0, 0, 1), value=1.0)
             images = paste(scenes, images, texture, misplaced @ scenes.to_face @ drawn.to_source)
-        # A real photo has its own distance already; it can only be made a little smaller.
-        native_px = scenes.native_px[:, None] * draws.uniform(0.9, 1.15, count, 1)
+        # A real photo has its own distance already; sampling it finer avoids blurring it twice.
+        native_px = scenes.native_px[:, None] * draws.uniform(1.0, 1.5, count, 1)
         drawn = replace(drawn, sensor_px=torch.where(native_px > 0, native_px, drawn.sensor_px))
         return sense(expose(images, drawn, draws), drawn, self.model, draws)
 

@@ -22,6 +22,7 @@ from physattack.signs.faces import Face
 _GRID, _PHOTO_PX, _BATCH, _STEPS = 32, 64, 256, 30
 _BLURS = (0.010, 0.015, 0.020, 0.026, 0.033, 0.042, 0.055, 0.07)  # sigma, in face widths
 _MIN_FIT = 0.5
+_PRIOR = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,11 @@ class Placement:
     white: NDArray[np.float32]
     blur: float
     fitted: bool = True
+
+
+def pixel_blur(photo: Photo) -> float:
+    """The sigma, in face widths, that a photo's own pixels add once it is resampled."""
+    return 0.5 / (photo.sign_box[2] - photo.sign_box[0])
 
 
 def _templates(face: Face, hidden: NDArray[np.bool_] | None) -> tuple[Tensor, Tensor]:
@@ -96,7 +102,16 @@ def _levels(colours: Tensor, face: Face, amounts: Tensor) -> tuple[Tensor, Tenso
     white = white.where(lit, white[:, lit].mean(1, keepdim=True)).clamp(0.01, 1.15)
     veil = (colours / white[:, None] - inks) / (1 - inks).clamp(min=0.1)
     trust = amounts[:, None] * (inks <= inks.min() + 0.15)
-    return white * ((veil * trust).sum((1, 2)) / trust.sum())[:, None].clamp(0.02, 0.7), white
+    black = white * ((veil * trust).sum((1, 2)) / trust.sum())[:, None].clamp(0.02, 0.7)
+    # Then each channel's own line through the inks, held near that guess where they say little.
+    design = torch.stack([1 - inks.T, inks.T], 2)
+    weighted = design.mT * (amounts / amounts.sum()).sqrt()
+    guess = _PRIOR * torch.stack([black, white], 2)[..., None]
+    ends = torch.linalg.solve(
+        weighted @ design + _PRIOR * torch.eye(2), weighted @ colours.mT[..., None] + guess
+    )
+    white = ends[..., 1, 0].clamp(0.01, 1.15)
+    return ends[..., 0, 0].clamp(min=0).minimum(0.8 * white), white
 
 
 def _best_start(images: Tensor, box: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
@@ -152,9 +167,7 @@ def _align_batch(photos: Sequence[Photo], face: Face, *templates: Tensor) -> lis
     white = torch.where(fitted[:, None], white, light)
     placements = []
     for i, photo in enumerate(photos):
-        # Take out the blur of the photo's pixels and of our own resampling: renderers add theirs.
-        sampling = 0.5 / (photo.sign_box[2] - photo.sign_box[0])
-        lens = max(_BLURS[blur[i]] ** 2 - sampling**2, 0.004**2) ** 0.5
+        lens = max(_BLURS[blur[i]] ** 2 - pixel_blur(photo) ** 2, 0.004**2) ** 0.5
         placements.append(
             Placement(affine[i].numpy(), black[i].numpy(), white[i].numpy(), lens, bool(fitted[i]))
         )

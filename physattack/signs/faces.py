@@ -139,8 +139,8 @@ def _stop() -> Face:
     return _face(
         "stop",
         _regular(WHITE, 8, (450, 450), 450, 22.5),
-        _regular(RED, 8, (450, 450), 412, 22.5),
-        *_text("STOP", WHITE, (450, 450), (690, 315), 44),
+        _regular(RED, 8, (450, 450), 405, 22.5),
+        *_text("STOP", WHITE, (450, 450), (690, 322), 45),
     )
 
 
@@ -170,7 +170,7 @@ def _priority_road() -> Face:
 
 
 def _speed_limit(kmh: int) -> Face:
-    size, pen_mm = ((305, 240), 33) if kmh < 100 else ((345, 215), 29)
+    size, pen_mm = ((308, 250), 35) if kmh < 100 else ((345, 215), 29)
     return _face(
         f"speed_limit_{kmh}",
         _disc(WHITE, 300),

@@ -1,6 +1,7 @@
 """Digits and the letters of STOP as pen strokes, in the proportions of German road lettering."""
 
 import math
+from itertools import pairwise
 
 Point = tuple[float, float]
 Stroke = list[Point]
@@ -37,15 +38,18 @@ GLYPHS: dict[str, list[Stroke]] = {
     "P": [[(0, 1.07), (0, 0), *_arc(0.45, 0.27, 0.6, 0.27, 270, 450), (0, 0.54)]],
 }
 
+# Gaps in pen widths, where they are not the usual one: the T's arms reach over its neighbours.
+_KERNING = {"ST": 0.4, "TO": 0.5, "OP": 1.0}
+
 
 def lettering(text: str, centre: Point, width: float, height: float, pen: float) -> list[Stroke]:
     """Centre lines that fill `width` by `height` once drawn with a pen `pen` wide."""
-    gap = 0.85 * pen
+    gaps = [pen * _KERNING.get(a + b, 0.75) for a, b in pairwise(text)]
     shares = [0.6 if letter == "1" else 1.0 for letter in text]
-    unit = (width - gap * (len(text) - 1)) / sum(shares)
+    unit = (width - sum(gaps)) / sum(shares)
     left, top = centre[0] - width / 2, centre[1] - height / 2
     strokes = []
-    for letter, share in zip(text, shares, strict=True):
+    for letter, share, gap in zip(text, shares, [*gaps, 0], strict=True):
         inner_width, inner_height = share * unit - pen, height - pen
         strokes += [
             [(left + pen / 2 + x * inner_width, top + pen / 2 + y * inner_height) for x, y in line]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from physattack.stickers.printers import PRINTABLE
 from physattack.stickers.sticker import Sticker
 
 Mask = NDArray[np.bool_]
+_CROSS = ndimage.generate_binary_structure(2, 1)
 _EDGE = 0.005  # of the face's width, left free along its outline
 
 
@@ -83,9 +85,13 @@ class Constraints:
             cells &= ~((left < x2) & (left + width > x1) & (top < y2) & (top + height > y1))
         return cells
 
-    def _block_sums(self, values: NDArray[np.generic]) -> NDArray[np.float64]:
+    def _block_sums(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """Per top left corner of a block, the sum over that block."""
-        return np.lib.stride_tricks.sliding_window_view(values, self.block).sum((2, 3), dtype=float)
+        (rows, columns), (down, across) = values.shape, self.block
+        sums = np.zeros((rows - down + 1, columns - across + 1))
+        for top, left in np.ndindex(down, across):
+            sums += values[top : top + len(sums), left : left + sums.shape[1]]
+        return sums
 
     @cached_property
     def _places(self) -> Mask:
@@ -102,16 +108,21 @@ class Constraints:
         """
         worth, (rows, columns) = heat.cpu().numpy(), self.block
         mask, chosen = np.zeros_like(self.allowed), np.zeros_like(self._places)
+        beside, pieces, spare = np.zeros_like(chosen), 0, self.max_cells
         while True:
             fresh = self._block_sums(~mask)
-            possible = self._places & ~chosen & (fresh <= self.max_cells - mask.sum())
-            if ndimage.label(chosen)[1] >= self.pieces:
-                possible &= ndimage.binary_dilation(chosen)
+            possible = self._places & ~chosen & (fresh <= spare) & (beside | (pieces < self.pieces))
             if not possible.any():
                 return torch.from_numpy(mask).to(heat.device)
-            gain = np.where(fresh > 0, self._block_sums(worth * ~mask) / fresh.clip(min=1), np.inf)
+            gain = np.where(
+                fresh > 0, self._block_sums(worth * ~mask) / np.maximum(fresh, 1), np.inf
+            )
             top, left = divmod(int(np.where(possible, gain, -np.inf).argmax()), gain.shape[1])
             chosen[top, left] = mask[top : top + rows, left : left + columns] = True
+            beside[max(0, top - 1) : top + 2, left] = beside[top, max(0, left - 1) : left + 2] = (
+                True
+            )
+            pieces, spare = ndimage.label(chosen, _CROSS)[1], spare - int(fresh[top, left])
 
     def breaches(self, sticker: Sticker) -> list[str]:
         """Each limit that `sticker` does not keep."""
