@@ -90,14 +90,15 @@ def thin_out(model: Gradients, batch: Batch, found: Tensor, steps: int) -> Tenso
     clean, smallest = batch.clean, _Smallest(batch)
     margin_of = partial(batch.goal.margin, labels=batch.labels)
     position, count, mean = found, torch.full_like(batch.budget, 8), torch.zeros_like(clean)
-    for _ in range(steps):
+    for step in range(steps):
         _, margin, gradient = model(position, margin_of)
         smallest.offer(position, margin)
         peak = gradient.flatten(1).abs().amax(1).clamp(min=1e-30)
         mean = 0.85 * mean + gradient / per_sample(peak, gradient)
         count = torch.where(smallest.size.isfinite(), smallest.size - 1, 1.2 * count).clamp(min=1)
         full = (mean > 0).float() - clean
-        gain = mean * full * (1 + 0.6 * (position != clean))  # favour stops values from flickering
+        # Favour stops values from flickering, but may shut the best out: the last try has none.
+        gain = mean * full * (1 + 0.6 * (step < steps - 2) * (position != clean))
         rank = gain.flatten(1).argsort(dim=1, descending=True).argsort(dim=1)
         position = clean + full * (rank < count[:, None]).view_as(full)
     return smallest.images

@@ -125,9 +125,7 @@ def test_each_factor_alone_changes_the_picture_and_passes_gradients(factor):
 def test_in_headlights_paper_is_dark_and_the_sign_is_not():
     day, night = (Weather(""),), (Weather("", paper=(0.2, 0.2), surroundings=(0.1, 0.1)),)
     centre = (..., slice(12, 20), slice(12, 20))
-    torch.testing.assert_close(
-        views(weathers=night)[centre], views(weathers=day)[centre], atol=0.06, rtol=0
-    )
+    assert (views(weathers=night) - views(weathers=day))[centre].abs().mean() < 0.02
     assert (
         views(GREY, weathers=night)[centre].mean() < 0.6 * views(GREY, weathers=day)[centre].mean()
     )
