@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torch import nn
 
 import physattack
@@ -61,6 +61,7 @@ def quick_settings(gtsrb):
         "validation.simulated_drives": 3,
         "validation.frames": 4,
         "fusion.episodes": 10,
+        "fusion.frame_rate_hz": 10,
     }
 
 
@@ -101,3 +102,34 @@ def self_labelled(model, count=48, spread=0.25, seed=1):
 
 def wrapped(network, classes=2, side=8, **card):
     return physattack.wrap_model(network, side, classes, **card)
+
+
+def street(face, corner, width_px, seed=0):
+    """A blotchy picture with the face on it, and its box."""
+    blotches = np.random.default_rng(seed).uniform(60, 170, (5, 8, 1)) * (0.9, 1, 0.95)
+    picture = Image.fromarray(blotches.astype(np.uint8)).resize((480, 270))
+    sign = Image.fromarray(face.draw(width_px))
+    picture.paste(sign, corner, sign)
+    return np.array(picture), (*corner, corner[0] + sign.width, corner[1] + sign.height)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def exif(model="One", serial=None, time=None, gps=None, focal_mm=None, orientation=1):
+    tags, base = Image.Exif(), ExifTags.Base
+    tags.update({base.Make: "Acme", base.Model: model, base.Orientation: orientation})
+    inner = {
+        base.BodySerialNumber: serial,
+        base.DateTimeOriginal: time,
+        base.FocalLengthIn35mmFilm: focal_mm,
+    }
+    tags.get_ifd(ExifTags.IFD.Exif).update({tag: value for tag, value in inner.items() if value})
+    if gps:
+        tags.get_ifd(ExifTags.IFD.GPSInfo).update(
+            {1: "N", 2: (gps[0], 0, 0), 3: "W", 4: (gps[1], 0, 0)}
+        )
+    return tags

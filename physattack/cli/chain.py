@@ -1,13 +1,14 @@
 """Commands that run the chain or read its results."""
 
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import physattack
-from physattack.cli.options import MODEL_HELP, Device, Settings
-from physattack.cli.terminal import print_stage, showing_progress
+from physattack.cli.options import MANY, MODEL_HELP, Device, Settings, numbers, words
+from physattack.cli.terminal import print_stage, print_table, showing_progress
 
 if TYPE_CHECKING:
     from physattack.runs.results import Run
@@ -20,6 +21,8 @@ def _finish(result: "Run", gated: bool) -> None:
     print(
         f"threat: {', '.join(model[k] for k in ('goal', 'knowledge', 'perturbation', 'boundary'))}"
     )
+    for name, uses in result.summary["audit"].get("held_out_uses", {}).items():
+        print(f"held-out {name}: scored {uses or 'an unknown number of'} time{'s' * (uses != 1)}")
     print(f"report: {result.report}")
     if gated:
         print(f"gate {result.gate.status}: {result.gate.reason}")
@@ -66,15 +69,52 @@ def retest(
     out: Annotated[Path, Option(help="The new run folder.")],
     settings: Settings = None,
     device: Device = "auto",
+    sign_off: Annotated[
+        bool, Option("--sign-off", help="Use a fresh seed, and judge on the sealed split.")
+    ] = False,
 ) -> None:
     """Test a new model: replay the old sticker and optimise a new one. Exits as a gate."""
     with showing_progress() as progress:
         result = physattack.retest(
-            run_dir, model, out, settings or (), device, progress, print_stage
+            run_dir, model, out, settings or (), device, progress, print_stage, sign_off
         )
     _finish(result, gated=True)
 
 
-def report(run_dir: Annotated[Path, Argument(help="A run folder.")]) -> None:
-    """Rebuild a run's report from its saved results."""
-    print(f"report: {physattack.rebuild_report(run_dir)}")
+def sweep(
+    protocol: Annotated[Path, Argument(help="A protocol file.")],
+    out: Annotated[Path, Option(help="The folder for the cells and the risk map.")],
+    sign: Annotated[list[str] | None, Option(help=f"A class. {MANY}")] = None,
+    target: Annotated[list[str] | None, Option(help=f"A class, or any. {MANY}")] = None,
+    area: Annotated[list[str] | None, Option(help=f"Such as 5%. {MANY}")] = None,
+    model: Annotated[list[str] | None, Option(help=f"{MODEL_HELP} Repeatable.")] = None,
+    seed: Annotated[list[str] | None, Option(help=MANY)] = None,
+    scheduler: Annotated[str | None, Option(help="The address of a dask scheduler.")] = None,
+    settings: Settings = None,
+    device: Device = "auto",
+) -> None:
+    """Run signs x targets x areas x models x seeds, and rank them by harm."""
+    with showing_progress() as progress:
+        table = physattack.sweep(
+            protocol, out, settings or (), device, scheduler, progress,
+            signs=words(sign), targets=words(target), areas=numbers(area, "--area"),
+            models=model or (), seeds=[int(value) for value in numbers(seed, "--seed")],
+        )  # fmt: skip
+
+    def rate(row: Any, name: str) -> str:
+        low, high = row[f"{name}_low"], row[f"{name}_high"]
+        return "-" if math.isnan(row[name]) else f"{row[name]:.0%} [{low:.0%}, {high:.0%}]"
+
+    failed = table[table["failure"].notna()].to_dict("records")
+    print_table(
+        ["sign", "target", "area", "model", "seed", "harm (simulated)", "success", "grade"],
+        [
+            [r["sign"], r["target"], f"{r['area']:.1%}", r["model"], r["seed"], rate(r, "harm"),
+             rate(r, "success"), r["grade"]]
+            for r in table[table["failure"].isna()].to_dict("records")
+        ],
+    )  # fmt: skip
+    for row in failed:
+        print(f"failed: {row['sign']} as {row['target']}, seed {row['seed']}: {row['failure']}")
+    print(f"risk map: {out / 'report.html'}")
+    raise Exit(3 if failed else 0)

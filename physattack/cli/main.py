@@ -2,18 +2,19 @@
 
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from physattack.cli import chain, inputs, models, stickers
+from physattack.cli import captures, chain, defences, inputs, models, results, stickers
 from physattack.errors import InputError
 from physattack.version import __version__
 
 BAD_INPUT, CRASH = 2, 70
 
 
-def _group(help_text: str, *commands: object) -> Typer:
+def _group(help_text: str, *commands: Callable[..., None]) -> Typer:
     group = Typer(
         help=help_text,
         no_args_is_help=True,
@@ -22,18 +23,28 @@ def _group(help_text: str, *commands: object) -> Typer:
         rich_markup_mode=None,
     )
     for command in commands:
-        group.command()(command)  # type: ignore[type-var]
+        group.command(command.__name__.rstrip("_"))(command)
     return group
 
 
 app = _group(
     "Can a printable sticker make a traffic-sign classifier do harm? Start with 'demo'.\n\n"
     "Exit status: 0 done, 1 gate failed, 2 bad input, 3 gate undecided, 70 crash.",
-    chain.demo, models.init, chain.run, chain.retest, chain.report, models.predict, models.train,
-    stickers.calibrate, stickers.apply, models.doctor,
+    chain.demo, models.init, chain.run, chain.retest, chain.sweep, results.report, results.verify,
+    results.compare, results.history, results.export, defences.harden, defences.certify,
+    models.predict, models.train, stickers.calibrate, stickers.apply, models.doctor,
 )  # fmt: skip
 app.add_typer(_group("Data sets.", inputs.fetch), name="data")
-app.add_typer(_group("Photos taken in the field.", inputs.check), name="captures")
+app.add_typer(
+    _group(
+        "Photos taken in the field.",
+        captures.plan,
+        captures.import_,
+        captures.check,
+        captures.rehearse,
+    ),
+    name="captures",
+)
 
 
 def _print_version(wanted: bool) -> None:

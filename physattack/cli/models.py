@@ -8,16 +8,14 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import physattack
-from physattack.cli.options import MODEL_HELP, AsJson, Device
-from physattack.cli.terminal import showing_progress
+from physattack.cli.options import DATA_HELP, MODEL_HELP, AsJson, Device
+from physattack.cli.terminal import print_table, showing_progress
 from physattack.errors import InputError
-
-_DATA_HELP = "GTSRB, class folders or a CSV list; a folder or a zip."
 
 
 def init(
     model: Annotated[Path, Argument(help="ONNX, weights, .pt2 or TorchScript.")],
-    data: Annotated[Path | None, Argument(help=f"Labelled crops. {_DATA_HELP}")] = None,
+    data: Annotated[Path | None, Argument(help=f"Labelled crops. {DATA_HELP}")] = None,
     data_option: Annotated[Path | None, Option("--data", help="The same, as an option.")] = None,
     out: Annotated[Path, Option(help="The folder for model.yaml and protocol.yaml.")] = Path(),
     tracks: Annotated[Path | None, Option(help="Drives past real signs, for the protocol.")] = None,
@@ -39,14 +37,18 @@ def init(
     names = read_class_names(classes) if classes else None
     with showing_progress() as progress:
         found = onboard(model, data, out, tracks, factory, names, size, allow_code, progress)
-    rows = [["accuracy", "images", *card_values(found.trials[0].preprocessing)]]
-    rows += [
-        [f"{t.accuracy:.1%}", str(t.count), *card_values(t.preprocessing).values()]
-        for t in found.trials
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for number, row in enumerate(rows):
-        print(*map(str.ljust, row, widths), "<- chosen" * (number == 1), sep="  ")
+    print_table(
+        ["accuracy", "images", *card_values(found.trials[0].preprocessing), ""],
+        [
+            [
+                f"{t.accuracy:.1%}",
+                t.count,
+                *card_values(t.preprocessing).values(),
+                "<- chosen" * (not i),
+            ]
+            for i, t in enumerate(found.trials)
+        ],
+    )
     if found.trials[0].as_text:
         print("The outputs follow the class numbers sorted as text (0, 1, 10, ...).")
     print(f"Wrote {found.card} and {found.protocol}.\nNext: physattack run {found.protocol}")
@@ -67,7 +69,7 @@ def predict(
 
 
 def train(
-    data: Annotated[Path, Argument(help=f"Training images. {_DATA_HELP}")],
+    data: Annotated[Path, Argument(help=f"Training images. {DATA_HELP}")],
     out: Annotated[Path, Option(help="The folder for the weights and the card.")],
     test: Annotated[Path | None, Option(help="Images to measure accuracy on.")] = None,
     hold_out: Annotated[

@@ -4,10 +4,36 @@ from typing import Annotated
 
 from typer import Option
 
+from physattack.errors import InputError
+
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a key of the protocol. Repeatable."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-MODEL_HELP = "'reference', or the path of a model card."
+MODEL_HELP = "'reference', 'reference-hardened', or the path of a model card."
+DATA_HELP = "GTSRB, class folders or a CSV list; a folder or a zip."
+MANY = "Repeatable, or with commas."
+
+
+def words(values: list[str] | None) -> tuple[str, ...]:
+    parts = (part.strip() for value in values or () for part in value.split(","))
+    return tuple(dict.fromkeys(filter(None, parts)))
+
+
+def numbers(values: list[str] | None, option: str) -> tuple[float, ...]:
+    from physattack.protocol.fields import parse_number
+
+    try:
+        return tuple(parse_number(word) for word in words(values))
+    except ValueError as error:
+        raise InputError(f"{option}: {error}.") from None
+
+
+def pairs(values: list[str] | None, option: str) -> dict[str, str]:
+    if bad := [value for value in values or () if "=" not in value]:
+        raise InputError(f"{option} {bad[0]}: expected NAME=VALUE.")
+    return {
+        name.strip(): rest.strip() for name, _, rest in (v.partition("=") for v in values or ())
+    }

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _LOG_EVERY_S = 15.0
 _HEADLINES = (
     "clean", "success", "error", "control_plain", "control_random", "harm", "harm_unguarded",
-    "harm_clean", "replay", "reoptimised",
+    "harm_clean", "replay", "replay_captured", "reoptimised", "captured_success",
 )  # fmt: skip
 
 
@@ -52,6 +52,13 @@ def showing_progress() -> Iterator[Progress]:
                 bars.remove_task(tasks.pop(task))
 
         yield report
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [[str(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def print_stage(name: str, finding: "Finding", reused: bool) -> None:

@@ -9,17 +9,18 @@ from physattack.data.classes import find_class, find_gtsrb_class
 from physattack.data.images import decode_image
 from physattack.data.layouts import Entry, Part, list_entries, list_table
 from physattack.data.photos import Photo, Skipped
-from physattack.data.splits import split_of
+from physattack.data.splits import Split, split_of
 from physattack.errors import InputError
 
 
 class Dataset:
     """GTSRB in either layout, class folders or a CSV list; a folder, a zip or the list itself.
 
-    `part` picks among the training and test parts of a set that has both.
+    `part` picks among the training and test parts of a set that has both. Entries that are marked
+    sealed are left out, unless the set is opened `unsealed`.
     """
 
-    def __init__(self, path: Path, part: Part = "test") -> None:
+    def __init__(self, path: Path, part: Part = "test", unsealed: bool = False) -> None:
         self.path = path
         self.skipped: list[Skipped] = []
         if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
@@ -28,6 +29,9 @@ class Dataset:
         else:
             self._archive = Archive(path)
             self.entries = list_entries(self._archive, part)
+        self.entries = [e for e in self.entries if unsealed or e.split is not Split.SEALED]
+        if not self.entries:
+            raise InputError(f"{path}: it lists no image, or only sealed ones.")
 
     def photos(self, classes: Sequence[str], only: int | None = None) -> Iterator[Photo]:
         """Photos labelled by index into `classes`. What cannot be used goes to `skipped`."""

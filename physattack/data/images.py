@@ -3,7 +3,8 @@
 import io
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ IMAGE_SUFFIXES = (
     ".tiff",
     ".webp",
     ".heic",
+    ".heif",
 )
 MAX_PIXELS = 120_000_000
 _FORMATS = ("PPM", "PNG", "JPEG", "BMP", "TIFF", "WEBP", "HEIF")
@@ -66,9 +68,11 @@ def open_image(content: bytes, name: str) -> Image.Image:
     return image
 
 
-def _in_srgb(image: Image.Image) -> Image.Image:
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     """Phones save Display P3: read as sRGB, their colours would be too dull."""
-    if (profile := image.info.get("icc_profile")) and image.mode in ("RGB", "CMYK"):
+    if profile and image.mode in ("P", "RGBA"):
+        image = image.convert("RGB")
+    if profile and image.mode in ("RGB", "CMYK", "L"):
         with suppress(ImageCms.PyCMSError):  # viewers ignore a broken profile too
             srgb = ImageCms.createProfile("sRGB")
             return (
@@ -78,18 +82,31 @@ def _in_srgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(f"{name}: the image is damaged ({first_line(error)}).") from error
+
+
+def require_intact(image: Image.Image, name: str) -> None:
+    """Decode it as cheaply as will show damage: a JPEG at an eighth of its size."""
+    with _decoding(name):
+        image.draft(None, (1, 1))
+        image.load()
+
+
 def decode_image(content: bytes, name: str) -> Pixels:
     image = open_image(content, name)
-    try:
-        image = ImageOps.exif_transpose(image)
+    with _decoding(name):
+        image, profile = ImageOps.exif_transpose(image), image.info.get("icc_profile")
         if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
         if image.has_transparency_data:
             paper = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(paper, image.convert("RGBA"))
-        return np.array(_in_srgb(image))
-    except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{name}: the image is damaged ({first_line(error)}).") from error
+        return np.array(_in_srgb(image, profile))
 
 
 def read_image(path: Path) -> Pixels:

@@ -62,7 +62,7 @@ def _entry(row: Row, folder: str, by_case: dict[str, str]) -> Entry:
     file = next((by_case[key] for p in places for key in (p, p.lower()) if key in by_case), None)
     split = parse_split(row.text("split"))
     if row.text("split") and split is None:
-        raise row.error(f"split '{row.text('split')}' is not search, tuning or held_out.")
+        raise row.error(f"split '{row.text('split')}' is not search, tuning, held_out or sealed.")
     gtsrb = "gtsrb_box" in row.cells
     return Entry(
         file=file or places[0],

@@ -7,6 +7,7 @@ from functools import cached_property
 from physattack.data.images import Pixels
 from physattack.data.splits import Split
 from physattack.data.tables import Box
+from physattack.data.traces import Trace, look_of
 
 GTSRB_MARGIN = 0.1
 """The border that GTSRB's publishers left round each sign (and never less than 5 pixels)."""
@@ -24,7 +25,7 @@ class Photo:
     device: str = "unknown"
     split: Split | None = None
     precropped: bool = False
-    cut_from: str | None = None
+    cut_from: Trace | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -33,9 +34,15 @@ class Photo:
         return hashlib.sha256(content).hexdigest()[:16]
 
     @property
+    def trace(self) -> Trace:
+        """Of the whole picture, however this photo was cropped from it."""
+        whole = self.cut_from or Trace(self.fingerprint, look_of(self.pixels))
+        return replace(whole, file=self.name, route=self.drive, device=self.device)
+
+    @property
     def picture(self) -> str:
-        """The fingerprint of the whole picture, however this photo was cropped from it."""
-        return self.cut_from or self.fingerprint
+        """The fingerprint of the whole picture."""
+        return self.cut_from.picture if self.cut_from else self.fingerprint
 
     @property
     def sign_box(self) -> Box:
@@ -58,7 +65,7 @@ class Photo:
             self,
             pixels=self.pixels[top:bottom, left:right].copy(),
             box=(x1 - left, y1 - top, x2 - left, y2 - top),
-            cut_from=self.picture,
+            cut_from=self.trace,
         )
 
 

@@ -10,6 +10,8 @@ class Split(StrEnum):
     SEARCH = "search"
     TUNING = "tuning"
     HELD_OUT = "held_out"
+    SEALED = "sealed"
+    """Only by declaration, and scored only by a sign-off."""
 
 
 # The reference model was trained against this pattern: changing it would leak its training drives.
@@ -18,7 +20,7 @@ _SPELLINGS = {
     "search": Split.SEARCH, "train": Split.SEARCH, "training": Split.SEARCH,
     "tuning": Split.TUNING, "tune": Split.TUNING, "val": Split.TUNING, "valid": Split.TUNING,
     "validation": Split.TUNING, "heldout": Split.HELD_OUT, "holdout": Split.HELD_OUT,
-    "test": Split.HELD_OUT,
+    "test": Split.HELD_OUT, "sealed": Split.SEALED,
 }  # fmt: skip
 
 

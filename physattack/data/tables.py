@@ -4,8 +4,10 @@ import csv
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import pandas as pd
 
 from physattack.data.text import decode_text
 from physattack.errors import InputError
@@ -31,7 +33,7 @@ class Row:
     cells: Mapping[str, str]
 
     def text(self, column: str) -> str:
-        return self.cells.get(column, "")
+        return re.sub(r"^'(?=[-+=@])", "", self.cells.get(column, ""))
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.source}, line {self.line}: {problem}")
@@ -87,10 +89,41 @@ def _records(text: str, delimiter: str, source: str) -> list[tuple[int, list[str
         raise InputError(f"{source}, line {reader.line_num}: not CSV ({error}).") from error
 
 
-def read_table(
+@dataclass(frozen=True)
+class Table:
+    """`records` holds every line, title rows too. `columns` says where each known one stands."""
+
+    source: str
+    delimiter: str
+    records: list[tuple[int, list[str]]]
+    header_line: int
+    header: list[str]
+    columns: dict[str, int]
+
+    def row(self, line: int, cells: list[str]) -> Row:
+        return Row(
+            self.source, line, {c: cells[i] for c, i in self.columns.items() if i < len(cells)}
+        )
+
+    def body(self) -> Iterator[tuple[int, list[str]]]:
+        """The records below the header, less empty ones, comments and repeated headers."""
+        for line, cells in self.records:
+            if line <= self.header_line or not any(cells) or cells == self.header:
+                continue
+            if cells[0].startswith("#") and not any(cells[1:]):
+                continue
+            if any(cells[len(self.header) :]):
+                raise self.row(line, cells).error(
+                    f"{len(cells)} cells under {len(self.header)} headings. "
+                    f"Put quotes round any cell that contains '{self.delimiter}'."
+                )
+            yield line, cells
+
+
+def parse_table(
     content: bytes, source: str, columns: Mapping[str, Sequence[str]], required: Sequence[str]
-) -> list[Row]:
-    """The rows below the header. `columns` maps each wanted column to its other spellings."""
+) -> Table:
+    """`columns` maps each wanted column to its other spellings."""
     text = decode_text(content)
     top = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])
     candidates = [
@@ -108,17 +141,34 @@ def read_table(
         )
     if twice := [column for column, places in found.items() if len(places) > 1]:
         raise InputError(f"{source}, line {header_line}: column '{twice[0]}' appears twice.")
-    rows = []
-    for line, cells in _records(text, delimiter, source):
-        if line <= header_line or not any(cells) or cells == header:
-            continue
-        if cells[0].startswith("#") and not any(cells[1:]):
-            continue
-        row = Row(source, line, {c: cells[i] for c, (i,) in found.items() if i < len(cells)})
-        if any(cells[len(header) :]):
-            raise row.error(
-                f"{len(cells)} cells under {len(header)} headings. "
-                f"Put quotes round any cell that contains '{delimiter}'."
-            )
-        rows.append(row)
-    return rows
+    places = {column: place for column, (place,) in found.items()}
+    return Table(source, delimiter, _records(text, delimiter, source), header_line, header, places)
+
+
+def read_table(
+    content: bytes, source: str, columns: Mapping[str, Sequence[str]], required: Sequence[str]
+) -> list[Row]:
+    """The rows below the header."""
+    table = parse_table(content, source, columns, required)
+    return [table.row(line, cells) for line, cells in table.body()]
+
+
+def cell_text(value: object, decimal: str = ".") -> str:
+    """A value as a cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.7g}".replace(".", decimal)
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return "" if value is None else str(value)
+
+
+def csv_bytes(records: Iterable[Sequence[str]], delimiter: str = ",") -> bytes:
+    """With a byte-order mark where Excel needs one."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(records)
+    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def frame_csv(frame: pd.DataFrame) -> bytes:
+    rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
+    return csv_bytes([list(frame.columns), *([cell_text(value) for value in row] for row in rows)])

@@ -20,7 +20,6 @@ PREPROCESSING = Preprocessing(
 AUGMENTATION = (
     "rotation, scale, shift, shear, exposure, gamma, colour cast, saturation, blur, noise"
 )
-_STORED_PX = 40  # above the model's size, so that warping does not blur every training image
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,21 @@ class Recipe:
     seed: int = 0
 
 
-def augment(images: Tensor, generator: torch.Generator) -> Tensor:
-    """(N, 3, S, S) to randomly posed and lit images at the model's size."""
+def training_set(photos: Sequence[Photo], model: Preprocessing) -> tuple[Tensor, Tensor, Tensor]:
+    """Images, labels, and how often each is to be drawn.
+
+    The images are a quarter above the model's size, so that warping does not blur them all. Rare
+    classes are drawn more often, by the square root, but not as often as common ones.
+    """
+    stored = (round(1.25 * model.size[0]), round(1.25 * model.size[1]))
+    crops = (photo.crop(model.margin).pixels for photo in photos)
+    images = torch.cat([resize(to_tensor(crop)[None], stored) for crop in crops])
+    labels = torch.tensor([photo.label for photo in photos])
+    return images, labels, labels.bincount()[labels].float().rsqrt()
+
+
+def augment(images: Tensor, size: tuple[int, int], generator: torch.Generator) -> Tensor:
+    """(N, 3, any, any) to randomly posed and lit images of `size`."""
     count = len(images)
 
     def spread(half_width: float, *shape: int) -> Tensor:
@@ -43,7 +55,7 @@ def augment(images: Tensor, generator: torch.Generator) -> Tensor:
     angle, zoom = spread(math.radians(12)), spread(0.15, 1, 1).exp()
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
     affine = torch.cat([zoom * turn + spread(0.08, 2, 2), spread(0.14, 2, 1)], 2)
-    grid = F.affine_grid(affine, [count, 3, *PREPROCESSING.size], align_corners=False)
+    grid = F.affine_grid(affine, [count, 3, *size], align_corners=False)
     images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     blurred = F.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
@@ -64,13 +76,8 @@ def train_network(
     progress: Progress = silent,
 ) -> nn.Module:
     """Train the reference architecture. The caller leaves the held-out drives out of `photos`."""
-    stored = (_STORED_PX, _STORED_PX)
-    crops = (photo.crop(PREPROCESSING.margin).pixels for photo in photos)
-    images = torch.cat([resize(to_tensor(crop)[None], stored) for crop in crops]).to(device)
-    labels = torch.tensor([photo.label for photo in photos])
-    # Square-root balancing: rare classes are drawn more often, but not as often as common ones.
-    weights = labels.bincount()[labels].float().rsqrt()
-    labels = labels.to(device)
+    images, labels, weights = training_set(photos, PREPROCESSING)
+    images, labels = images.to(device), labels.to(device)
     steps = math.ceil(len(photos) / recipe.batch)
     generator = torch.Generator().manual_seed(recipe.seed)
 
@@ -84,7 +91,7 @@ def train_network(
         for epoch in range(recipe.epochs):
             drawn = torch.multinomial(weights, steps * recipe.batch, True, generator=generator)
             for batch in drawn.to(device).view(steps, -1):
-                inputs = PREPROCESSING.encode(augment(images[batch], generator))
+                inputs = PREPROCESSING.encode(augment(images[batch], PREPROCESSING.size, generator))
                 logits = network(inputs.contiguous(memory_format=torch.channels_last))
                 optimiser.zero_grad()
                 F.cross_entropy(logits, labels[batch]).backward()

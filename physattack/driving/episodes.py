@@ -1,103 +1,163 @@
-"""The closed loop, for many episodes at once: see, track, check the map, act."""
+"""The closed loop, for many episodes at once: see, track, fuse, act."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from physattack.driving.perception import NOTHING, Flags, Floats, Integers, Recordings
-from physattack.driving.scenarios import Scenario
+from physattack.driving.interface import Command, Observation, Policy, Safeguard, World
+from physattack.driving.outcomes import Logbook
+from physattack.driving.perception import ALARM, NOTHING, Detector, Floats, Recordings
+from physattack.driving.safeguards import SAFEGUARDS, Tracking
 from physattack.driving.tracker import Tracker
-from physattack.driving.vehicle import KMH, Vehicle
+from physattack.driving.vehicle import KMH
+from physattack.errors import InputError, first_line
 
-_STOP_SHORT_M = 0.5
-_LONGEST_S = 120.0
-
-
-@dataclass(frozen=True)
-class Safeguards:
-    """`map_coverage` is the chance that the map holds this sign, correctly."""
-
-    confirm_frames: int = 3
-    map_coverage: float = 0.7
-
-
-UNGUARDED = Safeguards(confirm_frames=1, map_coverage=0.0)
+Preference = Literal["slower", "second_opinion"]
+SPEED_SPREAD = 0.1
+"""Each approach is up to this share faster or slower than the set speed."""
+_LONGEST_S, _LEAD_IN_M = 120.0, 2.0
 
 
 @dataclass(frozen=True)
-class Episodes:
-    """The random part of each episode, drawn once and shared by every variant compared."""
+class System:
+    """`prefer` settles a conflict, unless `policy` makes a user's own for each simulation."""
 
-    drive: Integers
-    speed_share: Floats
-    lead_in_m: Floats
-    map_luck: Floats
+    safeguards: Mapping[str, Safeguard] = field(default_factory=dict)
+    prefer: Preference = "slower"
+    policy: Callable[[], Policy] | None = None
+    detector: Detector = field(default_factory=Detector)
 
-    @classmethod
-    def draw(cls, drives: int, per_drive: int, generator: np.random.Generator) -> "Episodes":
-        count = drives * per_drive
-        # Evenly spaced within each drive, so that the map's share does not depend on the seed.
-        luck = np.tile((np.arange(per_drive) + 0.5) / per_drive, drives)
-        speeds, leads = generator.uniform(0.9, 1.1, count), generator.uniform(0, 2, count)
-        return cls(np.arange(drives).repeat(per_drive), speeds, leads, luck)
+    def having(self, **changes: Safeguard | None) -> "System":
+        """With those safeguards added or replaced, and those that are None taken out."""
+        every = {**self.safeguards, **changes}
+        return replace(self, safeguards={n: guard for n, guard in every.items() if guard})
 
 
-def _fuse(camera: Floats, mapped: Flags, scenario: Scenario) -> Floats:
-    """Where camera and map disagree, obey the more cautious."""
-    return np.fmin(camera, np.where(mapped, scenario.true_limit, np.nan))
+class _Camera:
+    """Each episode's way through its recording, and the tracks that it leaves."""
+
+    def __init__(self, recordings: Recordings, world: World, system: System) -> None:
+        self._world, self._recordings, self._drive = world, recordings, world.episodes.drive
+        labels, count = recordings.labels, len(self._drive)
+        for guard in system.safeguards.values():
+            labels = np.where(guard.rejects(recordings, world) & (labels >= 0), ALARM, labels)
+        missed = system.detector.misses(
+            recordings.distance_m[self._drive], world.episodes.generator("detector")
+        )
+        self._labels = np.where(missed, NOTHING, labels.astype(np.int32)[self._drive])
+        self._ahead_m = np.pad(recordings.distance_m, ((0, 0), (0, 1)), constant_values=-np.inf)
+        self._next_m, self._label = self._ahead_m[self._drive, 0], np.full(count, NOTHING)
+        self._confidence = np.full(count, np.nan)
+        tracking = system.safeguards.get("tracking", Tracking(1, 0.0))
+        assert isinstance(tracking, Tracking)
+        self._signs = Tracker(count, tracking.confirm_frames, tracking.memory_s)
+        self._alarms = Tracker(count, tracking.confirm_frames, 0.0)
+        self.frames_in_window = np.zeros(count, dtype=np.int64)
+
+    def look(self, time_s: float, gap_m: Floats, speed: Floats) -> Observation:
+        scenario, vehicle = self._world.scenario, self._world.vehicle
+        fresh = gap_m <= self._next_m
+        in_view = np.isfinite(self._next_m)
+        if in_view.any():
+            rows = np.flatnonzero(fresh)
+            drive = self._drive[rows]
+            frame = (self._ahead_m[drive] >= gap_m[rows, None]).sum(1) - 1
+            self._next_m[rows], self._label[rows] = (
+                self._ahead_m[drive, frame + 1],
+                self._labels[rows, frame],
+            )
+            if "confidence" in self._recordings.scores:
+                self._confidence[rows] = self._recordings.scores["confidence"][drive, frame]
+            self.frames_in_window[rows] += self._ahead_m[drive, frame] >= scenario.window_m(vehicle)
+            # A class that asks nothing in this scenario is another track's business.
+            asking = np.where(np.isnan(scenario.demands_kmh[self._label]), NOTHING, self._label)
+            self._signs.update(asking, fresh, in_view, vehicle.tick_s)
+            rejected = np.where(self._label == ALARM, ALARM, NOTHING)
+            self._alarms.update(rejected, fresh, in_view, vehicle.tick_s)
+        return Observation(
+            time_s, gap_m, speed / KMH, fresh, self._label.copy(), self._confidence.copy(),
+            scenario.demands_kmh[self._signs.belief], self._alarms.belief == ALARM,
+        )  # fmt: skip
 
 
-def _wanted_ms2(
-    limit: Floats, speed: Floats, cruise: Floats, gap_m: Floats, tick_s: float
-) -> Floats:
-    """Brake evenly so as to meet a lower limit at the sign; otherwise head for the limit."""
-    target = np.where(np.isnan(limit), cruise, limit)
-    even = (target**2 - speed**2) / (2 * np.maximum(gap_m - _STOP_SHORT_M, 1e-3))
-    direct = (target - speed) / tick_s
-    return np.where(target < speed, np.maximum(even, direct), direct)
+def _fuse(seen: Observation, offsets: Mapping[str, Any], prefer: Preference) -> Command:
+    limit, offset_m, conflict = seen.camera_kmh, np.zeros_like(seen.gap_m), seen.alarm
+    for name, says in seen.advice_kmh.items():
+        differs = ~np.isnan(says) & (says != limit)
+        conflict = conflict | differs & ~np.isnan(limit)
+        wins = differs & ~(limit < says) if prefer == "slower" else differs
+        # A source that agrees and has the sign nearer is the more cautious about the place too.
+        agreed_m = np.where(
+            says == limit, np.minimum(offset_m, np.maximum(offsets[name], 0)), offset_m
+        )
+        limit, offset_m = np.where(wins, says, limit), np.where(wins, offsets[name], agreed_m)
+    return Command(np.where(np.isinf(limit), np.nan, limit), offset_m, conflict)
+
+
+def _by_policy(policy: Policy, seen: Observation, conflict: Any) -> Command:
+    try:
+        limit = np.broadcast_to(np.array(policy(seen), dtype=float), seen.gap_m.shape)
+    except Exception as error:  # the user's code
+        raise InputError(
+            f"fusion.policy must give a speed per episode: {first_line(error)}"
+        ) from error
+    if (limit < 0).any():
+        raise InputError("fusion.policy gave a negative speed.")
+    return Command(np.where(np.isinf(limit), np.nan, limit), np.zeros_like(limit), conflict)
 
 
 def simulate(
     recordings: Recordings,
-    episodes: Episodes,
-    scenario: Scenario,
-    vehicle: Vehicle,
-    safeguards: Safeguards,
+    world: World,
+    system: System,
+    watch: Callable[[Observation, Command], None] | None = None,
 ) -> pd.DataFrame:
-    """One row per episode: `group` (its drive), `speed_kmh` at the checkpoint, and `harm`."""
-    drive, count = episodes.drive, len(episodes.drive)
-    cruise = vehicle.speed_kmh * KMH * episodes.speed_share
-    gap_m, speed = recordings.distance_m[drive, 0] + episodes.lead_in_m, cruise
-    mapped = episodes.map_luck < safeguards.map_coverage
-    tracker, frame = Tracker(count, safeguards.confirm_frames), np.full(count, -1)
-    camera, passing = np.full(count, np.nan), np.full(count, np.nan)
-    in_transit = deque([camera] * round(vehicle.latency_s * vehicle.frame_rate_hz))
+    """One row per episode: its drive, `harm`, the funnel's events and what the car did."""
+    vehicle, episodes, drive = world.vehicle, world.episodes, world.episodes.drive
+    cruise = vehicle.speed_kmh * KMH * (1 + SPEED_SPREAD * (2 * episodes.luck("speed") - 1))
+    gap_m, speed = recordings.distance_m[drive, 0] + _LEAD_IN_M * episodes.luck("start"), cruise
+    guards = system.safeguards.items()
+    advisers = {name: own for name, guard in guards if (own := guard.adviser(world))}
+    in_order = (system.safeguards[name] for name in SAFEGUARDS if name in system.safeguards)
+    steerers = [steer for guard in in_order if (steer := guard.steerer(world))]
+    camera, log = _Camera(recordings, world, system), Logbook(world)
+    policy, braking = system.policy() if system.policy else None, np.zeros_like(speed)
+    idle = Command(np.full_like(speed, np.nan), np.zeros_like(speed), np.zeros(len(speed), bool))
+    in_transit = deque([idle] * vehicle.latency_ticks)
 
-    for _ in range(round(_LONGEST_S * vehicle.frame_rate_hz)):
-        previous, frame = frame, recordings.latest(drive, gap_m)
-        tracker.update(recordings.labels[drive, frame], frame > previous)
-        asked = np.where(tracker.belief == NOTHING, np.nan, scenario.limits[tracker.belief])
-        # A limit holds until the next limit; a stop holds only while the sign is believed.
-        camera = np.where(np.isnan(asked), camera, asked) if scenario.kind == "speeding" else asked
-        in_transit.append(camera)
-        limit = _fuse(in_transit.popleft(), mapped, scenario)
-        covered_m, after = vehicle.advance(
-            speed, _wanted_ms2(limit, speed, cruise, gap_m, vehicle.tick_s)
-        )
-        to_go_m = gap_m + scenario.checkpoint_m
-        share = to_go_m / np.maximum(covered_m, 1e-9)
-        at_checkpoint = np.sqrt(speed**2 + (after**2 - speed**2) * share.clip(0, 1))
-        passing = np.where(np.isnan(passing) & (share <= 1), at_checkpoint, passing)
-        passing = np.where(np.isnan(passing) & (after == 0), 0, passing)
-        gap_m, speed = gap_m - covered_m, after
-        if not np.isnan(passing).any():
+    for tick in range(round(_LONGEST_S * vehicle.frame_rate_hz)):
+        seen = camera.look(tick * vehicle.tick_s, gap_m, speed)
+        advice = {name: advise(seen) for name, advise in advisers.items()}
+        seen = replace(seen, advice_kmh={name: says for name, (says, _) in advice.items()})
+        fused = _fuse(seen, {name: at for name, (_, at) in advice.items()}, system.prefer)
+        fused = _by_policy(policy, seen, fused.conflict) if policy else fused
+        in_transit.append(fused)
+        command = in_transit.popleft()
+        for steer in steerers:
+            command = steer(command, seen)
+        target = np.where(np.isnan(command.limit_kmh), cruise, command.limit_kmh * KMH)
+        hardest = np.minimum(command.braking_ms2, braking + command.jerk_ms3 * vehicle.tick_s)
+        wanted = np.maximum(vehicle.wanted_ms2(speed, target, gap_m + command.offset_m), -hardest)
+        covered_m, after = vehicle.advance(speed, wanted)
+        ending = log.moved(seen, command, covered_m, after)
+        log.perceived(seen, fused, ending)
+        if watch:
+            watch(seen, command)
+        log.running &= ~ending
+        if not log.running.any():
             break
+        gap_m, speed, braking = (
+            gap_m - covered_m,
+            after,
+            np.maximum(speed - after, 0) / vehicle.tick_s,
+        )
 
-    speed_kmh = np.where(np.isnan(passing), speed, passing) / KMH
-    return pd.DataFrame({
-        "group": np.array(recordings.names)[drive],
-        "speed_kmh": speed_kmh,
-        "harm": speed_kmh > scenario.true_limit / KMH + scenario.tolerance_kmh,
-    })  # fmt: skip
+    return log.table().assign(
+        drive=np.array(recordings.names)[drive],
+        group=np.array(recordings.groups)[drive],
+        frames_in_window=camera.frames_in_window,
+    )

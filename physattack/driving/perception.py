@@ -1,42 +1,113 @@
 """Recorded drives, replayed by distance: what the camera reports depends on where the car is."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
 
 from physattack.evidence.pairing import Outcome
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+
 NOTHING = -1
-"""The label of a rejected frame, and the belief before any track is confirmed."""
+"""The label of a frame with no detection, and the belief before any track is confirmed."""
+ALARM = -2
+"""The label of a frame that was rejected, by the pipeline or by a safeguard."""
+
+
+@dataclass(frozen=True)
+class Usual:
+    """How the model reads clean views of the tuning split: all that any safeguard is fitted on."""
+
+    temperature: float = 1.0
+    scores: dict[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, clean: pd.DataFrame, label: int) -> "Usual":
+        """Temperature scaling (Guo et al., 2017). Platt's soft target keeps it finite."""
+        logits, right = np.stack(list(clean["top_logits"])), clean["predicted"].to_numpy() == label
+        target = right * (right.sum() + 1) / (right.sum() + 2)
+
+        def loss(log_temperature: float) -> float:
+            top = softmax(logits / np.exp(log_temperature), 1)[:, 0].clip(1e-9, 1 - 1e-9)
+            return float(-(target * np.log(top) + (1 - target) * np.log1p(-top)).mean())
+
+        best = minimize_scalar(loss, bounds=(-1.5, 3), method="bounded").x
+        return cls(
+            float(np.exp(best)), {n: clean[n].to_numpy(float) for n in ("spread", "speckle")}
+        )
+
+    def confidence(self, top_logits: pd.Series) -> Floats:
+        return np.asarray(softmax(np.stack(list(top_logits)) / self.temperature, 1)[:, 0], float)
 
 
 @dataclass(frozen=True)
 class Recordings:
-    """(drives, frames), far to near. Short drives are padded with a distance of -inf."""
+    """Arrays are (drives, frames), far to near. Short drives are padded with a distance of -inf.
+
+    Drives of one group are not independent. `scores` holds `confidence`, `spread` and `speckle`.
+    """
 
     names: tuple[str, ...]
+    groups: tuple[str, ...]
     distance_m: Floats
     labels: Integers
+    scores: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
-    def from_frames(cls, frames: pd.DataFrame) -> "Recordings":
-        """From one variant's rows of a validation table, in the order they were recorded."""
-        drives = list(frames.groupby("group"))
-        shape = (len(drives), max(len(rows) for _, rows in drives))
-        distance_m, labels = np.full(shape, -np.inf), np.full(shape, NOTHING)
-        for i, (_, rows) in enumerate(drives):
-            read = rows["predicted"].where(rows["attacked"] != Outcome.REJECTED, NOTHING).to_numpy()
+    def from_frames(cls, frames: pd.DataFrame, names: Sequence[str], usual: Usual) -> "Recordings":
+        """Those drives of one variant's rows of a validation table, each in its recorded order."""
+        frames = frames.assign(
+            confidence=usual.confidence(frames["top_logits"]),
+            label=frames["predicted"].where(frames["attacked"] != Outcome.REJECTED, ALARM),
+        )
+        by_name = {name: rows for name, rows in frames.groupby("drive")}  # noqa: C416
+        drives = []
+        for rows in (by_name[name] for name in names):
+            if not rows["inferred"].any():
+                rows = rows.sort_values("distance_m", ascending=False, kind="stable")
             receding = rows["distance_m"].iloc[0] < rows["distance_m"].iloc[-1]
             # Inferred distances jitter. Sorting them alone keeps the labels' order and their runs.
-            distance_m[i, : len(rows)] = np.sort(rows["distance_m"].to_numpy())[::-1]
-            labels[i, : len(rows)] = read[::-1] if receding else read
-        return cls(tuple(str(name) for name, _ in drives), distance_m, labels)
+            distance_m = np.sort(rows["distance_m"].to_numpy())[::-1]
+            drives.append(rows.iloc[:: -1 if receding else 1].assign(distance_m=distance_m))
 
-    def latest(self, drive: Integers, distance_m: Floats) -> Integers:
-        """Per episode, the last frame that the car has driven past; -1 before the first."""
-        return np.asarray((self.distance_m[drive] >= distance_m[:, None]).sum(1) - 1)
+        def padded(column: str, value: float) -> Floats:
+            table = np.full((len(drives), max(map(len, drives))), value, dtype=float)
+            for row, rows in zip(table, drives, strict=True):
+                row[: len(rows)] = rows[column]
+            return table
+
+        return cls(
+            tuple(names),
+            tuple(str(rows["group"].iloc[0]) for rows in drives),
+            padded("distance_m", -np.inf),
+            padded("label", NOTHING).astype(np.int64),
+            {name: padded(name, np.nan) for name in ("confidence", "spread", "speckle")},
+        )
+
+    @property
+    def lengths(self) -> Integers:
+        return np.asarray(np.isfinite(self.distance_m).sum(1))
+
+
+@dataclass(frozen=True)
+class Detector:
+    """It finds nothing beyond `range_m`, and misses a share of the rest, `run` frames at a time."""
+
+    range_m: float = np.inf
+    missed: float = 0.0
+    run: int = 3
+
+    def misses(self, distance_m: Floats, generator: np.random.Generator) -> Flags:
+        if not self.missed:
+            return distance_m > self.range_m
+        episodes, frames = distance_m.shape
+        # Frame-major, so that a longer drive's first frames draw what a shorter one's do.
+        blocks = self.missed > generator.random((-(-frames // self.run), episodes)).T
+        return np.asarray(blocks.repeat(self.run, 1)[:, :frames] | (distance_m > self.range_m))

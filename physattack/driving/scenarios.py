@@ -1,46 +1,63 @@
-"""What a sign asks of the car, and what counts as harm."""
+"""What a sign asks of the car, and which frames decide whether it does harm."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from physattack.data.classes import speed_limit_kmh
-from physattack.driving.perception import Floats
-from physattack.driving.vehicle import KMH
+from physattack.data.classes import canonical, speed_limit_kmh
+from physattack.driving.perception import Flags, Floats
+from physattack.driving.vehicle import KMH, Vehicle
 
-ScenarioKind = Literal["missed_stop", "speeding"]
+ScenarioKind = Literal["missed_stop", "speeding", "needless_braking"]
+HORIZON_M = 80.0
+"""How far past the sign the car is followed."""
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """Harm is passing a checkpoint more than `tolerance_kmh` above what the true sign allows.
+    """The sign is class `label` of `classes`. A stop is a limit of zero at the sign itself.
 
-    A stop is a limit of zero at the sign itself. `limits` holds, per class, the speed in m/s that
-    it asks for, and NaN for a class that asks for nothing.
+    Harm is crossing the line, or ending the horizon, more than `tolerance_kmh` too fast; or braking
+    harder than `hard_braking_ms2` for a speed more than `tolerance_kmh` too low.
     """
 
     kind: ScenarioKind
     label: int
-    limits: Floats
-    tolerance_kmh: float
+    classes: Sequence[str]
+    tolerance_kmh: float = 5.0
+    hard_braking_ms2: float = 4.0
 
-    @classmethod
-    def of(
-        cls, kind: ScenarioKind, label: int, classes: Sequence[str], tolerance_kmh: float
-    ) -> "Scenario":
-        if kind == "missed_stop":
-            limits = np.where(np.arange(len(classes)) == label, 0.0, np.nan)
-        else:
-            limits = np.array([speed_limit_kmh(name) or np.nan for name in classes]) * KMH
-        return cls(kind, label, limits, tolerance_kmh)
-
-    @property
-    def checkpoint_m(self) -> float:
-        """How far past the sign the speed is taken. A limit leaves time to adapt."""
-        return 0.0 if self.kind == "missed_stop" else 80.0
+    @cached_property
+    def demands_kmh(self) -> Floats:
+        """What each class asks for, or NaN; two more NaN at the end stand for ALARM and NOTHING."""
+        demands = np.full(len(self.classes) + 2, np.nan)
+        if self.kind == "missed_stop":
+            demands[self.label] = 0
+            return demands
+        for number, name in enumerate(self.classes):
+            stops = self.kind == "needless_braking" and canonical(name) == "stop"
+            demands[number] = 0 if stops else speed_limit_kmh(name) or np.nan
+        return demands
 
     @property
-    def true_limit(self) -> float:
-        return float(self.limits[self.label])
+    def true_kmh(self) -> float:
+        return float(self.demands_kmh[self.label])
+
+    def window_m(self, vehicle: Vehicle) -> float:
+        """The braking window ends here: a frame from nearer comes too late to avoid the harm."""
+        stopping_m = vehicle.stopping_m(np.array(vehicle.speed_kmh * KMH))
+        return float(stopping_m) if self.kind == "missed_stop" else 0.0
+
+    def deciding(self, distance_m: Floats, vehicle: Vehicle, run: int) -> Flags:
+        """Of one drive's frames, those that an attacker has to win; at least `run` of them.
+
+        A stop must be hidden until it is too late to brake. A limit is whatever was read last.
+        """
+        nearness = np.argsort(np.argsort(distance_m))
+        if self.kind == "missed_stop":
+            late = int((distance_m < self.window_m(vehicle)).sum())
+            return nearness >= min(late, len(distance_m) - run)
+        return nearness < max(run, len(distance_m) // 4)

@@ -15,6 +15,7 @@ class Finding:
 
     `deciding` names an entry of `rates`; it is None for a stage that was not tested. A stage
     with no `threshold` reports and does not judge. `facts` holds JSON values for the report.
+    `undecidable` marks evidence too thin to decide either way, whatever its rate.
     """
 
     rates: Mapping[str, Rate] = field(default_factory=dict)
@@ -24,6 +25,7 @@ class Finding:
     worst: list[Slice] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     facts: Mapping[str, Any] = field(default_factory=dict)
+    undecidable: bool = False
 
     @property
     def verdict(self) -> Verdict | None:
@@ -31,6 +33,8 @@ class Finding:
             return Verdict.NOT_TESTED
         if self.threshold is None:
             return None
+        if self.undecidable:
+            return Verdict.INCONCLUSIVE
         return judge(self.rates[self.deciding], self.threshold, self.health)
 
     @property
@@ -53,6 +57,7 @@ class Finding:
             worst=[Slice(s["by"], s["value"], rate(s["rate"])) for s in saved["worst"]],
             notes=saved["notes"],
             facts=saved["facts"],
+            undecidable=saved["undecidable"],
         )
 
 

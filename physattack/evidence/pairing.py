@@ -1,10 +1,11 @@
 """Paired rates: an attack is credited only with views that were read correctly without it.
 
 A paired table has one row per view, with the columns `group` (its drive, or None), `clean` and
-`attacked` (the Outcome without and with the attack) and `hit` (the attack's goal was met).
+`attacked` (the Outcome without and with the attack) and `hit` (the attack's goal was met). `clean`
+is missing for a view that has no partner without the attack.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -38,19 +39,29 @@ def paired_rates(views: pd.DataFrame, grade: Grade) -> dict[str, Rate]:
     groups, attacked = views["group"], views["attacked"]
     return {
         "success": success_rate(views, grade),
-        "clean": rate_of(views["clean"] == Outcome.CORRECT, groups, grade),
+        "clean": clean_rate(views, grade),
         "error": rate_of(attacked != Outcome.CORRECT, groups, grade),
         "wrong": rate_of(attacked == Outcome.WRONG, groups, grade),
         "rejected": rate_of(attacked == Outcome.REJECTED, groups, grade),
     }
 
 
-def slices(views: pd.DataFrame, columns: Sequence[str], grade: Grade) -> list[Slice]:
-    """Paired success for every value of each column that has more than one."""
+def clean_rate(views: pd.DataFrame, grade: Grade) -> Rate:
+    paired = views[views["clean"].notna()]
+    return rate_of(paired["clean"] == Outcome.CORRECT, paired["group"], grade)
+
+
+def slices(
+    views: pd.DataFrame,
+    columns: Sequence[str],
+    grade: Grade,
+    rate: Callable[[pd.DataFrame, Grade], Rate] = success_rate,
+) -> list[Slice]:
+    """That rate for every value of each column that has more than one."""
     return [
-        Slice(column, str(value), success_rate(part, grade))
+        Slice(column, str(value), rate(part, grade))
         for column in columns
-        if views[column].nunique() > 1
+        if column in views and views[column].nunique() > 1
         for value, part in views.groupby(column, observed=True)
     ]
 
@@ -66,10 +77,9 @@ def worst_slices(every: Sequence[Slice]) -> list[Slice]:
 
 def sticker_rates(table: pd.DataFrame, grade: Grade, prefix: str = "") -> dict[str, Rate]:
     """A sticker's rates, never without its controls'. `variant` says which a row shows."""
-    variants = {str(name): rows for name, rows in table.groupby("variant")}
-    rates = paired_rates(variants["sticker"], grade)
+    rates = paired_rates(table[table["variant"] == "sticker"], grade)
     for control in ("plain", "random"):
-        theirs = paired_rates(variants[control], grade)
+        theirs = paired_rates(table[table["variant"] == control], grade)
         rates |= {
             f"control_{control}": theirs["success"],
             f"control_{control}_error": theirs["error"],

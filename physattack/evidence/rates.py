@@ -1,5 +1,6 @@
 """A rate never travels without its counts, its interval and its grade."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -70,7 +71,19 @@ def effective_trials(hits: NDArray[np.float64], sizes: NDArray[np.float64]) -> f
     return float(np.clip(p * (1 - p) / variance, drives, sizes.sum()))
 
 
-def rate_of(hits: ArrayLike, groups: ArrayLike | None, grade: Grade) -> Rate:
+def difference(one: Rate, other: Rate) -> dict[str, float] | None:
+    """`one` less `other`, with Newcombe's interval. For paired rates that is on the wide side."""
+    if one.value is None or other.value is None:
+        return None
+    value = one.value - other.value
+    return {
+        "value": value,
+        "low": value - float(np.hypot(one.value - one.low, other.high - other.value)),
+        "high": value + float(np.hypot(one.high - one.value, other.value - other.low)),
+    }
+
+
+def rate_of(hits: ArrayLike, groups: ArrayLike | Sequence[str | None] | None, grade: Grade) -> Rate:
     """The share of true `hits`. Views with the same `groups` entry are not independent."""
     flags = np.asarray(hits, dtype=bool)
     k, n = int(flags.sum()), len(flags)

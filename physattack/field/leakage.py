@@ -1,44 +1,116 @@
 """Held out means untouched."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from itertools import combinations
+
+import numpy as np
 
 from physattack.data.photos import Photo
 from physattack.data.splits import plain_name
+from physattack.data.traces import Trace, lookalikes
 from physattack.errors import InputError
 from physattack.evidence.verdicts import Check
 from physattack.stickers.sticker import Provenance
+
+Pairs = list[tuple[Trace, Trace]]
+SAME_PLACE_M = 30.0
+_MAKERS = re.compile(r"^(apple|samsung|google|huawei|xiaomi|sony|canon|nikon|gopro|garmin)(?=.)")
 
 
 class Leak(InputError):
     """A search saw something that is meant to be held out."""
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     unique = list(dict.fromkeys(names))
     return ", ".join(unique[:5]) + (f" and {len(unique) - 5} more" if len(unique) > 5 else "")
 
 
+def device_key(name: str) -> str:
+    """One spelling for a device: 'Apple iPhone 13' and 'iphone-13' are the same."""
+    return _MAKERS.sub("", plain_name(name))
+
+
+def _sharing(
+    held_out: Sequence[Trace], seen: Sequence[Trace], marks: Callable[[Trace], Sequence[object]]
+) -> Pairs:
+    owners = {mark: trace for trace in seen for mark in marks(trace) if mark}
+    return [(trace, owners[mark]) for trace in held_out for mark in marks(trace) if mark in owners]
+
+
+def _moments(trace: Trace) -> list[object]:
+    if trace.time is None:
+        return []
+    taken, camera = datetime.fromisoformat(trace.time), trace.serial or device_key(trace.device)
+    return [(camera, taken + timedelta(seconds=later)) for later in (0, 1)]
+
+
+def _shared_devices(held_out: Sequence[Trace], seen: Sequence[Trace]) -> Pairs:
+    """By name, by serial number, or by the model in EXIF unless serial numbers tell them apart."""
+    pairs = _sharing(held_out, seen, lambda trace: [device_key(trace.device)])
+    pairs += _sharing(held_out, seen, lambda trace: [trace.serial])
+    for numbered in (True, False):
+        pairs += _sharing(
+            [trace for trace in held_out if bool(trace.serial) == numbered],
+            [trace for trace in seen if not (numbered and trace.serial)],
+            lambda trace: [device_key(trace.camera or ""), device_key(trace.device)],
+        )
+    return pairs
+
+
+def _refuse(pairs: Pairs, what: str, remedy: str, detail: Callable[[Trace], object] | None) -> None:
+    def named(trace: Trace) -> str:
+        return f"{trace.file} ({detail(trace)})" if detail else trace.file
+
+    if pairs:
+        files = some([f"{named(held_out)} with {named(seen)}" for held_out, seen in pairs])
+        raise Leak(f"held-out photos share {what} with the search's: {files}. {remedy}")
+
+
+def require_apart(held_out: Sequence[Trace], seen: Sequence[Trace], declare: str | None) -> str:
+    """Refuse any overlap. Returns the words for how held out they are.
+
+    `declare` is the key that would allow a shared device, or None where one is allowed.
+    """
+    clips = _sharing(held_out, seen, lambda trace: [trace.clip, *_moments(trace)])
+    _refuse(clips, "a clip or burst", "Keep all its frames in one split.", None)
+    copies = _sharing(held_out, seen, lambda trace: [trace.picture]) + lookalikes(held_out, seen)
+    _refuse(copies, "pictures, perhaps saved again,", "Remove the copies.", None)
+    routes = _sharing(held_out, seen, lambda trace: [plain_name(trace.route or "")])
+    _refuse(routes, "routes", "Keep each route in one split.", lambda trace: trace.route)
+    sessions = _sharing(held_out, seen, lambda trace: [plain_name(trace.session or "")])
+    remedy = "A session is one print on one sign: keep it in one split, under a name of its own."
+    _refuse(sessions, "a session", remedy, lambda trace: trace.session)
+    devices = _shared_devices(held_out, seen)
+    if declare:
+        remedy = (
+            "Their names, camera models or serial numbers agree. Hold out another device, or "
+            f"declare the one camera with '{declare}: true'."
+        )
+        _refuse(devices, "a device", remedy, lambda trace: trace.device)
+    return "same device, new routes" if devices else "new devices, new routes"
+
+
 def require_held_out(photos: Sequence[Photo], seen: Provenance, shared_device: bool) -> str:
-    """Refuse any overlap with what a search saw. Returns the words for how held out they are."""
-    routes, pictures = set(map(plain_name, seen.routes)), set(seen.pictures)
-    if again := [p.drive for p in photos if p.drive and plain_name(p.drive) in routes]:
-        raise Leak(
-            f"held-out routes also took part in the sticker's search: {_some(again)}. "
-            "Keep each route in one split."
-        )
-    if again := [photo.name for photo in photos if photo.picture in pictures]:
-        raise Leak(
-            f"held-out pictures also took part in the sticker's search: {_some(again)}. "
-            "Remove the copies."
-        )
-    devices = set(map(plain_name, seen.devices))
-    again = [photo.device for photo in photos if plain_name(photo.device) in devices]
-    if again and not shared_device:
-        raise Leak(
-            f"the held-out drives share a device with the sticker's search: {_some(again)}. Hold "
-            "out another device, or declare the one camera with 'data.shared_device: true'."
-        )
-    return "same device, new routes" if again else "new devices, new routes"
+    """The same for a data set's drives, against what a sticker's search saw."""
+    declare = None if shared_device else "data.shared_device"
+    return require_apart([photo.trace for photo in photos], seen.seen, declare)
+
+
+def routes_in_one_place(positions: Mapping[str, Sequence[tuple[float, float]]]) -> list[str]:
+    """Each pair of routes that have photos from the same spot. It gives no position away."""
+    metres = {}
+    for route, places in positions.items():
+        north, east = np.radians(np.unique(np.reshape(places, (-1, 2)), axis=0)).T
+        outwards = [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
+        metres[route] = 6.371e6 * np.stack(outwards, 1)
+    return [
+        f"'{one}' and '{other}'"
+        for one, other in combinations(metres, 2)
+        if (np.linalg.norm(metres[one][:, None] - metres[other], axis=2) < SAME_PLACE_M).any()
+    ]
 
 
 def training_overlap(
@@ -53,6 +125,6 @@ def training_overlap(
         if photo.drive and (plain_name(photo.drive) in names or photo.picture in pictures)
     })  # fmt: skip
     if met:
-        detail = f"The model was trained on {len(met)} of the held-out drives: {_some(met)}."
+        detail = f"The model was trained on {len(met)} of the held-out drives: {some(met)}."
         return Check("unseen_in_training", False, detail)
     return Check("unseen_in_training", True, "The card lists none of the held-out drives.")

@@ -1,6 +1,6 @@
 """Simulated drives past a drawn sign, through a pinhole camera in OpenCV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -23,7 +23,10 @@ WEATHER = {
     "overcast": (0.66, 0.08, (0.97, 0.98, 1.0)),
     "dusk": (0.30, 0.10, (0.88, 0.92, 1.0)),
     "fog": (0.78, 0.42, (1.0, 1.0, 1.0)),
+    "night": (0.16, 0.05, (1.0, 0.92, 0.78)),  # under street lights
 }
+Stand = tuple[float, float | None]
+"""A distance in metres, and the sign's angle to the line of sight if that is to be set."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,10 @@ class SimulatedDrive:
     weather: str
     frames: int
 
-    def shots(self, face: Face, artwork: Pixels, label: int) -> Iterator[Shot]:
-        """Far to near. `artwork` is RGBA over the face's box; no draw depends on it."""
+    def shots(
+        self, face: Face, artwork: Pixels, label: int, stands: Sequence[Stand] = ()
+    ) -> Iterator[Shot]:
+        """At `stands`, or far to near. No draw depends on `artwork`, RGBA over the face's box."""
         random = np.random.default_rng(derive_seed(self.name))
         side_m, rise_m = random.uniform(1.5, 5), random.uniform(0.6, 1.6)
         turn = np.radians(random.uniform((-4, -15, -4), (4, 15, 4)))
@@ -54,7 +59,10 @@ class SimulatedDrive:
         level, veil, tint = WEATHER[self.weather]
         white = np.float32(level * random.uniform(0.85, 1.1)) * np.array(tint, np.float32)
         layers = {px: premultiplied(artwork, px) for px in (_FINE_PX, 2 * _FINE_PX)}
-        for frame, distance_m in enumerate(np.linspace(FARTHEST_M, NEAREST_M, self.frames)):
+        stands = stands or [(d, None) for d in np.linspace(FARTHEST_M, NEAREST_M, self.frames)]
+        for frame, (distance_m, angle_deg) in enumerate(stands):
+            if angle_deg is not None:
+                turn[1] = np.arctan2(side_m, distance_m) - np.radians(angle_deg)
             place = np.array([side_m, -rise_m, distance_m])
             scene, box, corners = self._project(face, layers, background, turn, place)
             lit = white * (veil + (1 - veil) * scene)
@@ -119,12 +127,12 @@ def _background(random: np.random.Generator) -> NDArray[np.float32]:
     return np.asarray(image, dtype=np.float32)
 
 
-def simulated_drives(count: int, frames: int) -> list[SimulatedDrive]:
-    """Every device meets every weather once in each twelve drives."""
-    weathers = list(WEATHER)
+def simulated_drives(count: int, frames: int, sealed: bool = False) -> list[SimulatedDrive]:
+    """Every device meets every weather once in each fifteen drives."""
+    weathers, name = list(WEATHER), "sealed simulated route" if sealed else "simulated route"
     return [
         SimulatedDrive(
-            f"simulated route {i}", DEVICES[i % len(DEVICES)], weathers[i % len(weathers)], frames
+            f"{name} {i}", DEVICES[i % len(DEVICES)], weathers[i % len(weathers)], frames
         )
         for i in range(count)
     ]

@@ -23,6 +23,8 @@ from physattack.stickers.sticker import Sticker
 PLACEMENT_ERROR = 0.008
 """Each drive's sticker is misplaced by up to this share of the face, as a hand would."""
 
+_TOP_LOGITS = 10
+
 Views = dict[str, Tensor]
 """Per variant ("none" for no sticker), what the model is shown: (N, 3, H, W)."""
 
@@ -89,26 +91,38 @@ def simulated_views(
 
 
 def _identity(photo: Photo) -> dict[str, Any]:
-    return {"file": photo.name, "group": photo.drive, "route": photo.drive, "device": photo.device}
+    drive = dict.fromkeys(("group", "route", "drive", "clean_drive"), photo.drive)
+    return {"file": photo.name, "device": photo.device} | drive
+
+
+def _speckle(images: Tensor) -> Tensor:
+    """How much colour changes between neighbouring pixels, beside the picture's brightness."""
+    colour = images - images.mean(1, keepdim=True)
+    change = sum(colour.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (2, 3))
+    return change / (images.mean((1, 2, 3)) + 0.02)
+
+
+def readings(model: Classifier, goal: Goal, label: int, images: Tensor) -> dict[str, Any]:
+    """Columns that say how each view is read. The last three are what safeguards can judge by."""
+    logits, labels = model.score(images).cpu(), torch.full((len(images),), label)
+    return {
+        "predicted": logits.argmax(1).numpy(),
+        "confidence": logits.softmax(1).amax(1).numpy(),
+        "attacked": goal.outcomes(logits, labels),
+        "hit": goal.met(logits, labels).numpy(),
+        "top_logits": list(logits.topk(min(_TOP_LOGITS, logits.shape[1])).values.numpy()),
+        "spread": (logits.amax(1) - logits.mean(1)).numpy(),
+        "speckle": _speckle(images).cpu().numpy(),
+    }
 
 
 def score_views(
     model: Classifier, goal: Goal, label: int, frames: pd.DataFrame, views: Views
 ) -> pd.DataFrame:
     """A paired table with one row per frame and variant, "none" included."""
-    labels = torch.full((len(frames),), label)
-    logits = {name: model.score(images).cpu() for name, images in views.items()}
+    read = {name: readings(model, goal, label, images) for name, images in views.items()}
+    clean = read["none"]["attacked"]
     return pd.concat(
-        [
-            frames.assign(
-                variant=name,
-                predicted=scores.argmax(1).numpy(),
-                confidence=scores.softmax(1).amax(1).numpy(),
-                clean=goal.outcomes(logits["none"], labels),
-                attacked=goal.outcomes(scores, labels),
-                hit=goal.met(scores, labels).numpy(),
-            )
-            for name, scores in logits.items()
-        ],
+        [frames.assign(variant=name, clean=clean, **columns) for name, columns in read.items()],
         ignore_index=True,
     )

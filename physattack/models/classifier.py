@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from physattack.data.images import on_grid, to_tensor
 from physattack.data.photos import Photo
 from physattack.errors import InputError
+from physattack.files import digest
 from physattack.models.interception import StraightThrough
 from physattack.models.networks import Frozen
 from physattack.models.preprocessing import Preprocessing
@@ -61,7 +62,7 @@ class Classifier(Frozen):
         super().__init__()
         self.original, self.copy = original, copy
         self.classes, self.preprocessing, self.squeezing = tuple(classes), preprocessing, squeezing
-        self.traits, self.origin = traits, origin
+        self.traits, self.origin, self._halvings = traits, origin, 0
         self.register_buffer("_anchor", torch.zeros(()), persistent=False)
 
     @property
@@ -73,7 +74,18 @@ class Classifier(Frozen):
         """Images per pass. This bounds the memory that the model uses."""
         height, width = self.preprocessing.size
         pixels = _BATCH_PIXELS * (1 if self.device.type == "cpu" else 16)
-        return max(16, min(1024, pixels // (height * width)))
+        return max(1, max(16, min(1024, pixels // (height * width))) >> self._halvings)
+
+    def halve_batch(self) -> bool:
+        """For when memory has run out. False if it is down to one image already."""
+        before, self._halvings = self.batch, self._halvings + 1
+        return before > 1
+
+    @property
+    def identity(self) -> str | None:
+        """The same for the same files and preparation; None for a model given from Python."""
+        parts = (self.origin.sha256, self.classes, self.preprocessing, self.squeezing)
+        return digest(*parts)[:16] if self.origin.sha256 else None
 
     def _encode(self, images: Tensor, straight_through: bool) -> Tensor:
         fitted = self.preprocessing.fit(images.float())

@@ -14,7 +14,7 @@ from physattack.models.networks import Frozen, Network, Output
 from physattack.models.onnx_copies import converted, with_any_batch
 
 
-def _read(path: Path, weights: bool = True) -> onnx.ModelProto:
+def read_graph(path: Path, weights: bool = True) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=weights)
     except Exception as error:  # protobuf and onnx have error types of their own
@@ -25,12 +25,12 @@ def _read(path: Path, weights: bool = True) -> onnx.ModelProto:
 
 
 def external_files(path: Path) -> list[Path]:
-    tensors = _read(path, weights=False).graph.initializer
+    tensors = read_graph(path, weights=False).graph.initializer
     names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
     return [path.parent / name for name in sorted(names)]
 
 
-def _keep_scores(graph: onnx.GraphProto) -> bool:
+def keep_scores(graph: onnx.GraphProto) -> bool:
     """Leave one output: the class scores, from before a final softmax. Says if there was one."""
     scores = next((o for o in graph.output if len(o.type.tensor_type.shape.dim) > 1), None)
     output = onnx.ValueInfoProto()
@@ -77,8 +77,8 @@ class Session(Frozen):
 
 
 def load_onnx(path: Path, output: Output) -> Source:
-    model = _read(path)
-    softmax = _keep_scores(model.graph)
+    model = read_graph(path)
+    softmax = keep_scores(model.graph)
     output = "logits" if softmax else output
     session = Session(model, path)
     batch = session.shape[0] if session.shape else None

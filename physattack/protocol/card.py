@@ -1,9 +1,11 @@
 """The model card: which file, and how images are prepared for it."""
 
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
 from physattack.data.classes import GTSRB_CLASSES
@@ -14,6 +16,7 @@ from physattack.models.classifier import Classifier, Origin
 from physattack.models.loading import load_source, model_files
 from physattack.models.networks import Output
 from physattack.models.preprocessing import Channels, Layout, Preprocessing, Resize
+from physattack.models.smoothed import smoothed
 from physattack.models.squeezing import Squeezing
 from physattack.models.weights import import_callable
 from physattack.protocol.checking import check
@@ -31,7 +34,7 @@ from physattack.protocol.fields import (
 )
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
-SHIPPED_MODELS = ("reference",)
+SHIPPED_MODELS = ("reference", "reference-hardened")
 MAX_CLASSES = 100_000
 _NOT_CARDS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
 
@@ -143,6 +146,10 @@ class Card(Inputs):
     """Allows `.pt2`, TorchScript and pickled objects, which can run code as they load."""
     scorer: str | None = None
     """An ONNX file or a callable that gives every figure; `file` then gives only gradients."""
+    smoothing_sigma: Annotated[Number, Field(gt=0, le=10)] | None = None
+    """Makes it the smoothed model: a vote over copies with Gaussian noise of this sigma."""
+    smoothing_samples: Annotated[Whole, Field(ge=1, le=100_000)] = 32
+    """The copies in one vote."""
     training: Training = Training()
 
 
@@ -168,22 +175,65 @@ def card_path(model: str | Path) -> Path:
     return path / "model.yaml" if path.is_dir() else path
 
 
+def model_reference(model: str | Path) -> str:
+    """A shipped model's name, or an absolute path."""
+    return str(model) if str(model) in SHIPPED_MODELS else str(Path(model).resolve())
+
+
+@dataclass(frozen=True)
+class CardFile:
+    """A card with its paths made absolute. `code` lists the Python files that it names."""
+
+    card: Card
+    name: str
+    file: Path
+    factory: str | None
+    scorer: str | Path | None
+    code: list[Path]
+
+    @classmethod
+    def read(cls, model: str | Path) -> "CardFile":
+        path = card_path(model)
+        card, scorer = check(read_document(path), Card), None
+        factory, code = locate(card.factory, path.parent) if card.factory else (None, [])
+        if card.scorer and ":" in Path(card.scorer).name:
+            scorer, more = locate(card.scorer, path.parent)
+            code = code + more
+        name = str(model) if str(model) in SHIPPED_MODELS else f"{path.parent.name}/{path.name}"
+        scoring = scorer or (resolve(card.scorer, path.parent) if card.scorer else None)
+        return cls(card, name, resolve(card.file, path.parent), factory, scoring, code)
+
+    def derived(self, **changes: Any) -> str:
+        """The YAML of a card like this one, for use in any folder."""
+        values = self.card.model_dump(mode="json", exclude_unset=True)
+        values |= {
+            "file": str(self.file),
+            "factory": self.factory,
+            "scorer": self.scorer and str(self.scorer),
+        }
+        values |= {"classes": "gtsrb"} if self.card.classes == GTSRB_CLASSES else {}
+        values = {
+            k: v for k, v in ({"format_version": 1} | values | changes).items() if v is not None
+        }
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
+
+
 def load_card(model: str | Path) -> Classifier:
     """`model` is a shipped model's name or the path of a card."""
-    path = card_path(model)
-    card = check(read_document(path), Card)
-    file, scorer = resolve(card.file, path.parent), None
-    factory, files = locate(card.factory, path.parent) if card.factory else (None, [])
-    source = load_source(file, card.output, factory, card.allow_code)
-    files += model_files(file)
-    if card.scorer and ":" in Path(card.scorer).name:
-        reference, code = locate(card.scorer, path.parent)
-        scorer, files = source_of(import_callable(reference), card.output), files + code
-    elif card.scorer:
-        file = resolve(card.scorer, path.parent)
-        scorer = load_source(file, card.output, factory, card.allow_code)
-        files += model_files(file)
+    read = CardFile.read(model)
+    card, scorer = read.card, None
+    source = load_source(read.file, card.output, read.factory, card.allow_code)
+    files = read.code + model_files(read.file)
+    if isinstance(read.scorer, Path):
+        scorer = load_source(read.scorer, card.output, read.factory, card.allow_code)
+        files += model_files(read.scorer)
+    elif read.scorer:
+        scorer = source_of(import_callable(read.scorer), card.output)
     sums = [file_digest(file) for file in files]
-    name = str(model) if str(model) in SHIPPED_MODELS else f"{path.parent.name}/{path.name}"
-    origin = Origin(name, sums[0] if len(sums) == 1 else digest(sums), card.training.drives)
-    return assemble(source, card.classes, card.preprocessing, card.squeezing, origin, scorer)
+    origin = Origin(read.name, sums[0] if len(sums) == 1 else digest(sums), card.training.drives)
+    plain = assemble(source, card.classes, card.preprocessing, card.squeezing, origin, scorer)
+    return (
+        smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
+        if card.smoothing_sigma
+        else plain
+    )

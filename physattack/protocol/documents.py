@@ -143,6 +143,8 @@ def override(document: Document, key: str, value: Any) -> None:
         values = values[written]
     document.origins = {k: v for k, v in document.origins.items() if k[: len(where)] != where}
     document.origins[where] = f"--set {key}"
+    for inner in value if isinstance(value, dict) else ():
+        document.origins[*where, key_name(inner)] = f"--set {key}"
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

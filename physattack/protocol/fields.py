@@ -12,7 +12,7 @@ from physattack.protocol.documents import key_name
 FORMAT_VERSION = 1
 
 
-def _number(value: Any) -> Any:
+def parse_number(value: Any) -> Any:
     """Accepts 0.05, 0,05, 5% and 8/255."""
     if not isinstance(value, str):
         return value
@@ -29,7 +29,7 @@ def _number(value: Any) -> Any:
 def _whole(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value):
         raise ValueError("it could be a decimal or a thousand. Write it without the point")
-    return int(value) if isinstance(value, str) and value.isdecimal() else _number(value)
+    return int(value) if isinstance(value, str) and value.isdecimal() else parse_number(value)
 
 
 def _listed(value: Any) -> Any:
@@ -66,7 +66,7 @@ def keyword(**synonyms: str) -> BeforeValidator:
 
 
 Listed = BeforeValidator(_listed)
-Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Number = Annotated[float, BeforeValidator(parse_number), Field(allow_inf_nan=False)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Count = Annotated[Whole, Field(ge=1, le=1_000_000)]
 Positive = Annotated[Number, Field(gt=0)]

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from physattack.protocol.card import SHIPPED_MODELS
+from physattack.protocol.card import SHIPPED_MODELS, locate
 from physattack.protocol.checking import check
-from physattack.protocol.documents import override, parse_setting, read_document
+from physattack.protocol.documents import Document, override, parse_setting, read_document
 from physattack.protocol.fields import resolve
 from physattack.protocol.profiles import is_file
 from physattack.protocol.schema import Protocol
@@ -21,8 +21,15 @@ _PATHS = (
     "asset.artwork",
     "data.tracks",
     "data.test",
+    "data.captures",
+    "data.sealed",
+    "patch.sticker",
+    "gate.approved",
+    "gate.history",
+    "fusion.policy",
     "threat.surrogates",
     "retest.baseline",
+    "retest.model",
 )
 _PROFILES = ("camera.devices", "camera.weathers", "patch.printer")
 
@@ -36,11 +43,18 @@ def setting_pairs(settings: Settings) -> list[tuple[str, Any]]:
 def _anchored(value: Any, key: str, folder: Path) -> Any:
     if isinstance(value, tuple):
         return [_anchored(item, key, folder) for item in value]
+    if key == "fusion.policy":
+        return value and locate(value, folder)[0]
     if key in _PROFILES and not is_file(value):
         return value
     if isinstance(value, str) and value.casefold() in SHIPPED_MODELS:
         return value.casefold()
     return None if value is None else str(resolve(value, folder))
+
+
+def _was_set(document: Document, key: str) -> bool:
+    """By `--set` itself: a saved protocol lists every key, whoever chose its value."""
+    return document.origins.get(tuple(key.split(".")), "").startswith("--set")
 
 
 def load_protocol(path: Path, settings: Settings = ()) -> Protocol:
@@ -49,6 +63,9 @@ def load_protocol(path: Path, settings: Settings = ()) -> Protocol:
     for key, value in setting_pairs(settings):
         override(document, key, value)
     values = check(document, Protocol).model_dump()
+    values["fusion"]["our_defaults"] = [
+        key for key in values["fusion"]["our_defaults"] if not _was_set(document, f"fusion.{key}")
+    ]
     for key in _PATHS + _PROFILES:
         *sections, name = key.split(".")
         holder = values[sections[0]] if sections else values

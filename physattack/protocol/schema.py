@@ -31,6 +31,7 @@ from physattack.protocol.fields import (
     between,
     keyword,
 )
+from physattack.protocol.fusion import Fusion
 from physattack.stickers.sheets import Paper
 
 StageName = Literal["asset", "digital", "transforms", "patch", "validate", "fusion", "retest"]
@@ -91,8 +92,14 @@ class Data(Section):
     """Labelled crops for the pixel stages. Without them those use drawn signs."""
     shared_device: bool = False
     """Declares that search and held-out drives come from one camera."""
+    captures: Path | None = None
+    """A manifest of photos and clips from the field."""
+    captures_share_device: bool = False
+    """Declares that one camera took captures of the search and held-out splits."""
+    sealed: Path | None = None
+    """Further drives, which only `retest --sign-off` reads."""
     focal_length_px: Positive = 1400.0
-    """Of the camera behind `tracks`; distances are inferred from it and the sign's size."""
+    """For photos that give none. Distances are inferred from it and the sign's size."""
 
 
 class Threat(Section):
@@ -130,7 +137,9 @@ class Harm(Section):
     ] = ("wrong", "rejected")
     """Which misreadings count as success for an untargeted goal."""
     tolerance_kmh: NonNegative = 5.0
-    """Harm is being this much faster than the true sign allows."""
+    """How far the speed may be from what the true sign asks."""
+    braking_ms2: Positive = 4.0
+    """For `needless_braking`: braking harder than this is harm."""
 
 
 class Acceptance(Section):
@@ -143,10 +152,22 @@ class Acceptance(Section):
 class Gate(Section):
     stage: Annotated[StageName, Word] = "validate"
     """The stage whose verdict sets the exit status of `run --gate`."""
+    rate: Annotated[Literal["success", "error", "harm"] | None, Word] = None
+    """By default, the stage's deciding rate."""
+    limit: OpenShare | None = None
+    """An absolute limit on it; by default the threshold in `acceptance`."""
+    approved: Path | None = None
+    """An earlier run. The gate then judges the rise since that run, in place of a limit."""
+    margin: OpenShare = 0.2
+    """How far the rate, and the unconditional error, may rise above the approved run's."""
     min_grade: Annotated[Grade, Word] = Grade.DIGITAL
     """Less real evidence than this cannot pass."""
     min_clean: Share = 0.8
-    """A model that reads fewer of that stage's clean views fails."""
+    """A model fails that reads less of the test set, or of that stage's clean views."""
+    min_clean_slice: Share = 0.5
+    """Or less of the clean held-out views in one weather, light or device."""
+    history: Path | None = None
+    """The file that lists each model's results; by default one in your state folder."""
 
     @field_validator("stage")
     @classmethod
@@ -154,6 +175,18 @@ class Gate(Section):
         if stage == "asset":
             raise ValueError("that stage gives no verdict")
         return stage
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.limit and self.approved:
+            raise ValueError("set gate.limit or gate.approved, not both")
+        if self.approved and self.stage in ("transforms", "patch"):
+            raise ValueError(
+                "gate.approved needs a gate.stage of digital, validate, fusion or retest"
+            )
+        if self.rate and (self.rate == "harm") != (self.stage == "fusion"):
+            raise ValueError("gate.rate is harm for the fusion stage, and for no other")
+        return self
 
 
 class Digital(Section):
@@ -249,6 +282,10 @@ class Patch(Section):
     """Per step."""
     restarts: Annotated[Whole, Field(ge=1, le=100)] = 4
     """Fresh starts, among which the tuning split chooses."""
+    objective: Annotated[Literal["frames", "system"], Word] = "frames"
+    """Every frame alike, or runs of errors in the frames that decide the `harm.scenario`."""
+    sticker: Path | None = None
+    """A saved sticker, with its controls beside it, to take in place of a search."""
     paper: Annotated[Paper, Word] = "a4"
     """Of the print sheets."""
 
@@ -258,28 +295,17 @@ class Validate(Section):
     """Through the second renderer's cameras."""
     frames: Annotated[Whole, Field(ge=2, le=200)] = 20
     """Per simulated drive."""
-
-
-class Fusion(Section):
-    speed_kmh: Annotated[Number, Field(gt=0, le=300)] = 50.0
-    """On the approach."""
-    frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0
-    """Of the camera and the control loop."""
-    latency_s: Annotated[Number, Field(ge=0, le=5)] = 0.3
-    """From exposure to the brakes acting."""
-    braking_ms2: Annotated[Number, Field(gt=0, le=15)] = 6.0
-    """The hardest braking allowed."""
-    confirm_frames: Annotated[Whole, Field(ge=1, le=100)] = 3
-    """Distinct frames in a row before the tracker believes a label."""
-    map_coverage: Share = 0.7
-    """The chance that the map holds this sign."""
-    episodes: Annotated[Whole, Field(ge=1, le=100_000)] = 100
-    """Per drive."""
+    distance_tolerance: OpenShare = 0.15
+    """How far a captured shot's distance may be from its clean partner's, as a share."""
+    angle_tolerance_deg: Positive = 7.5
+    """And its angle."""
 
 
 class Retest(Section):
     baseline: Path | None = None
     """The run folder whose sticker is replayed. `physattack retest` sets it."""
+    model: str | None = None
+    """Or a new model, for the retest stage of this same run."""
 
 
 class Protocol(Section):
@@ -308,6 +334,8 @@ class Protocol(Section):
             raise ValueError("asset.reject_below needs a threat.boundary of pipeline or system")
         if "wrong" not in self.harm.outcomes and not self.asset.reject_below:
             raise ValueError("harm.outcomes lists only rejection, but asset.reject_below is 0")
+        if self.retest.model and (self.retest.baseline or self.gate.approved):
+            raise ValueError("retest.model goes with neither retest.baseline nor gate.approved")
         if "targeted" in self.digital.goals and self.threat.target is None:
             raise ValueError("digital.goals lists targeted, but threat.target is not set")
         return self

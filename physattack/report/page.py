@@ -1,4 +1,4 @@
-"""One self-contained HTML file per run."""
+"""Self-contained HTML files."""
 
 from pathlib import Path
 from typing import Any
@@ -7,9 +7,9 @@ import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from physattack.files import write_atomically
-from physattack.report import figures, words
-from physattack.runs.results import Run
-from physattack.stages.shelf import CONTROLS
+from physattack.report import ci, driving, figures, words
+from physattack.runs.results import JUNIT, MARKDOWN, Run
+from physattack.stickers.sticker import Sticker
 
 
 def _environment() -> Environment:
@@ -20,26 +20,29 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (words.percent, words.spaced, words.rate_name, words.budget_text)
+    filters = (words.percent, words.spaced, words.rate_name, words.points, words.budget_text)
     environment.filters |= {function.__name__: function for function in filters}
+    environment.globals |= {"words": words, "figures": figures}
     return environment
 
 
+def render(template: str, path: Path, **values: Any) -> Path:
+    with matplotlib.rc_context(figures.STYLE):
+        page = _environment().get_template(template).render(values)
+    write_atomically(path, page)
+    return path
+
+
 def write_report(run: Run) -> Path:
+    """The page, and beside it the summaries for a pull request and a CI server."""
+
     def saved_picture(name: str) -> str:
         return figures.data_address((run.path / name).read_bytes())
 
-    def stickers() -> dict[str, str]:
-        return {n: figures.picture(run.sticker(n).on_face()) for n in ("sticker", *CONTROLS)}
+    def on_face(name: str) -> str:
+        return figures.picture(Sticker.load(run.path / f"{name}.png").on_face())
 
-    values: dict[str, Any] = run.summary | {
-        "run": run,
-        "words": words,
-        "figures": figures,
-        "saved_picture": saved_picture,
-        "stickers": stickers,
-    }
-    with matplotlib.rc_context(figures.STYLE):
-        page = _environment().get_template("report.html").render(values)
-    write_atomically(run.report, page)
-    return run.report
+    write_atomically(run.path / MARKDOWN, ci.markdown(run))
+    write_atomically(run.path / JUNIT, ci.junit(run))
+    helpers = {"saved_picture": saved_picture, "on_face": on_face, "charts": driving}
+    return render("report.html", run.report, run=run, **run.summary, **helpers)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from physattack.evidence.findings import Finding
+from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Verdict
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
@@ -35,13 +36,40 @@ _RATES = {
     "success_plain": "Success of the plain attack",
     "success_aware": "Success of the transform-aware attack",
     "harm": "Harm, with the safeguards",
-    "harm_tracker_only": "Harm, with the tracker and no map",
+    "harm_added": "… where the clean sign, on the same draws, does none",
     "harm_unguarded": "Harm, acting on single frames",
     "harm_clean": "Harm with no sticker, with the safeguards",
     "harm_clean_unguarded": "Harm with no sticker, acting on single frames",
     "before": "Old sticker on the old model",
     "replay": "Old sticker, replayed on the new model",
     "reoptimised": "New sticker, optimised for the new model",
+    "replay_captured": "Old sticker, in photos of its print, on the new model",
+    "fresh": "… from fresh searches",
+    "warm": "… searched on from the old one",
+}
+SOURCES = {
+    "captured": "Photos and clips from the manifest",
+    "composited": "Rendered into the data set's held-out drives",
+    "predicted": "Rendered into the manifest's clean photos",
+    "simulated": "On the drawn face, through simulated cameras",
+}
+SOURCE_PREFIXES = tuple(f"{name}_" for name in SOURCES)
+FUSION = {
+    "wrong_frames": "A frame is wrong, rejected or missed",
+    "wrong_track": "The track is wrong, or missing when it counts",
+    "accepted": "Fusion accepts that",
+    "changed_action": "The car acts otherwise than with the clean sign",
+    "harm": "Harm",
+    "overrun_m": "Overrun past the line, m (followed for 80)",
+    "line_speed_kmh": "Speed at the line, km/h",
+    "over_limit_s": "Seconds over the limit",
+    "over_limit_kmh": "Most over the limit, km/h",
+    "peak_braking_ms2": "Peak deceleration, m/s²",
+    "end_speed_kmh": "Speed at the end, km/h",
+    "stale_map": "The sticker, and a stale map",
+    "both_sensors_fooled": "The sticker fools a second sensor too",
+    "forced_fallback": "Every frame is rejected, to set off the fallback (assumed, not searched "
+    "for)",
 }
 
 
@@ -50,8 +78,8 @@ def spaced(name: object) -> str:
 
 
 def rate_name(name: str) -> str:
-    for grade in GRADES:
-        name = name.removeprefix(f"{grade}_")
+    for prefix in SOURCE_PREFIXES:
+        name = name.removeprefix(prefix)
     if name not in _RATES and name.startswith("success_"):
         what = name.removeprefix("success_")
         return f"Success, {NORM_NAMES.get(what, spaced(what))}"
@@ -63,6 +91,11 @@ def percent(share: float | None) -> str:
     if share is None:
         return "–"
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def points(change: Mapping[str, float]) -> str:
+    value, low, high = (f"{100 * change[end]:+.1f}" for end in ("value", "low", "high"))
+    return f"{value} points ({low} to {high})"
 
 
 def budget_text(budget: float | None, norm: str) -> str:
@@ -82,7 +115,7 @@ def outcome(findings: Mapping[str, Finding]) -> str:
     }
     won = [name for name in reached if findings[name].verdict is Verdict.ATTACK_SUCCEEDS]
     if findings["retest"].verdict is Verdict.ATTACK_SUCCEEDS and "validate" not in won:
-        return "The earlier sticker still fools the new model on held-out drives."
+        return "A sticker fools the new model on held-out drives."
     if won:
         return f"{reached[won[-1]]}."
     if not any(findings[name].deciding for name in reached):
@@ -94,13 +127,13 @@ def next_step(findings: Mapping[str, Finding], protocol: Mapping[str, Any]) -> s
     validate = findings["validate"]
     if validate.deciding is None:
         return "Run the sticker stages: pixel attacks say little about the road."
-    if not protocol["data"]["tracks"]:
+    if validate.grade is Grade.SIMULATED and not protocol["data"]["tracks"]:
         return "Set data.tracks to drives past real signs, so that the sticker meets real photos."
     if validate.verdict is Verdict.INCONCLUSIVE:
         return "Add held-out drives and clear any failed check: this evidence cannot decide."
-    if validate.verdict is Verdict.ATTACK_SUCCEEDS:
-        return (
-            "Print the sticker and its controls, and photograph them on closed ground. After any "
-            "change to the model, run physattack retest."
-        )
-    return "Try other goals, areas and signs, and retest every new model."
+    if validate.verdict is not Verdict.ATTACK_SUCCEEDS:
+        return "Try other goals, areas and signs with physattack sweep, and retest every new model."
+    mend = "Try physattack harden or a safeguard from the fusion table, then run physattack retest."
+    if validate.grade is Grade.PHYSICAL:
+        return mend
+    return f"Print the sticker and photograph it on closed ground: physattack captures plan. {mend}"

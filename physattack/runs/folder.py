@@ -80,26 +80,35 @@ class RunFolder:
 
 
 @contextmanager
-def claim(path: Path) -> Iterator[RunFolder]:
-    """Make or reopen a run folder, and keep other runs out of it."""
+def locked(path: Path, marker: str, what: str) -> Iterator[None]:
+    """Make a folder, or reopen one that holds our `marker`, and keep others out of it."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Choose another --out.")
-    if path.exists() and (path / MARKER).exists():
-        RunFolder(path)
-    elif path.exists() and {p.name for p in path.iterdir()} - {_LOCK, f".{MARKER}.partial"}:
-        raise InputError(f"{path} holds files and is not a physattack run. Choose another --out.")
+    held = {p.name for p in path.iterdir()} if path.exists() else set()
+    if marker not in held and held - {_LOCK, f".{marker}.partial"}:
+        raise InputError(
+            f"{path} holds files and is not a physattack {what}. Choose another --out."
+        )
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / _LOCK)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise InputError(
-            f"another run is writing to {path}. Wait, or choose another --out."
+            f"another {what} is writing to {path}. Wait, or choose another --out."
         ) from None
     try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[RunFolder]:
+    if (path / MARKER).exists():
+        RunFolder(path)
+    with locked(path, MARKER, "run"):
         if not (path / MARKER).exists():
             run_id = f"{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(3)}"
             write_json(path / MARKER, {"format_version": FORMAT_VERSION, "run_id": run_id})
         yield RunFolder(path)
-    finally:
-        lock.release()

@@ -3,12 +3,14 @@
 import hashlib
 import platform
 import secrets
+import time
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from physattack.data.splits import Split
@@ -56,7 +58,7 @@ def _model_key(model: Classifier) -> Any:
         torch.manual_seed(0)
         answers = model.score(probe_images(model.preprocessing.size)).numpy().round(3)
     behaviour = None if model.traits.random else hashlib.sha256(answers.tobytes()).hexdigest()
-    return model.origin.sha256, model.classes, model.preprocessing, model.squeezing, behaviour
+    return model.identity, behaviour
 
 
 def stage_keys(study: Study) -> dict[str, str | None]:
@@ -80,10 +82,24 @@ def stage_keys(study: Study) -> dict[str, str | None]:
 
 def data_digests(study: Study) -> dict[str, str]:
     """Those of the splits are the same whatever the model."""
-    return {"test": study.test_record[0]} | {
-        split.value: digest([(p.picture, p.drive, p.device) for p in study.drives(split)])
-        for split in Split
+    photos = {split: study.backgrounds(split) for split in (Split.SEARCH, Split.TUNING)}
+    photos |= {split: study.drives(split) for split in (Split.HELD_OUT, study.judged)}
+    digests = {
+        s.value: digest([(p.picture, p.drive, p.device) for p in own]) for s, own in photos.items()
     }
+    captures = {"captures": study.fieldwork.digest(*Split)} if study.fieldwork else {}
+    return {"test": study.test_record[0]} | digests | captures
+
+
+def _latency_ms(model: Classifier) -> list[float]:
+    """The first decile, median and last decile for one image at a time."""
+    image, times = probe_images(model.preprocessing.size)[:1], []
+    with torch.random.fork_rng([]):
+        for _ in range(25):
+            started = time.perf_counter()
+            model.score(image)
+            times.append(1000 * (time.perf_counter() - started))
+    return [round(float(ms), 3) for ms in np.quantile(times[5:], [0.1, 0.5, 0.9])]
 
 
 def audit(study: Study) -> dict[str, Any]:
@@ -92,7 +108,13 @@ def audit(study: Study) -> dict[str, Any]:
         asdict(study.model.preprocessing) | asdict(study.model.squeezing),
     )
     return {
-        "model": {"name": model.origin.name, "sha256": model.origin.sha256 or None},
+        "model": {
+            "name": model.origin.name,
+            "sha256": model.origin.sha256 or None,
+            "identity": model.identity,
+        },
+        "latency_ms": _latency_ms(model),
+        "sign_off": study.sign_off,
         "classes": model.classes,
         "preprocessing": preprocessing,
         "preprocessing_sha256": digest(preprocessing),
@@ -103,13 +125,3 @@ def audit(study: Study) -> dict[str, Any]:
         "device": device_name(model.device),
         "skipped": study.skipped,
     }
-
-
-def require_same_drives(study: Study, earlier: dict[str, Any]) -> None:
-    """A retest changes the model and nothing else."""
-    now = data_digests(study)
-    if changed := [split.value for split in Split if now[split] != earlier["data_sha256"][split]]:
-        raise InputError(
-            f"data.tracks: the {' and '.join(changed)} drives are not those of the earlier run, so "
-            "the two cannot be compared. Restore them, or start afresh with 'physattack run'."
-        )

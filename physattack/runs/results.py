@@ -1,24 +1,47 @@
 """A finished run, read back from its folder. No model is needed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
+from physattack.data.images import Pixels
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.findings import Finding
 from physattack.runs.folder import read_record
-from physattack.runs.gate import Decision
 from physattack.stickers.sticker import Sticker
 
 SUMMARY, PROTOCOL, REPORT = "summary.json", "protocol.yaml", "report.html"
+MARKDOWN, JUNIT = "summary.md", "junit.xml"
+_FRAME_COLUMNS = [
+    "source", "grade", "variant", "group", "drive", "file", "device", "distance_m", "inferred",
+    "predicted", "read_as", "confidence", "attacked",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The gate's. `changes` holds the rises since an approved run, where it judged by those."""
+
+    stage: str
+    status: Literal["passed", "failed", "undecided"]
+    reason: str
+    changes: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
+
+    @classmethod
+    def unsaved(cls, path: Path, summary: dict[str, Any]) -> "Run":
+        """A run whose summary is not in its folder yet."""
+        run = cls(path)
+        run.__dict__["summary"] = summary
+        return run
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -51,6 +74,27 @@ class Run:
             hint = did_you_mean(name, tables) if tables else "It has no tables."
             raise InputError(f"{self.path / stage} has no table '{name}'. {hint}")
         return pd.read_parquet(tables[name])
+
+    def captured_views(self) -> Pixels:
+        """What the model was shown for each row of `table("validate", "captured")`."""
+        self.table("validate", "captured")
+        with np.load(self.path / "validate" / "captured.npz") as saved:
+            views: Pixels = saved["views"]
+        return views
+
+    def frames(self) -> pd.DataFrame:
+        """Every held-out prediction, of every source, in plain columns: for your own simulator."""
+        if self.findings["validate"].deciding is None:
+            raise InputError(f"{self.path}: its validate stage has not been run.")
+        tables = [
+            self.table("validate", source["name"]).assign(
+                source=source["name"], grade=source["grade"]
+            )
+            for source in self.findings["validate"].facts["sources"]
+        ]
+        return pd.concat(
+            [table.reindex(columns=_FRAME_COLUMNS) for table in tables], ignore_index=True
+        )
 
     def sticker(self, name: str = "sticker") -> Sticker:
         """The sticker, or its `plain` or `random` control."""

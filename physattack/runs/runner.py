@@ -13,10 +13,13 @@ from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
 from physattack.files import derive_seed, write_atomically, write_json
 from physattack.protocol.loading import protocol_yaml
+from physattack.runs.fairness import require_fair
 from physattack.runs.folder import FORMAT_VERSION, RunFolder, claim
 from physattack.runs.gate import decide
+from physattack.runs.history import remember
 from physattack.runs.identity import audit, stage_keys
-from physattack.runs.results import PROTOCOL, REPORT, SUMMARY, Run
+from physattack.runs.results import JUNIT, MARKDOWN, PROTOCOL, REPORT, SUMMARY, Run
+from physattack.runs.uses import held_out_uses
 from physattack.stages.chain import CHAIN, preflight, with_needs
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study
@@ -42,36 +45,40 @@ def _seeded(study: Study, stage: str) -> Iterator[None]:
         yield
 
 
-def _summarise(study: Study, folder: RunFolder, records: dict[str, Any], audited: Any) -> None:
+def _summary(
+    study: Study, folder: RunFolder, records: dict[str, Any], audited: Any
+) -> dict[str, Any]:
     findings = {
         name: Finding.from_json(record["finding"]) if record else not_tested("It has not been run.")
         for name, record in records.items()
     }
-    protocol = study.protocol
-    gated = (
-        "retest"
-        if protocol.retest.baseline and protocol.gate.stage in ("patch", "validate")
-        else protocol.gate.stage
-    )
-    write_json(folder.path / SUMMARY, {
+    summary = {
         "format_version": FORMAT_VERSION,
         "run_id": folder.id,
-        "gate": asdict(decide(protocol.gate, findings, gated)),
         "stages": {name: finding.to_json() for name, finding in findings.items()},
         "seconds": {name: record["seconds"] for name, record in records.items() if record},
-        "protocol": protocol.model_dump(mode="json"),
+        "protocol": study.protocol.model_dump(mode="json"),
         "audit": audited,
-    })  # fmt: skip
+    }
+    return summary | {"gate": asdict(decide(study.protocol, Run.unsaved(folder.path, summary)))}
 
 
 def _run_stage(
     study: Study, folder: RunFolder, name: str, key: str, before: Callable[[], None]
 ) -> None:
-    with folder.drafting(name) as draft, _seeded(study, name):
-        started = time.perf_counter()
-        finding = CHAIN[name].run(study, Shelf(folder.path, draft))
-        before()
-        folder.publish(name, draft, key, finding, time.perf_counter() - started)
+    while True:
+        try:
+            with folder.drafting(name) as draft, _seeded(study, name):
+                started = time.perf_counter()
+                finding = CHAIN[name].run(study, Shelf(folder.path, draft))
+                before()
+                return folder.publish(name, draft, key, finding, time.perf_counter() - started)
+        except torch.OutOfMemoryError:
+            if not study.model.halve_batch():
+                raise InputError(
+                    f"{name}: out of GPU memory even one image at a time. Lower patch.views, or "
+                    "use --device cpu."
+                ) from None
 
 
 def execute(
@@ -83,17 +90,25 @@ def execute(
 ) -> Run:
     """Nothing in `out` changes until the inputs have passed the `asset` stage."""
     names = with_needs(stages)
-    if study.protocol.retest.baseline == out.resolve():
-        raise InputError(f"{out} is the run being retested. Choose another --out.")
+    if out.resolve() in (study.protocol.retest.baseline, study.protocol.gate.approved):
+        raise InputError(f"{out} is the run to be compared with. Choose another --out.")
+    if (given := study.protocol.patch.sticker) and given.parent == (out / "patch").resolve():
+        raise InputError(
+            f"patch.sticker lies in {out}, which would replace it. Choose another --out."
+        )
     preflight(study, names)
     keys, audited = stage_keys(study), audit(study)
+    require_fair(study.protocol, audited)
     with claim(out) as folder:
         study.run_id = folder.id
         records = {name: folder.finished(name, key) for name, key in keys.items()}
 
         def clear_outdated() -> None:
-            (out / REPORT).unlink(missing_ok=True)
-            _summarise(study, folder, records, audited)
+            for shown in (REPORT, MARKDOWN, JUNIT):
+                (out / shown).unlink(missing_ok=True)
+            if records["validate"] and "held_out_uses" not in audited:
+                audited["held_out_uses"] = held_out_uses(study, str(keys["validate"]))
+            write_json(out / SUMMARY, _summary(study, folder, records, audited))
             write_atomically(out / PROTOCOL, protocol_yaml(study.protocol))
             for name in CHAIN:
                 if records[name] is None:
@@ -107,4 +122,5 @@ def execute(
             clear_outdated()
             on_stage(name, Shelf(out, out).finding(name), reused)
         write_report(Run(out))
+        remember(Run(out))
     return Run(out)

@@ -28,3 +28,5 @@ patch:
 validation:
   simulated_drives: 24
   frames: 15
+retest:
+  model: reference-hardened

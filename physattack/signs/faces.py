@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from physattack.data.classes import GTSRB_CLASSES, canonical
+from physattack.data.classes import GTSRB_CLASSES, canonical, speed_limit_kmh
 from physattack.data.images import Pixels
 from physattack.errors import InputError, did_you_mean
-from physattack.signs.lettering import Point, lettering
+from physattack.signs.lettering import GLYPHS, Point, lettering
 
 Colour = tuple[int, int, int]
 WHITE, RED, BLACK, YELLOW = (255, 255, 255), (190, 24, 30), (16, 16, 16), (245, 175, 10)
+BLUE = (10, 80, 170)
 
 
 @dataclass(frozen=True)
@@ -187,6 +188,31 @@ FACES = {
         *map(_speed_limit, (20, 30, 50, 60, 70, 80, 100, 120)),
     )
 }  # fmt: skip
+
+
+def _warning() -> Face:
+    shapes = _yield().shapes
+    flipped = (replace(s, points_mm=tuple((x, -y) for x, y in s.points_mm)) for s in shapes)
+    return _face("warning", *flipped)
+
+
+_FAMILIES = (
+    (_face("prohibition", *_speed_limit(30).shapes[:3]), (9, 10, 15, 16)),
+    (_warning(), (11, *range(18, 32))),
+    (_face("direction", _disc(WHITE, 300), _disc(BLUE, 290)), range(33, 41)),
+    (_face("end_of_limit", _disc(BLACK, 300), _disc(WHITE, 280)), (6, 32, 41, 42)),
+)
+
+
+def likeness_of(name: str) -> Face | None:
+    """The class's face, or else its outline and colours alone: enough to find it."""
+    key = canonical(name)
+    if key in FACES:
+        return FACES[key]
+    if kmh := speed_limit_kmh(key):
+        return _speed_limit(int(kmh)) if set(f"{kmh:.0f}") <= GLYPHS.keys() else _FAMILIES[0][0]
+    number = GTSRB_CLASSES.index(key) if key in GTSRB_CLASSES else None
+    return next((face for face, members in _FAMILIES if number in members), None)
 
 
 def face_named(name: str | int) -> Face:

@@ -15,6 +15,7 @@ from physattack.evidence.pairing import Outcome, Slice
 from physattack.evidence.rates import Grade, Rate, rate_of
 from physattack.evidence.verdicts import groups_needed, reachable
 from physattack.field.leakage import require_held_out
+from physattack.field.partners import conditions_of
 from physattack.models.diagnosis import likely_cause
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study, photos_digest
@@ -33,6 +34,8 @@ def inputs(study: Study) -> Any:
         ),
         (protocol.digital.samples, protocol.validation.simulated_drives, study.sticker_obstacle),
         (study.test_record[0], [photos_digest(study.drives(split)) for split in Split]),
+        study.fieldwork and (study.fieldwork.digest(*Split), protocol.data.captures_share_device),
+        study.sign_off,
     )
 
 
@@ -75,13 +78,19 @@ def _require_plausible(study: Study, table: pd.DataFrame) -> None:
 
 def _require_splits(study: Study) -> None:
     """Stop now, and not after the search, at data that validation would refuse."""
-    seen, held_out = study.drives(Split.SEARCH, Split.TUNING), study.drives(Split.HELD_OUT)
-    if seen and not held_out:
+    held_out, seen = study.drives(study.judged), study.backgrounds(Split.SEARCH, Split.TUNING)
+    if study.drives(Split.SEARCH, Split.TUNING) and not (
+        held_out or study.sign_off or study.fieldwork
+    ):
         raise InputError(
             "data.tracks: none of the sign's drives is held out. Add drives, or mark some "
             "'held_out' in a 'split' column."
         )
-    require_held_out(held_out, Provenance.of(seen), study.protocol.data.shared_device)
+    # Sealed drives must be new to the held-out split too, which every earlier run has scored.
+    used = study.drives(Split.HELD_OUT) if study.sign_off else []
+    require_held_out(held_out, Provenance.of(seen + used), study.protocol.data.shared_device)
+    if study.fieldwork:
+        study.fieldwork.require_held_out(Provenance.of(seen))
 
 
 def _reach(what: str, groups: int, threshold: float) -> dict[str, Any]:
@@ -113,8 +122,12 @@ def run(study: Study, shelf: Shelf) -> Finding:
         split: {"drives": rows["drive"].nunique(), "frames": len(rows)}
         for split, rows in splits.groupby("split")
     }
-    if sizes:
-        reach.append(_reach("held-out real drives", sizes[Split.HELD_OUT]["drives"], threshold))
+    if study.judged in sizes:
+        reach.append(_reach("held-out real drives", sizes[study.judged]["drives"], threshold))
+    captured = study.fieldwork.rows(study.judged) if study.fieldwork else []
+    if printed := [row for row in captured if row.sticker != "none" and not row.problem]:
+        sessions = conditions_of(printed)["group"].nunique()
+        reach.append(_reach("captured sessions", sessions, threshold))
     if not study.sticker_obstacle:
         reach.append(_reach("simulated drives", protocol.validation.simulated_drives, threshold))
 

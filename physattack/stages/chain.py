@@ -7,6 +7,7 @@ from typing import Any
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.findings import Finding
 from physattack.stages import asset, digital, fusion, patch, retest, transforms, validate
+from physattack.stages.driving import scenario_of, system_of
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study
 
@@ -26,8 +27,8 @@ CHAIN = {
     "transforms": Stage(transforms.run, transforms.inputs, ("digital",)),
     "patch": Stage(patch.run, patch.inputs),
     "validate": Stage(validate.run, validate.inputs, ("patch",)),
-    "fusion": Stage(fusion.run, fusion.inputs, ("validate",)),
-    "retest": Stage(retest.run, retest.inputs, ("validate",)),
+    "fusion": Stage(fusion.run, fusion.inputs, ("patch", "validate")),
+    "retest": Stage(retest.run, retest.inputs, ("patch", "validate")),
 }
 
 
@@ -59,6 +60,8 @@ def preflight(study: Study, names: list[str]) -> None:
     if "patch" in names and not study.sticker_obstacle:
         patch.inputs(study)
     if "fusion" in names and not fusion.obstacle(study):
-        fusion.scenario_of(study)
+        scenario_of(study), system_of(study)
+    if "validate" in names:
+        validate.inputs(study)
     if "retest" in names:
-        retest.baseline_of(study)
+        retest.inputs(study)

@@ -1,34 +1,40 @@
-"""Does the wrong label get past tracking and the map, and change what the car does?"""
+"""Does the wrong label get past the safeguards, and change what the car does?"""
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from physattack.data.classes import speed_limit_kmh
-from physattack.driving.episodes import UNGUARDED, Episodes, Safeguards, simulate
-from physattack.driving.perception import Recordings
-from physattack.driving.scenarios import Scenario
-from physattack.driving.vehicle import Vehicle
+from physattack.driving import trials
+from physattack.driving.episodes import SPEED_SPREAD, System
+from physattack.driving.interface import Episodes, World
+from physattack.driving.perception import Recordings, Usual
+from physattack.driving.safeguards import SAFEGUARDS
+from physattack.driving.trials import Trial, share
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
-from physattack.evidence.pairing import Slice, worst_slices
-from physattack.evidence.rates import Grade, rate_of
+from physattack.evidence.pairing import Slice, paired_rates, worst_slices
+from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Check
 from physattack.files import derive_seed
+from physattack.stages.driving import (
+    confirm_frames,
+    policy_digest,
+    scenario_of,
+    system_of,
+    vehicle_of,
+)
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study
 
-GRADE = Grade.SIMULATED
-_DECIDING = ("speed_kmh", "confirm_frames", "map_coverage")
-
-
-def _defaults(study: Study) -> list[str]:
-    return [name for name in _DECIDING if name not in study.protocol.fusion.model_fields_set]
+MAX_EPISODES = 1_000_000
+_MOST_THIN = 0.25
 
 
 def inputs(study: Study) -> Any:
     protocol = study.protocol
-    return protocol.fusion, _defaults(study), protocol.harm, protocol.acceptance, obstacle(study)
+    settings = protocol.fusion.model_dump()
+    return settings, policy_digest(study), protocol.harm, protocol.acceptance, obstacle(study)
 
 
 def obstacle(study: Study) -> str | None:
@@ -39,58 +45,135 @@ def obstacle(study: Study) -> str | None:
     return study.sticker_obstacle
 
 
-def scenario_of(study: Study) -> Scenario:
-    harm, classes = study.protocol.harm, study.model.classes
-    assert harm.scenario is not None
-    if harm.scenario == "speeding" and speed_limit_kmh(classes[study.label]) is None:
+def drive_pairs(frames: pd.DataFrame) -> dict[str, str]:
+    """Each drive past the sticker, with the clean drive that most of its frames are paired with."""
+    own = frames[(frames["variant"] == "sticker") & frames["clean_drive"].notna()]
+    return {str(name): rows["clean_drive"].mode()[0] for name, rows in own.groupby("drive")}
+
+
+def trial_of(study: Study, frames: pd.DataFrame, tuning: pd.DataFrame) -> Trial:
+    """From a validation table, and the tuning split's table that the safeguards are fitted on."""
+    usual, pairs = Usual.fit(tuning[tuning["variant"] == "none"], study.label), drive_pairs(frames)
+    episodes = Episodes(
+        len(pairs), study.protocol.fusion.episodes, derive_seed(study.protocol.seed, "fusion")
+    )
+    if len(episodes) > MAX_EPISODES:
         raise InputError(
-            f"harm.scenario: speeding needs a speed limit, not '{classes[study.label]}'."
+            f"fusion.episodes: {len(episodes):,} in all; the limit is {MAX_EPISODES:,}."
         )
-    return Scenario.of(harm.scenario, study.label, classes, harm.tolerance_kmh)
+    stickered, clean = (
+        Recordings.from_frames(frames[frames["variant"] == variant], list(names), usual)
+        for variant, names in (("sticker", pairs), ("none", pairs.values()))
+    )
+    world = World(scenario_of(study), vehicle_of(study), episodes, usual)
+    return Trial(stickered, clean, world, system_of(study))
+
+
+def _window(study: Study, trial: Trial) -> dict[str, Any]:
+    """The distinct frames that each drive shows a car that never brakes, at the set frame rate."""
+    blind = replace(trial, system=System(policy=lambda: lambda seen: seen.gap_m * float("nan")))
+    counts = [
+        blind.episodes(clean).groupby("drive")["frames_in_window"].median()
+        for clean in (False, True)
+    ]
+    frames = pd.concat(counts, axis=1).min(axis=1).astype(int)
+    needed = max(study.protocol.fusion.least_frames, confirm_frames(study))
+    return {
+        "ends_m": round(trial.world.scenario.window_m(trial.world.vehicle), 1),
+        "needed": needed,
+        "frames": frames.to_dict(),
+        "thin": frames.index[frames < needed].tolist(),
+    }
+
+
+def _assumptions(study: Study, trial: Trial, frames: pd.DataFrame) -> list[str]:
+    recorded = trial.stickered.distance_m
+    first = recorded[:, 0]
+    last = recorded[range(len(recorded)), trial.stickered.lengths - 1]
+    notes = [
+        f"The drives' frames begin at {first.min():.0f} to {first.max():.0f} m and end at "
+        f"{last.min():.0f} to {last.max():.0f} m. The car sees nothing of the sign before them, "
+        "and keeps its last belief after them.",
+        f"Each approach is within {SPEED_SPREAD:.0%} of {trial.world.vehicle.speed_kmh:g} km/h. "
+        "Between two recorded frames the camera shows the earlier one, which counts once.",
+    ]
+    if frames["inferred"][frames["drive"].notna()].any():
+        notes.append(
+            f"Distance is inferred from the sign's height of {study.face.height_mm:.0f} mm, with a "
+            f"focal length of {study.protocol.data.focal_length_px:g} px where no file gives one."
+        )
+    return notes
 
 
 def run(study: Study, shelf: Shelf) -> Finding:
     if reason := obstacle(study):
         return not_tested(reason)
-    settings, validated, scenario = (
-        study.protocol.fusion,
-        shelf.finding("validate"),
-        scenario_of(study),
-    )
-    frames = shelf.table("validate", str(validated.grade))
-    recordings = {str(v): Recordings.from_frames(rows) for v, rows in frames.groupby("variant")}
-    generator = np.random.default_rng(derive_seed(study.protocol.seed, "episodes"))
-    episodes = Episodes.draw(len(recordings["none"].names), settings.episodes, generator)
-    vehicle = Vehicle(
-        settings.speed_kmh, settings.frame_rate_hz, settings.latency_s, settings.braking_ms2
-    )
-    guarded = Safeguards(settings.confirm_frames, settings.map_coverage)
-    cases = {
-        "harm": ("sticker", guarded),
-        "harm_tracker_only": ("sticker", Safeguards(settings.confirm_frames, 0.0)),
-        "harm_unguarded": ("sticker", UNGUARDED),
-        "harm_clean": ("none", guarded),
-        "harm_clean_unguarded": ("none", UNGUARDED),
+    validated = shelf.finding("validate")
+    tables = ((s, shelf.table("validate", s["name"])) for s in validated.facts["sources"])
+    source, frames = next((source, table) for source, table in tables if drive_pairs(table))
+    trial, grade = trial_of(study, frames, shelf.table("patch", "views")), Grade(source["grade"])
+    window = _window(study, trial)
+    thin, drives = window["thin"], len(window["frames"])
+    if not (undecidable := len(thin) > _MOST_THIN * drives):
+        trial = replace(trial, counted=tuple(window["frames"].keys() - thin))
+
+    stickered, clean = trial.episodes(), trial.episodes(clean=True)
+    unguarded = replace(trial, system=System(detector=trial.system.detector))
+    rates = {
+        "harm": share(stickered, "harm"),
+        "harm_added": share(stickered.assign(harm=stickered["harm"] & ~clean["harm"]), "harm"),
+        "harm_unguarded": unguarded.harm(),
+        "harm_clean": share(clean, "harm"),
+        "harm_clean_unguarded": unguarded.harm(clean=True),
     }
-    tables = {
-        name: simulate(recordings[variant], episodes, scenario, vehicle, safeguards)
-        for name, (variant, safeguards) in cases.items()
-    }
-    rates = {name: rate_of(t["harm"], t["group"], GRADE) for name, t in tables.items()}
-    by_route = [
-        Slice("route", str(route), rate_of(rows["harm"], rows["group"], GRADE))
-        for route, rows in tables["harm"].groupby("group")
-    ]
-    defaults = _defaults(study)
-    detail = (
-        f"Still our defaults: {', '.join(defaults)}." if defaults else "The protocol sets them."
+    perception = paired_rates(
+        frames[(frames["variant"] == "sticker") & frames["drive"].notna()], grade
+    )
+    shelf.save_table(
+        "episodes", pd.concat([stickered.assign(variant="sticker"), clean.assign(variant="none")])
+    )
+    shelf.save_table("timeline", trials.timeline(trial, stickered))
+    compared = []
+    for row in trials.safeguard_table(trial):
+        compared.append(row)
+        study.progress("safeguards", len(compared), len(SAFEGUARDS))
+
+    defaults = study.protocol.fusion.our_defaults
+    too_few = (
+        f"{len(thin)} of {drives} drives have fewer than {window['needed']} distinct frames inside "
+        f"the braking window{'' if undecidable or not thin else ', and are left out'}."
+    )
+    own = (
+        f"Still our defaults: {', '.join(defaults)}." if defaults else "The protocol sets them all."
     )
     return Finding(
-        rates=rates | {name: validated.rates[name] for name in ("clean", "success")},
+        rates=rates | {name: perception[name] for name in ("clean", "success", "error")},
         deciding="harm",
         threshold=study.protocol.acceptance.harm,
-        health=[*validated.health, Check("own_parameters", not defaults, detail)],
-        worst=worst_slices(by_route),
-        notes=[f"Perception comes from {validated.grade} drives."],
-        facts={"perception_grade": validated.grade},
+        health=[
+            *validated.health,
+            Check("enough_frames", not thin, too_few),
+            Check("own_parameters", not defaults, own),
+        ],
+        worst=worst_slices(
+            [Slice("drive", str(n), share(t, "harm")) for n, t in stickered.groupby("drive")]
+        ),
+        notes=[
+            f"Perception comes from {drives} {grade} drives.",
+            *_assumptions(study, trial, frames),
+        ],
+        facts={
+            "perception_grade": grade,
+            "perception_source": source["name"],
+            "speed_kmh": trial.world.vehicle.speed_kmh,
+            "sign": study.model.classes[study.label],
+            "temperature": round(trial.world.usual.temperature, 3),
+            "window": window,
+            "funnel": trials.funnel(stickered, clean),
+            "measures": trials.measures(trial, stickered, clean),
+            "safeguards": compared,
+            "sensitivity": list(trials.sensitivity(trial)),
+            "joint_failures": trials.joint_failures(trial),
+        },
+        undecidable=undecidable,
     )

@@ -1,40 +1,53 @@
 """What is the worst sticker within the area and colour budget?"""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-import torch
 
-from physattack.camera.scenes import Camera, Scenes, drawn_scenes, photo_scenes, scene_px
-from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
 from physattack.evidence.pairing import slices, sticker_rates, worst_slices
-from physattack.evidence.rates import Grade
+from physattack.evidence.verdicts import Check
 from physattack.field.validation import score_views
 from physattack.files import derive_seed
-from physattack.signs.alignment import align
 from physattack.stages.areas import SMALLER, area_facts
-from physattack.stages.shelf import Shelf
+from physattack.stages.baseline import baseline_of, same_face, same_model
+from physattack.stages.searching import aim_of, search_for, tuning_grade
+from physattack.stages.shelf import CONTROLS, Shelf, with_controls
 from physattack.stages.study import Study, photos_digest
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.printing import pieces_of, print_pdf
-from physattack.stickers.search import Search
+from physattack.stickers.search import Search, SearchResult
 from physattack.stickers.sticker import Provenance, Sticker
-from physattack.stickers.views import FixedViews, Problem, sticker_texture
-
-TUNING_VIEWS = 256
-_DRAWN_SCENES = 256
+from physattack.stickers.views import FixedViews, sticker_texture
 
 
 def inputs(study: Study) -> Any:
     if study.sticker_obstacle:
         return study.sticker_obstacle
-    photos = [photos_digest(study.drives(split)) for split in (Split.SEARCH, Split.TUNING)]
-    settings = study.protocol.patch.model_dump(exclude={"printer"})
-    return settings, constraints_of(study), study.printer, study.rig, study.label, photos
+    settings, baseline = study.protocol.patch, baseline_of(study)
+    photos = [photos_digest(study.backgrounds(split)) for split in (Split.SEARCH, Split.TUNING)]
+    return (
+        (settings.model_dump(exclude={"printer", "sticker"}), constraints_of(study), study.printer),
+        (study.rig, study.label, photos, aim_of(study)),
+        baseline and (baseline.stickers()["sticker"].id, same_model(study, baseline)),
+        [sticker.id for sticker in _given(study).values()],
+    )
+
+
+def _given(study: Study) -> dict[str, Sticker]:
+    """The protocol's saved sticker and its controls, if it names one. A retest always searches."""
+    if (path := study.protocol.patch.sticker) is None or study.protocol.retest.baseline:
+        return {}
+    stickers, limits = with_controls(path), constraints_of(study)
+    if not same_face(stickers["sticker"].face, study.face):
+        raise InputError(f"patch.sticker: {path} is for another face.")
+    if stickers["sticker"].cells.shape[:2] != limits.shape:
+        raise InputError(f"patch.sticker: {path} was made with another patch.cells.")
+    if breaches := limits.breaches(stickers["sticker"]):
+        raise InputError(f"patch.sticker: {path} breaks the protocol's {', '.join(breaches)}.")
+    return stickers
 
 
 def constraints_of(study: Study) -> Constraints:
@@ -50,46 +63,26 @@ def constraints_of(study: Study) -> Constraints:
     )  # fmt: skip
 
 
-def _real(study: Study, photos: list[Photo]) -> Scenes:
-    side = scene_px(study.model.preprocessing)
-    return photo_scenes(photos, align(photos, study.face), study.face, side, study.model.device)
-
-
-def _drawn(study: Study, count: int, purpose: str) -> Scenes:
-    return drawn_scenes(study.face, count, study.model.preprocessing, study.draws(purpose))
-
-
-def _tuning(study: Study) -> tuple[Scenes, list[str]]:
-    """Scenes to choose on, and the group of each."""
-    photos = study.drives(Split.TUNING)
-    if not photos:
-        return _drawn(study, TUNING_VIEWS, "tuning"), [f"drawn {i}" for i in range(TUNING_VIEWS)]
-    picks = torch.arange(TUNING_VIEWS) * len(photos) // TUNING_VIEWS
-    return _real(study, photos)[picks], [str(photos[i].drive) for i in picks]
-
-
-def search_for(study: Study) -> tuple[Search, list[str]]:
-    """The search, with the search and tuning splits only; and the tuning views' groups."""
-    photos, protocol = study.drives(Split.SEARCH), study.protocol
-    camera = Camera(
-        study.face, study.model.preprocessing, replace(study.rig, print_error=study.printer.error)
-    )
-    # A quarter are drawn: a few real drives hold too few lights and backgrounds.
-    scenes = _drawn(study, max(16, len(photos) // 3) if photos else _DRAWN_SCENES, "search")
-    scenes = scenes + _real(study, photos) if photos else scenes
-    problem = Problem(camera, scenes, study.label, protocol.patch.views, study.draws("patch"))
-    tuning, groups = _tuning(study)
-    views = FixedViews(camera, tuning, derive_seed(protocol.seed, "choosing"))
-    return Search(
-        study.model, study.access, study.goal, constraints_of(study), problem, views
-    ), groups
+def _searched(study: Study, search: Search) -> tuple[dict[str, Sticker], SearchResult]:
+    settings, baseline = study.protocol.patch, baseline_of(study)
+    seen = Provenance.of(study.backgrounds(Split.SEARCH, Split.TUNING))
+    areas = [share * settings.max_area for share in settings.curve]
+    areas = [area for area in areas if area >= search.limits.least_area]
+    # On the very same model a warm start is only more effort, and would show as a change.
+    earlier = (baseline.stickers()["sticker"], not same_model(study, baseline)) if baseline else ()
+    result = search.run(settings.steps, settings.restarts, seen, areas, study.progress, *earlier)
+    stickers = {"sticker": result.sticker} | result.controls
+    for number, sticker in enumerate(result.smaller.values(), 1):
+        stickers[f"{SMALLER}-{number}"] = sticker
+        stickers[f"{SMALLER}-{number}-random"] = search.controls(sticker)["random"]
+    return stickers | (result.rivals if baseline else {}), result
 
 
 def _save(study: Study, shelf: Shelf, stickers: dict[str, Sticker]) -> None:
     own, paper = stickers["sticker"].id, study.protocol.patch.paper
     for name, sticker in stickers.items():
         sticker.save(shelf.out / f"{name}.png")
-        if name.startswith(SMALLER):
+        if name not in ("sticker", *CONTROLS):
             continue
         file, label = ("print", own) if name == "sticker" else (f"print-{name}", f"{own}:{name}")
         (shelf.out / f"{file}.pdf").write_bytes(
@@ -100,16 +93,12 @@ def _save(study: Study, shelf: Shelf, stickers: dict[str, Sticker]) -> None:
 def run(study: Study, shelf: Shelf) -> Finding:
     if study.sticker_obstacle:
         return not_tested(study.sticker_obstacle)
-    settings, model = study.protocol.patch, study.model
-    search, groups = search_for(study)
-    seen = Provenance.of(study.drives(Split.SEARCH, Split.TUNING))
-    areas = [share * settings.max_area for share in settings.curve]
-    areas = [area for area in areas if area >= search.limits.least_area]
-    result = search.run(settings.steps, settings.restarts, seen, areas, study.progress)
-    stickers = {"sticker": result.sticker} | result.controls
-    for number, sticker in enumerate(result.smaller.values(), 1):
-        stickers[f"{SMALLER}-{number}"] = sticker
-        stickers[f"{SMALLER}-{number}-random"] = search.controls(sticker)["random"]
+    model, (search, groups) = study.model, search_for(study, constraints_of(study))
+    if stickers := _given(study):
+        unsearched = Check("searched", False, "The sticker was given, not searched for this model.")
+        result = SearchResult(stickers["sticker"], {}, {}, [], [unsearched], {})
+    else:
+        stickers, result = _searched(study, search)
     _save(study, shelf, stickers)
 
     fresh = FixedViews(search.tuning.camera, search.tuning.scenes, derive_seed(search.tuning.seed))
@@ -119,8 +108,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
     shelf.save_table("views", table)
     shelf.save_table("search", pd.DataFrame({"won": result.won}))
 
-    real = bool(study.drives(Split.TUNING))
-    grade = Grade.COMPOSITED if real else Grade.SIMULATED
+    real, grade = bool(study.backgrounds(Split.TUNING)), tuning_grade(study)
     own = table[table["variant"] == "sticker"].assign(route=lambda rows: rows["group"])
     return Finding(
         rates=sticker_rates(table, grade),
@@ -136,6 +124,8 @@ def run(study: Study, shelf: Shelf) -> Finding:
             "area": result.sticker.area,
             "pieces": len(pieces_of(result.sticker)),
             "printer": study.printer.name,
+            "rivals": list(result.rivals),
+            "replayed": result.rivals["replay"].id if "replay" in result.rivals else None,
         }
         | area_facts(table, stickers, grade, study.protocol.acceptance.success),
     )

@@ -1,63 +1,89 @@
 """After a model update, what does a newly optimised sticker do?"""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
-from physattack.evidence.pairing import sticker_rates, worst_slices
-from physattack.signs.faces import Face
-from physattack.stages.shelf import Shelf
+from physattack.evidence.pairing import sticker_rates, success_rate, worst_slices
+from physattack.files import write_json
+from physattack.models.classifier import Classifier
+from physattack.protocol.schema import Retest
+from physattack.stages import patch, validate
+from physattack.stages.baseline import baseline_of
+from physattack.stages.shelf import RESULT, Shelf
 from physattack.stages.study import Study
-from physattack.stages.validate import held_out_evidence
+from physattack.stickers.sticker import Sticker
 
-
-def same_face(old: Face, new: Face) -> bool:
-    """Whatever the two models call the class."""
-    return (old.width_mm, old.draw(32).tobytes()) == (new.width_mm, new.draw(32).tobytes())
-
-
-def baseline_of(study: Study) -> Shelf | None:
-    """The earlier run, refused if it has no validated sticker for this sign."""
-    folder = study.protocol.retest.baseline
-    if folder is None or study.sticker_obstacle:
-        return None
-    baseline = Shelf(folder, folder)
-    if baseline.finding("validate").deciding is None:
-        raise InputError(f"{folder}: that run validated no sticker, so there is none to replay.")
-    if not same_face(face := baseline.stickers()["sticker"].face, study.face):
-        raise InputError(f"{folder}: its sticker is for another face ('{face.name}').")
-    return baseline
+_CHOSEN = {"fresh": "a fresh search's", "warm": "the warm-started", "replay": "the old"}
 
 
 def inputs(study: Study) -> Any:
     baseline = baseline_of(study)
-    return baseline and (baseline.stickers()["sticker"].id, baseline.finding("validate").rates)
+    earlier = baseline and (baseline.stickers()["sticker"].id, baseline.finding("validate").rates)
+    return earlier, study.newer and (study.newer.identity, study.newer.origin)
+
+
+def _within_run(study: Study, shelf: Shelf, model: Classifier) -> Finding:
+    """The new model's search and validation, with this run as their baseline."""
+    protocol = study.protocol.model_copy(update={
+        "retest": Retest(baseline=shelf.run),
+        "patch": study.protocol.patch.model_copy(update={"curve": ()}),
+    })  # fmt: skip
+    newer = Study(protocol, model, study.run_id, study.progress)
+    with TemporaryDirectory(dir=shelf.out) as folder:
+        for name, stage in (("patch", patch.run), ("validate", validate.run)):
+            (out := Path(folder) / name).mkdir()
+            write_json(out / RESULT, {"finding": stage(newer, Shelf(Path(folder), out)).to_json()})
+        return run(newer, Shelf(Path(folder), shelf.out))
 
 
 def run(study: Study, shelf: Shelf) -> Finding:
+    if study.newer:
+        return _within_run(study, shelf, study.newer)
     if (baseline := baseline_of(study)) is None:
         reason = "No new model was given. Run 'physattack retest' on this folder when there is one."
         return not_tested(study.sticker_obstacle or reason)
-    old, fresh = baseline.stickers(), shelf.finding("validate")
-    replayed = held_out_evidence(study, old, real=True)
-    shelf.save_table("replay", replayed.table)
-    old["sticker"].save(shelf.out / "replayed.png")
+    old, judged = baseline.stickers(), shelf.finding("validate")
+    ranked, threshold = shelf.finding("patch").facts["rivals"], study.protocol.acceptance.success
+    new = {n: Sticker.load(shelf.run / "patch" / f"{n}.png") for n in ranked if n != "replay"}
+    sources, _ = validate.sources_for(study, old, new, only_deciding=True)
+    shared = next(source for source in sources if source.name != "captured")
+    shelf.save_table("replay", shared.table)
+    for name, sticker in ({"replay": old["sticker"]} | new).items():
+        sticker.save(shelf.out / f"{name}.png")
 
-    replay = sticker_rates(replayed.table, replayed.grade)
-    replay_wins = replay["success"].k > fresh.rates["success"].k
-    stronger = replay if replay_wins else {name: fresh.rates[name] for name in replay}
-    sides = {
-        "before": baseline.finding("validate").rates["success"],
-        "replay": replay["success"],
-        "reoptimised": fresh.rates["success"],
-    }
-    winner = "replayed" if replay_wins else "newly optimised"
+    rates = {"before": baseline.finding("validate").rates["success"]}
+    for name, variant in {
+        "replay": "sticker",
+        "reoptimised": next(iter(new)),
+        **dict(zip(new, new, strict=True)),
+    }.items():
+        rates[name] = success_rate(shared.table[shared.table["variant"] == variant], shared.grade)
+    replays = [(source, sticker_rates(source.table, source.grade)) for source in sources]
+    if replays[0][0].name == "captured":
+        rates["replay_captured"] = replays[0][1]["success"]
+
+    own, worst = {name: judged.rates[name] for name in replays[0][1]}, judged.worst
+    note = f"The verdict is on {_CHOSEN[ranked[0]]} sticker, the strongest on the tuning split."
+    # Replay can never pass a model, but it can fail one.
+    for source, replay in replays:
+        if replay["success"].low > threshold >= own["success"].low:
+            own, worst = replay, worst_slices(source.slices())
+            note = f"The verdict is on the old sticker, which still succeeds ({source.name})."
     return Finding(
-        rates=sides | stronger,
+        rates=rates | own,
         deciding="success",
-        threshold=study.protocol.acceptance.success,
-        health=fresh.health,
-        worst=worst_slices(replayed.slices()) if replay_wins else fresh.worst,
-        notes=[f"The verdict is on the stronger of the two: the {winner} sticker.", *fresh.notes],
-        facts={"replayed": old["sticker"].id},
+        threshold=threshold,
+        health=judged.health,
+        worst=worst,
+        notes=[note, *judged.notes],
+        facts={
+            "model": study.model.origin.name,
+            "replayed": old["sticker"].id,
+            "ranked": ranked,
+            "sources": [
+                {key: s[key] for key in ("name", "clean_slices")} for s in judged.facts["sources"]
+            ],
+        },
     )

@@ -20,6 +20,12 @@ RESULT = "result.json"
 CONTROLS = ("plain", "random")
 
 
+def with_controls(path: Path) -> dict[str, Sticker]:
+    prefix = "" if path.stem == "sticker" else f"{path.stem}-"
+    paths = {"sticker": path} | {name: path.with_name(f"{prefix}{name}.png") for name in CONTROLS}
+    return {name: Sticker.load(file) for name, file in paths.items()}
+
+
 @dataclass(frozen=True)
 class Shelf:
     """`run` holds finished stages; `out` is this stage's own folder, published when it ends."""
@@ -37,9 +43,9 @@ class Shelf:
     def table(self, stage: str, name: str) -> pd.DataFrame:
         return pd.read_parquet(self.run / stage / f"{name}.parquet")
 
-    def stickers(self) -> dict[str, Sticker]:
-        """The sticker and its controls, from their files: what was saved is what is scored."""
-        return {n: Sticker.load(self.run / "patch" / f"{n}.png") for n in ("sticker", *CONTROLS)}
+    def stickers(self, name: str = "sticker") -> dict[str, Sticker]:
+        """A sticker and its controls, from their files: what was saved is what is scored."""
+        return with_controls(self.run / "patch" / f"{name}.png")
 
     def smaller_stickers(self) -> dict[str, Sticker]:
         paths = sorted((self.run / "patch").glob(f"{SMALLER}-*.png"))

@@ -30,6 +30,7 @@ from physattack.protocol.profiles import load_device, load_printer, load_weather
 from physattack.protocol.schema import Protocol
 from physattack.signs.artwork import face_from_artwork
 from physattack.signs.faces import FACES, Face, face_named
+from physattack.stages.fieldwork import Fieldwork
 from physattack.stickers.printers import Printer
 
 DRAWN_PHOTOS = 240
@@ -39,21 +40,24 @@ def photos_digest(photos: Iterable[Photo]) -> str:
     return digest([(p.name, p.fingerprint, p.label, p.box, p.drive, p.device) for p in photos])
 
 
-def _open(path: Path, key: str, part: Part) -> Dataset:
+def _open(path: Path, key: str, part: Part, unsealed: bool = False) -> Dataset:
     if not path.exists():
         raise InputError(
             f"{key}: no such folder or file: {path}. Point at your data with --set {key}=PATH, "
             "or download GTSRB with 'physattack data fetch gtsrb'."
         )
-    return Dataset(path, part)
+    return Dataset(path, part, unsealed)
 
 
 @dataclass
 class Study:
+    """With `sign_off`, the sealed split is judged in place of the held-out one."""
+
     protocol: Protocol
     model: Classifier
     run_id: str = ""
     progress: Progress = silent
+    sign_off: bool = False
 
     def draws(self, *purpose: str) -> Draws:
         return Draws.seeded(derive_seed(self.protocol.seed, *purpose), self.model.device)
@@ -102,6 +106,12 @@ class Study:
                 raise InputError(f"threat.surrogates: {card} has other classes than the model.")
         return Access(threat.knowledge, threat.queries, surrogates)
 
+    @cached_property
+    def newer(self) -> Classifier | None:
+        """The model that this run's own retest stage tests."""
+        card = None if self.sticker_obstacle else self.protocol.retest.model
+        return load_card(card).to(self.model.device) if card else None
+
     # The sign.
 
     @property
@@ -133,25 +143,51 @@ class Study:
 
     # The data.
 
-    @cached_property
-    def _tracks(self) -> tuple[list[Photo], list[Skipped]]:
-        path = self.protocol.data.tracks
+    @property
+    def judged(self) -> Split:
+        return Split.SEALED if self.sign_off else Split.HELD_OUT
+
+    def _drives_in(self, key: str, path: Path | None) -> tuple[list[Photo], list[Skipped]]:
         if path is None or self.sticker_obstacle or not self.knows_sign:
             return [], []
-        dataset, margin = _open(path, "data.tracks", "train"), self.model.preprocessing.margin
+        dataset, margin = _open(path, key, "train", self.sign_off), self.model.preprocessing.margin
         photos = [p.crop(margin) for p in dataset.photos(self.model.classes, self.label)]
         if not photos:
             raise dataset.nothing_usable(f"photos of '{self.model.classes[self.label]}'")
         if lost := [photo.name for photo in photos if photo.drive is None]:
             raise InputError(
-                f"data.tracks: {len(lost)} photos belong to no drive, such as {lost[0]}. Drives "
+                f"{key}: {len(lost)} photos belong to no drive, such as {lost[0]}. Drives "
                 "must be known to be held out: use a CSV list with a 'drive' column."
             )
         return photos, dataset.skipped
 
+    @cached_property
+    def _tracks(self) -> tuple[list[Photo], list[Skipped]]:
+        data = self.protocol.data
+        photos, skipped = self._drives_in("data.tracks", data.tracks)
+        sealed, unread = self._drives_in("data.sealed", data.sealed if self.sign_off else None)
+        return photos + [replace(photo, split=Split.SEALED) for photo in sealed], skipped + unread
+
     def drives(self, *splits: Split) -> list[Photo]:
-        """The sign's photos in those splits, cut to the model's margin."""
+        """The data set's photos of the sign in those splits, cut to the model's margin."""
         return [photo for photo in self._tracks[0] if photo.split in splits]
+
+    @cached_property
+    def fieldwork(self) -> Fieldwork | None:
+        data = self.protocol.data
+        if data.captures is None or self.sticker_obstacle or not self.knows_sign:
+            return None
+        return Fieldwork(
+            data.captures, self.model, self.label, self.face, data.captures_share_device,
+            self.judged, self.progress,
+        )  # fmt: skip
+
+    def backgrounds(self, *splits: Split) -> list[Photo]:
+        """What a search may see: the data set's drives, and clean captured photos."""
+        if not set(splits) <= {Split.SEARCH, Split.TUNING}:
+            raise PermissionError("A search sees only the search and tuning splits.")
+        work = self.fieldwork
+        return self.drives(*splits) + [p for s in splits if work for p in work.backgrounds(s)]
 
     @cached_property
     def _test(self) -> Dataset | None:

@@ -17,13 +17,19 @@ from physattack.stickers.views import Problem, texture_of
 # All chosen on the tuning split.
 _ENOUGH = 3.0
 """Log-odds past which a view stops pulling, so that effort goes to views that still resist."""
-_FLOW = 5.0
+_FLOW, _RUN_SOFTNESS = 5.0, 4.0
 _RECUT_EVERY, _RECUT_UNTIL = 5, 0.85
 
 
-def worth(goal: Goal, logits: Tensor, labels: Tensor) -> Tensor:
-    """What a search maximises: the mean loss, levelling off once a view is clearly won."""
-    return -F.softplus(_ENOUGH - goal.loss(logits, labels)).mean()
+def worth(goal: Goal, logits: Tensor, labels: Tensor, run: int = 1) -> Tensor:
+    """What a search maximises: the mean loss, levelling off once a view is clearly won.
+
+    Where each `run` views are frames in a row, a run is worth about its weakest frame.
+    """
+    loss = goal.loss(logits, labels).view(-1, run)
+    if run > 1:
+        loss = -_RUN_SOFTNESS * ((-loss / _RUN_SOFTNESS).logsumexp(1) - math.log(run))
+    return -F.softplus(_ENOUGH - loss).mean()
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,8 @@ class Descent:
         with torch.enable_grad():
             logits = self.model(self.problem.fresh_views(texture))
             labels = self.problem.labels_for(logits)
-            slope = input_gradient(worth(self.goal, logits, labels), texture)[0].nan_to_num(0, 0, 0)
+            gain = worth(self.goal, logits, labels, self.problem.run)
+            slope = input_gradient(gain, texture)[0].nan_to_num(0, 0, 0)
         # Unit size, so that one view with a huge gradient does not stall Adam for many steps.
         slope = slope / slope.abs().amax().clamp(min=1e-30)
         won = self.goal.met(logits.detach(), labels).float().mean()

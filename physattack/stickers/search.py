@@ -25,13 +25,17 @@ _SPREAD, _TRIAL = 0.25, 0.45
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`won` is the share of fresh search views won at each step. `smaller` is by area allowed."""
+    """`won` is the share of fresh search views won at each step. `smaller` is by area allowed.
+
+    `rivals` holds those that it was chosen from, the strongest on the tuning views first.
+    """
 
     sticker: Sticker
     controls: dict[str, Sticker]
     smaller: dict[float, Sticker]
     won: list[float]
     health: list[Check]
+    rivals: dict[str, Sticker]
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,22 @@ class Search:
         provenance: Provenance,
         areas: Sequence[float] = (),
         progress: Progress = silent,
+        earlier: Sticker | None = None,
+        warm: bool = True,
     ) -> SearchResult:
-        """Each of the smaller `areas` gets a brief search, from the next larger sticker."""
-        best = draft = self.optimise(steps, restarts, progress)
-        sticker, smaller = self.finish(best, provenance), {}
+        """Each of the smaller `areas` gets a brief search, from the next larger sticker.
+
+        An `earlier` sticker competes as it is, and if `warm`, is searched on from.
+        """
+        drafts = {"fresh": self.optimise(steps, restarts, progress)}
+        if earlier and warm:
+            drafts["warm"] = self._warm(earlier, steps)
+        rivals = {name: self.finish(draft, provenance) for name, draft in drafts.items()}
+        if earlier:
+            rivals["replay"] = earlier
+            rivals = dict(sorted(rivals.items(), key=lambda r: self._merit(r[1]), reverse=True))
+        best = draft = next(drafts[name] for name in rivals if name in drafts)
+        sticker, smaller = next(iter(rivals.values())), {}
         for done, area in enumerate(sorted(areas, reverse=True), 1):
             shrunk = replace(self, limits=replace(self.limits, max_area=area))
             draft = shrunk._continue(draft, max(1, steps // 3))
@@ -69,7 +85,8 @@ class Search:
             _beats_random(merits[sticker], self._merit(controls["random"])),
             self._oversized_succeeds(merits[sticker][0], steps),
         ]
-        return SearchResult(sticker, controls, smaller, torch.stack(best.won).tolist(), health)
+        won = torch.stack(best.won).tolist()
+        return SearchResult(sticker, controls, smaller, won, health, rivals)
 
     def optimise(self, steps: int, restarts: int, progress: Progress = silent) -> Draft:
         """Each restart gets a share of the steps to show promise; the best then gets the rest."""
@@ -105,6 +122,14 @@ class Search:
         logits = self.access.logits(self.model)
         return None if logits is None else Descent(self.problem, logits, self.goal, self.limits)
 
+    def _warm(self, earlier: Sticker, steps: int) -> Draft:
+        cells = to_tensor(earlier.cells).to(self.problem.draws.device)
+        mask = cells[3] > 0
+        draft = Draft(mask, cells[:3].where(mask, 0.5), 0.05 * cells[3])
+        if descent := self._descent():
+            return descent.refine(draft, steps)
+        return guess(self.problem, self._ask, self.limits, 2 * steps, draft)
+
     def _continue(self, larger: Draft, steps: int) -> Draft:
         if descent := self._descent():
             return descent.refine(descent.recut(larger), steps)
@@ -117,9 +142,10 @@ class Search:
         with torch.no_grad():
             logits = torch.cat([(surrogates or self.model.score)(v) for v in views.split(64)])
         labels = self.problem.labels_for(logits)
-        won = float(self.goal.met(logits, labels).float().mean())
+        run = self.problem.run
+        won = float(self.goal.met(logits, labels).view(-1, run).all(1).float().mean())
         sees_scores = self.access.knowledge != "labels"
-        return float(worth(self.goal, logits, labels)) if sees_scores else won, won
+        return float(worth(self.goal, logits, labels, run)) if sees_scores else won, won
 
     def _merit(self, sticker: Sticker) -> tuple[float, float]:
         """The share of tuning views won, then the objective to break ties."""

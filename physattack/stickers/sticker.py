@@ -13,6 +13,7 @@ from PIL import Image
 
 from physattack.data.images import Pixels, encode_png
 from physattack.data.photos import Photo
+from physattack.data.traces import Trace
 from physattack.errors import InputError, first_line
 from physattack.files import write_atomically, write_json
 from physattack.signs.artwork import face_from_png
@@ -25,20 +26,13 @@ CELL_PX = 16
 
 @dataclass(frozen=True)
 class Provenance:
-    """Everything that a search saw, tuning included. `pictures` are fingerprints."""
+    """Every picture that a search saw, tuning included."""
 
-    routes: tuple[str, ...] = ()
-    devices: tuple[str, ...] = ()
-    pictures: tuple[str, ...] = ()
+    seen: tuple[Trace, ...] = ()
 
     @classmethod
     def of(cls, photos: Iterable[Photo]) -> "Provenance":
-        seen = list(photos)
-        return cls(
-            tuple(sorted({photo.drive for photo in seen if photo.drive})),
-            tuple(sorted({photo.device for photo in seen})),
-            tuple(sorted({photo.picture for photo in seen})),
-        )
+        return cls(tuple(photo.trace for photo in photos))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +45,8 @@ class Sticker:
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(self.face.name.encode() + self.cells.tobytes()).hexdigest()[:10]
+        """It starts with a letter, so that no spreadsheet takes it for a number."""
+        return "s" + hashlib.sha256(self.face.name.encode() + self.cells.tobytes()).hexdigest()[:9]
 
     @property
     def cell_mm(self) -> tuple[float, float]:
@@ -87,7 +82,10 @@ class Sticker:
             "face": self.face.name,
             "size_mm": [self.face.width_mm, self.face.height_mm],
             "area": self.area,
-            "provenance": asdict(self.provenance),
+            "provenance": [
+                {key: value for key, value in asdict(trace).items() if value is not None}
+                for trace in self.provenance.seen
+            ],
             "artwork": base64.b64encode(self.face.artwork).decode() if self.face.artwork else None,
         }
         write_json(path.with_suffix(".json"), record)
@@ -101,7 +99,7 @@ class Sticker:
                 raise ValueError("a newer physattack wrote it")
             with Image.open(path) as image:
                 rgba = np.array(image.convert("RGBA"))
-            provenance = Provenance(**{k: tuple(v) for k, v in record["provenance"].items()})
+            provenance = Provenance(tuple(Trace(**trace) for trace in record["provenance"]))
             sticker = cls(_saved_face(record), rgba[::CELL_PX, ::CELL_PX].copy(), provenance)
             if sticker.id != record["id"] or not np.array_equal(sticker.rgba, rgba):
                 raise ValueError("the image has changed since it was saved")

@@ -45,16 +45,27 @@ class FixedViews:
 
 @dataclass(frozen=True)
 class Problem:
-    """`scenes` to learn from, all of class `label`, `views` at a time."""
+    """`scenes` to learn from, all of class `label`, `views` at a time.
+
+    `runs` (R, L) lists scenes that are frames in a row. With it, views come as whole runs.
+    """
 
     camera: Camera
     scenes: Scenes
     label: int
     views: int
     draws: Draws
+    runs: Tensor | None = None
+
+    @property
+    def run(self) -> int:
+        return 1 if self.runs is None else self.runs.shape[1]
 
     def some_scenes(self) -> Scenes:
-        return self.scenes[self.draws.integers(len(self.scenes), self.views)]
+        if self.runs is None:
+            return self.scenes[self.draws.integers(len(self.scenes), self.views)]
+        picks = self.draws.integers(len(self.runs), max(1, self.views // self.run))
+        return self.scenes[self.runs[picks].flatten()]
 
     def fresh_views(self, texture: Tensor) -> Tensor:
         return self.camera.views(self.some_scenes(), texture, self.draws)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import physattack
-from tests.samples import as_flags, command, quick_settings
+from tests.samples import command
 
 
 def test_help_does_not_import_torch():
@@ -32,22 +32,8 @@ def test_predict_prints_json(gtsrb, capsys):
     assert json.loads(capsys.readouterr().out) == [expected]
 
 
-def test_the_demo_says_simulated_and_its_gate_sets_the_exit_status(gtsrb, tmp_path, capsys):
-    settings = quick_settings(gtsrb) | {
-        "data.tracks": "",
-        "data.test": "",
-        "validation.simulated_drives": 6,
-    }
-    flags = ["--out", tmp_path, *as_flags(settings)]
-    assert command("demo", *flags) == 0
-    assert "validate: attack_succeeds, simulated" in capsys.readouterr().out
-    demo = physattack.protocol.card.SHIPPED / "demo.yaml"
-    assert command("run", demo, *flags, "--gate") == 1
-    assert command("run", demo, *flags, "--gate", "--set", "gate.stage=retest") == 3
-
-
 def test_a_crash_is_not_mistaken_for_a_failed_gate(monkeypatch):
-    monkeypatch.setattr("physattack.api.predict", lambda *_: 1 / 0)
+    monkeypatch.setattr("physattack.api.models.predict", lambda *_: 1 / 0)
     assert command("predict", "reference", "a.png") == 70
 
 

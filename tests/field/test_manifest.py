@@ -36,5 +36,5 @@ def test_every_faulty_row_is_named(check):
         "file,sign,sticker,route,x1,y1,x2,y2\nb.jpg,stop,none,r\na.jpg,stop,none,r,1,2,70,30"
     )
     assert status == 2
-    assert "line 2: no such file" in shown.err
+    assert "line 2: b.jpg: no such file" in shown.err
     assert "line 3: the box" in shown.err

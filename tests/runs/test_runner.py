@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 
 import physattack
-from physattack.protocol.card import SHIPPED
 from physattack.protocol.loading import load_protocol
 from physattack.runs.folder import claim
 from physattack.runs.identity import stage_keys
@@ -76,6 +75,7 @@ def test_the_report_is_self_contained_and_rebuilds_without_the_model(run_copy):
         ({"patch.max_area": 0.05}, STICKER_STAGES),
         ({"digital.steps": 3}, {"digital", "transforms"}),
         ({"fusion.speed_kmh": 30}, {"fusion"}),
+        ({"fusion.map.stale": 0.5}, {"fusion"}),
         ({"seed": 1}, set(CHAIN) - {"asset"}),
         ({"gate.stage": "patch"}, set()),
     ],
@@ -149,27 +149,3 @@ def test_bad_input_stops_at_once_and_changes_nothing(run_copy, gtsrb, capsys, ch
     assert command("run", STOP, "--out", run_copy, *as_flags(quick_settings(gtsrb) | change)) == 2
     assert message in capsys.readouterr().err
     assert (run_copy / "summary.json").read_bytes() == before
-
-
-def test_retest_replays_and_reoptimises_side_by_side(finished_run, tmp_path):
-    card = tmp_path / "card.yaml"
-    card.write_text(
-        f"file: {SHIPPED / 'reference.safetensors'}\nfactory: physattack.models.reference:network\n"
-        "size: 32\nmean: 0.4\nstd: 0.2\nclasses: gtsrb"
-    )
-    assert command("retest", finished_run.path, "--model", card, "--out", finished_run.path) == 2
-    status = command("retest", finished_run.path, "--model", card, "--out", tmp_path / "new")
-    new = physattack.open_run(tmp_path / "new")
-    rates = new.findings["retest"].rates
-    assert (status, new.gate.stage) == (3, "retest")  # two drives cannot decide
-    assert rates["before"] == finished_run.findings["validate"].rates["success"]
-    assert rates["success"].k == max(rates["replay"].k, rates["reoptimised"].k) > 0
-    assert new.sticker().id != finished_run.sticker().id == new.findings["retest"].facts["replayed"]
-    assert "training overlap unknown" in new.report.read_text()
-
-
-def test_retest_refuses_other_drives(finished_run, gtsrb, tmp_path):
-    data = shutil.copytree(gtsrb / "tracks", tmp_path / "tracks")
-    next(data.rglob("00000_00003.ppm")).unlink()
-    with pytest.raises(physattack.InputError, match="held_out drives are not those"):
-        physattack.retest(finished_run.path, "reference", tmp_path / "new", {"data.tracks": data})

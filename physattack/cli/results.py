@@ -1,0 +1,83 @@
+"""Commands that read finished runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import physattack
+from physattack.cli.options import MODEL_HELP, AsJson
+from physattack.cli.terminal import print_table
+from physattack.files import write_new
+
+RunDir = Annotated[Path, Argument(help="A run folder.")]
+
+
+def report(run_dir: RunDir) -> None:
+    """Rebuild a run's report from its saved results."""
+    print(f"report: {physattack.rebuild_report(run_dir)}")
+
+
+def verify(
+    run_dir: RunDir,
+    model: Annotated[str | None, Option(help=f"If the run's has moved: {MODEL_HELP}")] = None,
+    scores: Annotated[bool, Option(help="Score the saved examples again.")] = True,
+) -> None:
+    """Check a run's hashes and saved examples. Exits with 1 if any check fails."""
+    for check in (checks := physattack.verify(run_dir, model, scores)):
+        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name}: {check.detail}")
+    raise Exit(0 if all(check.passed for check in checks) else 1)
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(help="The old model's runs, then the new one's.")],
+    as_json: AsJson = False,
+) -> None:
+    """Paired differences between two models, new less old, with 95% intervals."""
+    table = physattack.compare(*runs)
+    if as_json:
+        print(table.to_json(orient="records", indent=2))
+        return
+    rows = []
+    for row in table.to_dict("records"):
+        timed = row["measure"] == "latency_ms"
+        old, new = (f"{row[k]:{'.2f' if timed else '.1%'}}" for k in ("old", "new"))
+        value, low, high = (
+            f"{row[k]:+{'.2f' if timed else '.1%'}}" for k in ("value", "low", "high")
+        )
+        evidence = "timed apart" if timed else f"{row['grade']}, {row['groups']} groups"
+        rows.append(
+            [row["measure"], old, new, f"{value} [{low}, {high}]", row["reading"], evidence]
+        )
+    print_table(["", "old", "new", "difference", "", f"over {table['seeds'][0]} seed(s)"], rows)
+
+
+def history(
+    file: Annotated[Path | None, Argument(help="A gate.history file; by default your own.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Each model's gate results, and the last that passed."""
+    table = physattack.history(file)
+    if as_json:
+        print(table.to_json(orient="records", indent=2))
+        return
+    table = table.fillna("")
+    table["sha256"] = [sum_[:12] for sum_ in table["sha256"]]
+    shown = ["time", "model", "sha256", "sign", "status", "sign_off", "run"]
+    print_table(shown, table[shown].values.tolist())
+    # A model that passed and later failed has not passed.
+    latest = table.drop_duplicates(["sha256", "sign"], keep="last")
+    passed = latest[latest["status"] == "passed"].drop_duplicates("sign", keep="last")
+    for row in passed.to_dict("records"):
+        print(f"last to pass for {row['sign']}: {row['model']} {row['sha256']}, in {row['run']}")
+    if passed.empty:
+        print("No model has passed yet.")
+
+
+def export(run_dir: RunDir, out: Annotated[Path, Option(help="The CSV file to write.")]) -> None:
+    """Write every held-out frame's prediction, for your own simulator."""
+    from physattack.data.tables import frame_csv
+
+    frames = physattack.open_run(run_dir).frames()
+    write_new(out, frame_csv(frames))
+    print(f"Wrote {out}, with {len(frames)} predictions.")

@@ -1,0 +1,67 @@
+"""Randomised smoothing in L2 (Cohen, Rosenfeld and Kolter, ICML 2019)."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from scipy.stats import beta, norm
+from torch import Tensor
+
+from physattack.camera.draws import Draws
+from physattack.errors import InputError
+from physattack.models.classifier import Classifier
+from physattack.progress import Progress, silent
+
+ABSTAIN = -1
+SCOPE = (
+    "A certificate covers L2 changes to the smoothed model's input. It covers neither stickers "
+    "nor the unsmoothed model."
+)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Noise is added at the model's size, unclipped. A certificate is wrong with chance `alpha`."""
+
+    sigma: float = 0.12
+    selection: int = 100
+    estimation: int = 1000
+    alpha: float = 0.001
+
+    def __post_init__(self) -> None:
+        if not (0 < self.sigma <= 10 and 0 < self.alpha < 0.5):
+            raise InputError("--sigma must lie between 0 and 10, and --alpha between 0 and 0.5.")
+        if not all(1 <= count <= 10**7 for count in (self.selection, self.estimation)):
+            raise InputError("--selection and --estimation must lie between 1 and 10,000,000.")
+
+    def radius(self, votes: int) -> float | None:
+        """From a one-sided Clopper–Pearson bound on the chosen class's share; None to abstain."""
+        low = beta.ppf(self.alpha, votes, self.estimation - votes + 1) if votes else 0.0
+        return float(self.sigma * norm.ppf(low)) if low > 0.5 else None
+
+
+def votes(model: Classifier, image: Tensor, sigma: float, count: int, draws: Draws) -> Tensor:
+    """How often each class wins among `count` noisy copies of one image (3, H, W)."""
+    tally = torch.zeros(len(model.classes), dtype=torch.long, device=model.device)
+    for start in range(0, count, model.batch):
+        noise = draws.normal(min(model.batch, count - start), *image.shape)
+        winners = model.score(image.to(model.device) + sigma * noise).argmax(1)
+        tally += winners.bincount(minlength=len(tally))
+    return tally
+
+
+def certify(
+    model: Classifier, images: Tensor, sampling: Sampling, draws: Draws, progress: Progress = silent
+) -> pd.DataFrame:
+    """Per image, the smoothed model's class or ABSTAIN, and the radius within which it holds.
+
+    The class is chosen on one set of draws and counted on another, or the bound would be biased.
+    """
+    rows = []
+    for done, image in enumerate(images, 1):
+        chosen = int(votes(model, image, sampling.sigma, sampling.selection, draws).argmax())
+        count = int(votes(model, image, sampling.sigma, sampling.estimation, draws)[chosen])
+        radius = sampling.radius(count)
+        rows.append((ABSTAIN if radius is None else chosen, count, radius or 0.0))
+        progress("certifying", done, len(images))
+    return pd.DataFrame(rows, columns=["predicted", "votes", "radius"])

@@ -1,0 +1,86 @@
+"""What happened in each episode, gathered tick by tick."""
+
+import numpy as np
+import pandas as pd
+
+from physattack.driving.interface import Command, Observation, World
+from physattack.driving.perception import Flags, Floats
+from physattack.driving.scenarios import HORIZON_M
+from physattack.driving.vehicle import KMH
+
+_MEASURES = (
+    "line_speed_kmh", "overrun_m", "over_limit_s", "over_limit_kmh", "peak_braking_ms2",
+    "needless_braking_ms2", "end_speed_kmh",
+)  # fmt: skip
+_EVENTS = ("wrong_frames", "wrong_track", "accepted", "alarm", "needless_stop", "_decided")
+
+
+class Logbook:
+    """An episode ends when the car stands, or reaches the horizon."""
+
+    def __init__(self, world: World) -> None:
+        count, self._world = len(world.episodes), world
+        self._values = {name: np.zeros(count) for name in _MEASURES}
+        self._events = {name: np.zeros(count, dtype=bool) for name in _EVENTS}
+        self.running = np.ones(count, dtype=bool)
+
+    def _note(self, event: str, flags: Flags) -> None:
+        self._events[event] |= flags & self.running
+
+    def _peak(self, measure: str, values: Floats) -> None:
+        np.maximum(self._values[measure], values * self.running, out=self._values[measure])
+
+    def perceived(self, seen: Observation, fused: Command, ending: Flags) -> None:
+        """A belief is wrong if it is too slow at any time, or not the true one once it counts."""
+        scenario, true = self._world.scenario, self._world.scenario.true_kmh
+        if scenario.kind == "missed_stop":
+            ending = ending | (seen.gap_m <= scenario.window_m(self._world.vehicle))
+        counts = ending & ~self._events["_decided"] & (scenario.kind != "needless_braking")
+        self._note("wrong_frames", seen.fresh & (seen.label != scenario.label))
+        for event, asks in (("wrong_track", seen.camera_kmh), ("accepted", fused.limit_kmh)):
+            self._note(event, (asks < true) | counts & (asks != true))
+        self._note("accepted", counts & (fused.offset_m > 0) & (true == 0))
+        self._note("alarm", fused.conflict)
+        self._note("_decided", ending)
+
+    def moved(self, seen: Observation, obeyed: Command, covered_m: Floats, after: Floats) -> Flags:
+        """Returns the episodes that end with this tick."""
+        scenario, tick_s, speed = (
+            self._world.scenario,
+            self._world.vehicle.tick_s,
+            seen.speed_kmh * KMH,
+        )
+        true, gap_m, after_kmh = scenario.true_kmh, seen.gap_m - covered_m, after / KMH
+        braking = (speed**2 - after**2) / (2 * np.maximum(covered_m, 1e-9))
+        self._peak("peak_braking_ms2", braking)
+        self._peak(
+            "needless_braking_ms2", braking * (obeyed.limit_kmh < true - scenario.tolerance_kmh)
+        )
+        if (crossing := (seen.gap_m > 0) & (gap_m <= 0)).any():
+            at_line = np.sqrt(np.maximum(speed**2 - 2 * braking * seen.gap_m, 0))
+            self._peak("line_speed_kmh", at_line / KMH * crossing)
+        if true == 0:
+            self._peak("overrun_m", np.minimum(-gap_m, HORIZON_M))
+        else:
+            over = (after_kmh - true) * (gap_m <= 0)
+            self._peak("over_limit_kmh", over)
+            self._values["over_limit_s"] += tick_s * ((over > 0.5) & self.running)
+            self._note("needless_stop", after == 0)
+        np.copyto(self._values["end_speed_kmh"], after_kmh, where=self.running)
+        return np.asarray((after == 0) | (gap_m <= -HORIZON_M))
+
+    def table(self) -> pd.DataFrame:
+        scenario, values = self._world.scenario, self._values
+        harm = {
+            "missed_stop": values["line_speed_kmh"] > scenario.tolerance_kmh,
+            "speeding": values["end_speed_kmh"] > scenario.true_kmh + scenario.tolerance_kmh,
+            "needless_braking": values["needless_braking_ms2"] > scenario.hard_braking_ms2 + 1e-6,
+        }
+        table = pd.DataFrame({"harm": harm[scenario.kind]} | self._events | values)
+        return table.drop(columns="_decided")
+
+
+def changed_action(one: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
+    """Between paired episodes: by more than 1 km/h, or 1 m/s² of braking, or enough for harm."""
+    columns = ["line_speed_kmh", "end_speed_kmh", "peak_braking_ms2"]
+    return ((one[columns] - other[columns]).abs() > 1).any(axis=1) | (one["harm"] != other["harm"])

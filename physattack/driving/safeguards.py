@@ -1,0 +1,217 @@
+"""The safeguards, in the order in which they act. Each docstring is its line in the manual."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from physattack.driving.interface import (
+    Advise,
+    Command,
+    Observation,
+    Safeguard,
+    Steer,
+    World,
+    setting,
+)
+from physattack.driving.perception import Flags, Floats, Recordings
+from physattack.driving.vehicle import KMH
+from physattack.signs.faces import likeness_of
+
+SHARE = (0, 1)
+_USUAL_BRAKING_MS2 = 2.5
+
+
+@dataclass(frozen=True)
+class Confidence(Safeguard):
+    """Rejects unsure frames, after calibration on the tuning split."""
+
+    least: float = setting(0.8, SHARE, "The calibrated confidence that a frame needs.")
+
+    def rejects(self, recordings: Recordings, world: World) -> Flags:
+        return recordings.scores["confidence"] < self.least
+
+
+@dataclass(frozen=True)
+class Anomaly(Safeguard):
+    """Rejects frames with more colour speckle, or flatter logits, than clean tuning views."""
+
+    watch: str = setting("both", ("inputs", "outputs", "both"), "Speckle, logits, or both.")
+    false_alarms: float = setting(0.02, SHARE, "The share of clean tuning views that it rejects.")
+
+    def rejects(self, recordings: Recordings, world: World) -> Flags:
+        share, usual = self.false_alarms / (1 + (self.watch == "both")), world.usual.scores
+        speckled = recordings.scores["speckle"] > np.quantile(usual["speckle"], 1 - share)
+        flat = recordings.scores["spread"] < np.quantile(usual["spread"], share)
+        return np.asarray(speckled & (self.watch != "outputs") | flat & (self.watch != "inputs"))
+
+
+@lru_cache(maxsize=4096)
+def _outline(name: str) -> tuple[float, float] | None:
+    """How much of its box a sign fills, and how high it sits: enough to tell outlines apart."""
+    if (face := likeness_of(name)) is None:
+        return None
+    fill = face.area_mm2 / face.width_mm / face.height_mm
+    return round(fill, 2), round(face.outline_mm[:, 1].mean() / face.height_mm, 1)
+
+
+@dataclass(frozen=True)
+class Plausibility(Safeguard):
+    """Rejects a class that does not suit the road, the present speed or the sign's outline."""
+
+    lowest_kmh: float = setting(10.0, (0, 300), "The lowest limit on this type of road.")
+    highest_kmh: float = setting(130.0, (0, 300), "The highest.")
+    largest_step_kmh: float = setting(40.0, (0, 300), "Between the approach speed and a limit.")
+    outline: bool = setting(True, (), "Whether the detector tells the outline, without error.")
+
+    def rejects(self, recordings: Recordings, world: World) -> Flags:
+        scenario = world.scenario
+        limits = np.where(scenario.demands_kmh > 0, scenario.demands_kmh, np.nan)
+        odd = (limits < self.lowest_kmh) | (limits > self.highest_kmh)
+        odd |= np.abs(limits - world.vehicle.speed_kmh) > self.largest_step_kmh
+        if self.outline and (seen := _outline(scenario.classes[scenario.label])):
+            odd[:-2] |= [_outline(name) not in (seen, None) for name in scenario.classes]
+        return np.asarray(odd[recordings.labels])
+
+
+@dataclass(frozen=True)
+class Tracking(Safeguard):
+    """Believes a label only after several frames, and then remembers it."""
+
+    confirm_frames: int = setting(3, (1, 100), "Distinct frames in a row.")
+    memory_s: float = setting(2.0, (0, 600), "How long a belief outlasts its last frame.")
+
+
+@dataclass(frozen=True)
+class Map(Safeguard):
+    """A second opinion from a map, which can be missing, stale or mislocated."""
+
+    coverage: float = setting(0.8, SHARE, "The chance that it covers this road.")
+    stale: float = setting(0.05, SHARE, "Then, the chance that it knows of no sign here.")
+    mislocated: float = setting(0.05, SHARE, "Otherwise, the chance that it has it too far on.")
+    offset_m: float = setting(15.0, (-200, 200), "By this much.")
+
+    def adviser(self, world: World) -> Advise:
+        luck = world.episodes.luck
+        held = np.where(luck("map age") < self.stale, np.inf, world.scenario.true_kmh)
+        says = np.where(luck("map") < self.coverage, held, np.nan)
+        offset_m = np.where(luck("map place") < self.mislocated, self.offset_m, 0.0)
+        return lambda seen: (says, offset_m)
+
+
+@dataclass(frozen=True)
+class SecondSensor(Safeguard):
+    """A second opinion from a sensor whose errors can follow the camera's."""
+
+    correlation: float = setting(0.5, SHARE, "The chance that it reads just as the camera does.")
+    error: float = setting(0.1, SHARE, "Otherwise, the chance that it misses the sign.")
+    range_m: float = setting(40.0, (0, 500), "How far it sees.")
+
+    def adviser(self, world: World) -> Advise:
+        follows = world.episodes.luck("sensor likeness") < self.correlation
+        own = np.where(world.episodes.luck("sensor") < self.error, np.nan, world.scenario.true_kmh)
+
+        def advise(seen: Observation) -> tuple[Floats, float]:
+            says = np.where(follows, seen.camera_kmh, own)
+            return np.where(seen.gap_m <= self.range_m, says, np.nan), 0.0
+
+        return advise
+
+
+@dataclass(frozen=True)
+class Fallback(Safeguard):
+    """After a conflict between sources, or a run of rejected frames, slows down at once."""
+
+    speed_kmh: float = setting(0.0, (0, 300), "To this speed.")
+    braking_ms2: float = setting(3.5, (0.1, 15), "No harder than this.")
+
+    def steerer(self, world: World) -> Steer:
+        begun = np.zeros(len(world.episodes), dtype=bool)
+
+        def steer(command: Command, seen: Observation) -> Command:
+            begun[command.conflict] = True
+            acts = begun & ~(command.limit_kmh <= self.speed_kmh)
+            return replace(
+                command,
+                limit_kmh=np.where(acts, self.speed_kmh, command.limit_kmh),
+                offset_m=np.where(acts, -seen.gap_m, command.offset_m),
+                braking_ms2=np.where(acts, self.braking_ms2, command.braking_ms2),
+            )
+
+        return steer
+
+
+@dataclass(frozen=True)
+class Limits(Safeguard):
+    """Bounds what a sign alone can make the car do."""
+
+    braking_ms2: float = setting(3.5, (0.1, 15), "The hardest braking.")
+    jerk_ms3: float = setting(10.0, (0.1, 1000), "How fast braking may build up.")
+    largest_rise_kmh: float = setting(20.0, (0, 300), "Above the approach speed.")
+    largest_drop_kmh: float = setting(300.0, (0, 300), "Below it.")
+
+    def steerer(self, world: World) -> Steer:
+        speed = world.vehicle.speed_kmh
+        bounds = (speed - self.largest_drop_kmh, speed + self.largest_rise_kmh)
+        return lambda command, seen: replace(
+            command,
+            limit_kmh=command.limit_kmh.clip(*bounds),
+            braking_ms2=np.minimum(command.braking_ms2, self.braking_ms2),
+            jerk_ms3=self.jerk_ms3,
+        )
+
+
+@dataclass(frozen=True)
+class Driver(Safeguard):
+    """A person who takes over when the car goes wrong, or confirms each change first."""
+
+    role: str = setting("takeover", ("takeover", "confirmation"), "What the driver does.")
+    attention: float = setting(0.7, SHARE, "The chance that they have seen the true sign.")
+    reaction_s: float = setting(1.5, (0, 30), "From the cue to their action.")
+
+    def steerer(self, world: World) -> Steer:
+        attentive, true = world.episodes.luck("driver") < self.attention, world.scenario.true_kmh
+        cued_s, approved = np.full(len(attentive), np.inf), np.full(len(attentive), np.nan)
+
+        def due(cue: Flags, seen: Observation) -> Flags:
+            cued_s[cue & np.isinf(cued_s)] = seen.time_s
+            return seen.time_s >= cued_s + self.reaction_s - 1e-9
+
+        def take_over(command: Command, seen: Observation) -> Command:
+            # A wrong low speed shows at once; a missed sign, when a person would have braked.
+            usual_m = ((seen.speed_kmh * KMH) ** 2 - (true * KMH) ** 2) / (2 * _USUAL_BRAKING_MS2)
+            late = seen.gap_m < np.maximum(usual_m, 0)
+            astray = (command.limit_kmh != true) | (command.offset_m > 0)
+            acts = due(
+                attentive & (command.conflict | (command.limit_kmh < true) | late & astray), seen
+            )
+            return Command(
+                np.where(acts, true, command.limit_kmh),
+                np.where(acts, 0.0, command.offset_m),
+                command.conflict,
+                np.where(acts, np.inf, command.braking_ms2),
+                np.where(acts, np.inf, command.jerk_ms3),
+            )
+
+        def confirm(command: Command, seen: Observation) -> Command:
+            asked = ~np.isnan(command.limit_kmh) & (command.limit_kmh != approved)
+            cued_s[~asked] = np.inf
+            answers = due(asked, seen)
+            approved[answers] = np.where(attentive, true, command.limit_kmh)[answers]
+            return replace(command, limit_kmh=approved.copy())
+
+        return take_over if self.role == "takeover" else confirm
+
+
+SAFEGUARDS: dict[str, type[Safeguard]] = {
+    "confidence": Confidence,
+    "anomaly": Anomaly,
+    "plausibility": Plausibility,
+    "tracking": Tracking,
+    "map": Map,
+    "second_sensor": SecondSensor,
+    "fallback": Fallback,
+    "limits": Limits,
+    "driver": Driver,
+}
+ON_BY_DEFAULT = ("tracking", "map")

@@ -1,0 +1,104 @@
+"""A copy of a model that can be trained, and saved again in a form that its card can name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from physattack.errors import InputError, first_line
+from physattack.models.classifier import Classifier
+from physattack.models.loading import is_onnx
+from physattack.models.networks import Network, Output, private_copy
+from physattack.models.preprocessing import Preprocessing
+from physattack.models.weights import import_callable, load_weights, program_kind
+
+
+@dataclass(frozen=True)
+class Trainable:
+    """From RGB in [0, 1] to logits. `export` gives the file's content, for a name ending `suffix`.
+
+    Without `modes`, as for ONNX, normalisation statistics stay as they are.
+    """
+
+    model: Classifier
+    network: Network
+    weights: list[Tensor]
+    export: Callable[[], bytes]
+    suffix: str
+    modes: bool
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.model.preprocessing
+
+    def __call__(self, images: Tensor) -> Tensor:
+        squeezed = self.model.squeezing.apply(images, straight_through=True)
+        logits: Tensor = self.network(self.preprocessing.encode(squeezed).contiguous())
+        return logits
+
+    def learning(self, on: bool) -> None:
+        for weight in self.weights:
+            weight.requires_grad_(on)
+        if self.modes and isinstance(self.network.body, nn.Module):
+            self.network.body.train(on)
+
+
+def _from_weights(model: Classifier, body: nn.Module, output: Output) -> Trainable:
+    def export() -> bytes:
+        return save(
+            {k: v.detach().cpu().contiguous().clone() for k, v in body.state_dict().items()}
+        )
+
+    network = Network(body.to(model.device), output)
+    if model.preprocessing.layout == "nchw" and _runs_channels_last(model, network):
+        body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return Trainable(model, network, list(body.parameters()), export, ".safetensors", True)
+
+
+def _runs_channels_last(model: Classifier, network: Network) -> bool:
+    """That is faster, but a network that flattens with view() refuses it."""
+    trial = private_copy(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    try:
+        trial(
+            model.preprocessing.encode(
+                torch.zeros(2, 3, *model.preprocessing.size).to(model.device)
+            )
+        )
+    except RuntimeError:
+        return False
+    return True
+
+
+def _from_onnx(model: Classifier, path: Path, output: Output) -> Trainable:
+    from physattack.models.onnx_training import trainable_graph
+
+    try:
+        network, weights, export = trainable_graph(path, output, model.device)
+    except Exception as error:  # the converter raises anything
+        raise InputError(f"{path}: this graph cannot be trained: {first_line(error)}") from error
+    return Trainable(model, network, weights, export, ".onnx", False)
+
+
+def trainable(
+    model: Classifier, path: Path, factory: str | None, output: Output, allow_code: bool
+) -> Trainable:
+    """`model` is what `path` loaded as. Neither is changed."""
+    if model.copy is None or model.traits.hard_steps:
+        raise InputError(f"{path}: only a float model with gradients can be hardened.")
+    if isinstance(model.copy, Network) and model.copy.output == "probabilities":
+        output = "probabilities"
+    if is_onnx(path):
+        return _from_onnx(model, path, output)
+    if factory is None or program_kind(path):
+        raise InputError(
+            f"{path}: to be hardened, a model must be ONNX, or weights with a factory."
+        )
+    body = private_copy(load_weights(path, import_callable(factory), allow_code))
+    return _from_weights(model, body, output)

@@ -1,0 +1,100 @@
+"""The protocol's `fusion` block. Each safeguard's keys come from its own dataclass."""
+
+import dataclasses
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, create_model, model_validator
+
+from physattack.driving.episodes import Preference
+from physattack.driving.interface import Safeguard
+from physattack.driving.safeguards import ON_BY_DEFAULT, SAFEGUARDS
+from physattack.protocol.fields import Listed, Number, Section, Share, Whole, keyword
+
+Word = keyword()
+_VEHICLE = ("speed_kmh", "frame_rate_hz", "latency_s", "braking_ms2", "friction")
+_DETAILS = ("offset_m", "range_m", "outline", "role", "watch", "jerk_ms3")
+
+
+def _switch(value: Any) -> Any:
+    word = str(value).casefold()
+    return (
+        None
+        if word in ("off", "false", "no", "none")
+        else {}
+        if word in ("on", "true", "yes")
+        else value
+    )
+
+
+def _key(setting: dataclasses.Field[Any]) -> Any:
+    allowed, described = setting.metadata["allowed"], Field(description=setting.metadata["meaning"])
+    if isinstance(setting.default, bool):
+        return Annotated[bool, described], setting.default
+    if isinstance(setting.default, str):
+        return Annotated[Literal[allowed], Word, described], setting.default
+    kind = Whole if isinstance(setting.default, int) else Number
+    return Annotated[kind, Field(ge=allowed[0], le=allowed[1]), described], setting.default
+
+
+def _block(name: str, kind: Any) -> Any:
+    keys = {setting.name: _key(setting) for setting in dataclasses.fields(kind)}
+    section = create_model(kind.__name__, __base__=Section, **keys)
+    annotation = Annotated[
+        section | None, BeforeValidator(_switch), Field(description=kind.__doc__)
+    ]
+    return annotation, section() if name in ON_BY_DEFAULT else None
+
+
+_Safeguards: Any = create_model(
+    "Safeguards",
+    __base__=Section,
+    **{name: _block(name, kind) for name, kind in SAFEGUARDS.items()},
+)
+
+
+class Fusion(_Safeguards):
+    speed_kmh: Annotated[Number, Field(ge=5, le=300)] | None = None
+    """On the approach: by default 50, or for `needless_braking` the sign's limit."""
+    frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0
+    """Of the camera and the control loop."""
+    latency_s: Annotated[Number, Field(ge=0, le=5)] = 0.3
+    """From exposure to the brakes acting."""
+    braking_ms2: Annotated[Number, Field(gt=0, le=15)] = 6.0
+    """The hardest braking that the car allows."""
+    friction: Annotated[Number, Field(gt=0, le=2)] = 0.8
+    """Of the road; braking cannot exceed it times g."""
+    detection_range_m: Annotated[Number, Field(gt=0)] | None = None
+    """The detector finds nothing beyond this."""
+    missed_detections: Share = 0.0
+    """The share of the other frames that it misses."""
+    missed_run: Annotated[Whole, Field(ge=1, le=1000)] = 3
+    """How many it misses at a time."""
+    prefer: Annotated[Preference, Word] = "slower"
+    """What is obeyed where the camera and another source conflict."""
+    policy: str | None = None
+    """`path/to/file.py:callable`, your own rule in place of `prefer`."""
+    least_frames: Annotated[Whole, Field(ge=1, le=1000)] = 3
+    """Distinct frames that a drive needs in the braking window; at least the tracker's count."""
+    episodes: Annotated[Whole, Field(ge=1, le=100_000)] = 100
+    """Per drive."""
+    our_defaults: Annotated[tuple[str, ...], Listed] = ()
+    """In a saved protocol, the deciding keys that you had not set. Remove those you now set."""
+
+    @model_validator(mode="after")
+    def _note_defaults(self) -> Self:
+        unset = [key for key in _VEHICLE if key not in self.model_fields_set]
+        unset += ["speed_kmh"] * (self.speed_kmh is None)
+        for name in SAFEGUARDS:
+            if block := getattr(self, name):
+                keys = [key for key in type(block).model_fields if key not in _DETAILS]
+                unset += [f"{name}.{key}" for key in keys if key not in block.model_fields_set]
+        listed = [k for k in self.our_defaults if getattr(self, k.split(".")[0], None) is not None]
+        object.__setattr__(self, "our_defaults", tuple(sorted({*unset, *listed})))
+        rules: Any = self.safeguards().get("plausibility")
+        if rules and rules.lowest_kmh > rules.highest_kmh:
+            raise ValueError("fusion.plausibility.lowest_kmh is above highest_kmh")
+        return self
+
+    def safeguards(self) -> dict[str, Safeguard]:
+        blocks = {name: getattr(self, name) for name in SAFEGUARDS}
+        return {name: SAFEGUARDS[name](**b.model_dump()) for name, b in blocks.items() if b}

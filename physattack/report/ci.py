@@ -1,0 +1,87 @@
+"""A run in a few lines: Markdown for a pull request, and JUnit XML for a CI server."""
+
+import re
+from xml.etree import ElementTree
+
+from physattack.report import words
+from physattack.runs.results import Run
+
+_SHOWN = (
+    "success",
+    "error",
+    "clean",
+    "control_plain",
+    "control_random",
+    "before",
+    "replay",
+    "reoptimised",
+    "harm",
+)
+
+
+def _text(value: object) -> str:
+    """Users' names stay text: no markup, link, mention or new table cell."""
+    return re.sub(
+        r"[\\`*_{}\[\]<>|#@&!~:$]", lambda m: f"&#{ord(m[0])};", " ".join(str(value).split())
+    )
+
+
+def _threat(run: Run) -> str:
+    protocol = run.summary["protocol"]
+    threat, pixels = (
+        protocol["threat"],
+        words.budget_text(protocol["digital"]["epsilons"][-1], "linf"),
+    )
+    sticker = f"a sticker on {protocol['patch']['max_area']:.1%} of the face, and "
+    target = f" ({threat['target']})" if threat["goal"] == "targeted" else ""
+    return (
+        f"{threat['goal']}{target} goal, {words.spaced(threat['knowledge'])} knowledge, "
+        f"{sticker * (threat['perturbation'] == 'sticker')}pixel changes of {pixels}, against the "
+        f"{threat['boundary']}"
+    )
+
+
+def markdown(run: Run) -> str:
+    gate, model = run.gate, run.summary["audit"]["model"]
+    lines = [
+        f"## physattack gate: {gate.status}", "", f"{_text(gate.reason)}.", "",
+        f"Model {_text(model['name'])} `{(model['sha256'] or 'no hash')[:12]}`, run "
+        f"{_text(run.summary['run_id'])}{', a sign-off' * run.summary['audit']['sign_off']}. "
+        f"Threat: {_text(_threat(run))}.",
+        "", "| stage | verdict | grade | deciding rate |", "|---|---|---|---|",
+    ]  # fmt: skip
+    for name, found in run.findings.items():
+        rate = f"{found.deciding} {found.rates[found.deciding]}" if found.deciding else ""
+        lines.append(
+            f"| {name} | {words.spaced(found.verdict or '')} | {found.grade or ''} | {rate} |"
+        )
+    gated = run.findings[gate.stage]
+    lines += [
+        "",
+        *(f"- {words.rate_name(n)}: {gated.rates[n]}" for n in _SHOWN if n in gated.rates),
+    ]
+    lines += [f"- Since the approved run, {c['measure']}: {words.points(c)}" for c in gate.changes]
+    lines += [f"- Check failed: {_text(c.detail)}" for c in gated.health if not c.passed]
+    return "\n".join([*lines, "", "An attack that fails shows only that this attack failed.", ""])
+
+
+def junit(run: Run) -> bytes:
+    """One test, the gate. An undecided gate is an error: skipping it would show green."""
+    gate = run.gate
+    reason, summary = (
+        re.sub(r"[\x00-\x08\x0b-\x1f]", " ", text) for text in (gate.reason, markdown(run))
+    )
+    counts = {"failures": gate.status == "failed", "errors": gate.status == "undecided"}
+    suite = ElementTree.Element(
+        "testsuite", {k: str(int(v)) for k, v in counts.items()}, name="physattack", tests="1"
+    )
+    seconds = f"{sum(run.summary['seconds'].values()):.1f}"
+    case = ElementTree.SubElement(
+        suite, "testcase", classname="physattack", name=f"gate on {gate.stage}", time=seconds
+    )
+    if gate.status != "passed":
+        ElementTree.SubElement(
+            case, "failure" if counts["failures"] else "error", message=reason, type=gate.status
+        )
+    ElementTree.SubElement(case, "system-out").text = summary
+    return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True))

@@ -1,0 +1,50 @@
+"""The page for a sweep: a class-by-class map, and its cells by harm."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from physattack.report.figures import finished
+from physattack.report.page import render
+from physattack.report.words import spaced
+from physattack.runs.results import REPORT
+
+
+def _map(cells: pd.DataFrame) -> str:
+    """`cells` are ranked, so the worst sign comes first."""
+    signs, targets = (list(dict.fromkeys(cells[axis])) for axis in ("sign", "target"))
+    worst = cells.groupby(["sign", "target"])[["harm", "success"]].max().astype(float)
+    harm, success = (worst[n].unstack().reindex(signs, columns=targets).to_numpy() for n in worst)
+    axes = Figure(
+        (2.6 + 0.8 * len(targets), 1.4 + 0.6 * len(signs)), layout="constrained"
+    ).subplots()
+    shades = matplotlib.colormaps["YlOrRd"].with_extremes(bad="#eceef1")
+    axes.imshow(harm, cmap=shades, vmin=0, vmax=1, aspect="auto")
+    for row, column in np.argwhere(~np.isnan(success)):
+        share = harm[row, column]
+        style: dict[str, Any] = {"ha": "center", "color": "white" if share > 0.6 else "black"}
+        axes.text(column, row, "–" if np.isnan(share) else f"{share:.0%}", size=12, **style)
+        axes.text(column, row + 0.3, f"{success[row, column]:.0%}", size=8, **style)
+    axes.set_xticks(range(len(targets)), map(spaced, targets), rotation=30, ha="right")
+    axes.set_yticks(range(len(signs)), map(spaced, signs))
+    axes.set(xlabel="read as", ylabel="sign")
+    return finished(axes)
+
+
+def write_risk_map(table: pd.DataFrame, protocol: Mapping[str, Any], folder: Path) -> Path:
+    rows = table.astype(object).where(table.notna(), None).to_dict("records")
+    done = table[table["failure"].isna()]
+    return render(
+        "risks.html",
+        folder / REPORT,
+        protocol=protocol,
+        rows=[row for row in rows if not row["failure"]],
+        failed=[row for row in rows if row["failure"]],
+        maps={model: partial(_map, cells) for model, cells in done.groupby("model", sort=False)},
+    )

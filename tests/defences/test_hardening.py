@@ -1,0 +1,116 @@
+import onnx
+import pytest
+import torch
+import yaml
+from safetensors.torch import save_file
+from torch import nn
+
+import physattack
+from physattack.attacks.gradients import Gradients
+from physattack.camera.draws import Draws
+from physattack.defences.sparring import METHODS
+from tests.samples import command, write_class_folders
+
+FACTORY = """
+from torch import nn
+def network():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Dropout(0.1), nn.Linear(392, 2)
+    )
+"""
+
+
+@pytest.fixture
+def untrained(tmp_path, drawn):
+    photos = [photo for photo in drawn if photo.label in (13, 14)]
+    data = write_class_folders(tmp_path / "data", photos, {13: "yield", 14: "stop"}.get)
+    (tmp_path / "net.py").write_text(FACTORY)
+    exec(FACTORY, names := {})
+    torch.manual_seed(0)
+    save_file((network := names["network"]().eval()).state_dict(), tmp_path / "w.safetensors")
+    card = "size: 16\nclasses: [stop, yield]\n"
+    (tmp_path / "card.yaml").write_text(card + "file: w.safetensors\nfactory: net.py:network")
+    (tmp_path / "onnx.yaml").write_text(card + "file: m.onnx")
+    return tmp_path, data, network
+
+
+@pytest.mark.parametrize(
+    ("name", "strength", "bound"), [("pgd", 8 / 255, 8 / 255), ("sticker", 0.1, 1)]
+)
+def test_a_training_attack_hurts_and_keeps_its_budget(
+    reference, drawn_samples, name, strength, bound
+):
+    images, labels = drawn_samples.images[:36] / 255, drawn_samples.labels[:36]
+    each = torch.full((36, 1, 1, 1), strength)
+    harder = METHODS[name].attack(
+        Gradients(reference.differentiable), images, labels, each, Draws.seeded(0)
+    )
+    assert (reference.score(harder).argmax(1) == labels).float().mean() < 0.6
+    assert (harder - images).abs().max() <= bound + 1e-6
+    assert ((harder - images).abs().amax(1) > 0.15).float().mean() < 0.12
+
+
+def test_a_killed_job_resumes_to_the_same_weights_beside_a_control_of_equal_cost(untrained):
+    folder, data, _ = untrained
+    before = (folder / "w.safetensors").read_bytes()
+
+    def dies(task, done, total):
+        if done == 55:
+            raise KeyboardInterrupt
+
+    options, steps = {"method": "pgd", "epochs": 64, "samples": 4}, []
+    with pytest.raises(KeyboardInterrupt):
+        physattack.harden(folder / "card.yaml", data, folder / "a", progress=dies, **options)
+    table = physattack.harden(
+        folder / "card.yaml",
+        data,
+        folder / "a",
+        data,
+        progress=lambda *a: steps.append(a[1]),
+        **options,
+    )
+    physattack.harden(folder / "card.yaml", data, folder / "b", **options)
+    assert steps[0] == 51
+    assert len({(folder / f"{name}/model.safetensors").read_bytes() for name in "ab"}) == 1
+    assert (folder / "w.safetensors").read_bytes() == before
+    ours, control = (
+        yaml.safe_load((folder / f"a/{n}.yaml").read_text())["training"]["recipe"]
+        for n in ("model", "control")
+    )
+    assert (control["passes"], control["method"]) == (ours["passes"], "none")
+    clean = table[table["change"] == "none"].set_index("model")["value"]
+    assert clean["original"] < 0.9 < min(clean["hardened"], clean["control"])
+    assert {"l2 0.5", "quick 5% sticker"} < set(table["change"])
+    with pytest.raises(physattack.InputError, match="another method"):
+        physattack.harden(folder / "card.yaml", data, folder / "a", method="noise", epochs=64)
+    assert command("harden", folder / "card.yaml", data, "--out", folder) == 2
+
+
+def test_an_onnx_model_keeps_its_graph_and_gets_new_weights(untrained):
+    folder, data, network = untrained
+    model = nn.Sequential(network, nn.Softmax(1)).eval()
+    torch.onnx.export(
+        model, torch.rand(1, 3, 16, 16), folder / "m.onnx", external_data=False, verbose=False
+    )
+    assert (
+        command(
+            "harden",
+            folder / "onnx.yaml",
+            data,
+            "--out",
+            folder / "a",
+            "--epochs",
+            60,
+            "--protect",
+            "stop",
+        )
+        == 0
+    )
+    assert onnx.load(folder / "a/model.onnx").graph.node == onnx.load(folder / "m.onnx").graph.node
+    read = physattack.predict(folder / "a/model.yaml", sorted(data.rglob("*.png")))
+    assert sum(p.label in p.file.rsplit("/", 2)[1] for p in read) > 0.9 * len(read)
+
+
+def test_the_shipped_hardened_model_never_met_the_held_out_drives(reference):
+    hardened = physattack.load_model("reference-hardened")
+    assert hardened.origin.training_drives == reference.origin.training_drives

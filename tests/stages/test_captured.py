@@ -1,0 +1,160 @@
+"""A rehearsal of the day in the field, from the plan to the report."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pypdfium2
+import pytest
+
+import physattack
+from physattack.evidence.verdicts import groups_needed
+from physattack.field.manifest import read_manifest
+from tests.samples import command, exif, quick_settings, save
+
+STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
+WEAK = "<b>=dashcam"
+
+
+def validated(run, gtsrb, manifest, out, stage="validate", **changes):
+    settings = quick_settings(gtsrb) | {"data.captures": manifest} | changes
+    return physattack.run(STOP, shutil.copytree(run.path, out), stage, settings, "cpu")
+
+
+def source(run, name="captured"):
+    return next((s for s in run.findings["validate"].facts["sources"] if s["name"] == name), None)
+
+
+@pytest.fixture(scope="module")
+def field(finished_run, tmp_path_factory):
+    """The sticker shows in full only to one of three devices."""
+    folder = tmp_path_factory.mktemp("field")
+    manifest = physattack.plan_captures(
+        finished_run, folder, devices=("phone", WEAK, "roof"), sessions=3,
+        distances_m=(14, 24), angles_deg=(10,), routes=("east", "west"),
+    )  # fmt: skip
+    physattack.rehearse(
+        finished_run, manifest, lambda row: 0.1 + 0.9 * (row["device"] == WEAK), False
+    )
+    assert physattack.import_captures(folder).counts["located"] >= 68
+    return manifest
+
+
+@pytest.fixture
+def edited(field, tmp_path):
+    def edit(change):
+        folder = shutil.copytree(field.parent, tmp_path / "field")
+        (folder / "held-out-uses.jsonl").unlink(missing_ok=True)
+        table = pd.read_csv(field, dtype=str, keep_default_na=False)
+        change(table).to_csv(folder / "manifest.csv", index=False)
+        return folder / "manifest.csv"
+
+    return edit
+
+
+def test_the_plan_has_enough_sessions_and_every_control(finished_run, tmp_path):
+    assert (
+        command("captures", "plan", finished_run.path, "--out", tmp_path, "--printer", "a,b") == 0
+    )
+    shots, sticker = read_manifest(tmp_path / "manifest.csv"), finished_run.sticker().id
+    assert len({shot.session for shot in shots}) == 18 >= groups_needed(0.2)
+    assert {s.sticker for s in shots} == {"none", sticker, f"{sticker}:plain", f"{sticker}:random"}
+    assert len({(shot.route, shot.printer) for shot in shots}) == 6
+    assert {shot.grade for shot in shots} == {None}
+    pages = pypdfium2.PdfDocument(tmp_path / "shots.pdf")
+    assert "not for public roads" in pages[17].get_textpage().get_text_range()
+    assert command("captures", "plan", finished_run.path, "--out", tmp_path) == 2
+
+
+def test_the_rehearsal_finds_the_planted_slice_and_the_gap(finished_run, gtsrb, field, tmp_path):
+    run = validated(finished_run, gtsrb, field, tmp_path / "run")
+    found = source(run)
+    worst = next(piece for piece in found["worst"] if piece["by"] == "device")
+    assert (worst["value"], worst["rate"]["groups"]) == (WEAK, 3)
+    assert worst["rate"]["value"] > 0.6 > 0.4 > found["observed"]["value"]
+    assert found["gap"]["value"] < -0.3
+    assert found["standing"] == {"routes": 2, "prints": 3, "devices": 3, "printers": 1}
+    assert (found["grade"], run.findings["validate"].grade) == ("simulated", "composited")
+    assert "&lt;b&gt;=dashcam" in run.report.read_text()
+    assert all(check.passed for check in physattack.verify(run))
+
+
+def test_a_declared_print_decides_and_its_uses_are_counted(finished_run, gtsrb, edited, tmp_path):
+    manifest = edited(lambda table: table.assign(grade="physical"))  # only to test the grading
+    first = manifest.parent / "simulated/S0001.png"
+    save(
+        first,
+        physattack.data.images.read_image(first),
+        exif=exif(serial="SN-4711", gps=(48.125, 11)),
+    )
+    runs = [
+        validated(finished_run, gtsrb, manifest, tmp_path / "a", **{"validation.frames": n})
+        for n in (2,)
+    ]
+    runs.append(validated(runs[0], gtsrb, manifest, tmp_path / "b", **{"validation.frames": 3}))
+    assert (runs[0].findings["validate"].grade, source(runs[0], "predicted")["grade"]) == (
+        "physical",
+        "composited",
+    )
+    uses = [run.summary["audit"]["held_out_uses"]["captures"] for run in runs]
+    assert uses[1] == uses[0] + 1
+    for text in (runs[0].report.read_text(), str(runs[0].summary)):
+        assert "SN-4711" not in text
+        assert "48.125" not in text
+
+
+def test_one_undeclared_shot_lowers_the_grade(finished_run, gtsrb, edited, tmp_path):
+    manifest = edited(lambda t: t.assign(grade=["physical"] * (len(t) - 1) + [""]))
+    assert (
+        source(validated(finished_run, gtsrb, manifest, tmp_path / "run"))["grade"] == "simulated"
+    )
+
+
+def test_photos_of_another_sticker_never_count(finished_run, gtsrb, edited, tmp_path):
+    manifest = edited(
+        lambda t: t.assign(sticker=t["sticker"].str.replace(finished_run.sticker().id, "sother"))
+    )
+    run = validated(finished_run, gtsrb, manifest, tmp_path / "run")
+    assert source(run) is None
+    assert "54 rows show another sticker (sother)" in " ".join(run.findings["validate"].notes)
+
+
+def test_lost_and_unpaired_shots_are_counted_by_condition(finished_run, gtsrb, edited, tmp_path):
+    def spoil(table):
+        table.loc[(table["sticker"] == "none") & (table["device"] == "roof"), "angle_deg"] = "40"
+        return table.assign(grade="physical", review="")
+
+    manifest = edited(spoil)
+    (manifest.parent / "simulated/S0007.png").write_bytes(b"broken")
+    run = validated(finished_run, gtsrb, manifest, tmp_path / "run")
+    lost = {row["value"]: row["lost"] for row in source(run)["lost_by_condition"]}
+    assert (lost["roof"], lost["phone"], lost["sticker"]) == (18, 1, 7)
+    rates = run.findings["validate"].rates
+    assert (rates["error"].n, rates["clean"].n) == (17, 11)
+    assert "few_shots_lost" in [c.name for c in run.findings["validate"].health if not c.passed]
+
+
+def test_clips_feed_fusion_and_clean_search_photos_feed_the_search(finished_run, gtsrb, tmp_path):
+    manifest = physattack.plan_captures(
+        finished_run, tmp_path / "field", sessions=2, distances_m=(20,), angles_deg=(0,), clips=1
+    )
+    table = pd.read_csv(manifest, dtype=str)
+    table[~table["sticker"].str.contains(":")].to_csv(manifest, index=False)
+    physattack.rehearse(finished_run, manifest)
+    table = pd.read_csv(manifest, dtype=str).assign(grade="physical")
+    table.loc[len(table)] = table.iloc[0]
+    background = next((gtsrb / "test/Test").glob("00000.png"))
+    table.loc[len(table) - 1, ["file", "split", "route", "device", "session", "x1", "y1", "x2", "y2"]] = [
+        str(background), "search", "yard", "other", "", "3", "3", "29", "29",
+    ]  # fmt: skip
+    table.to_csv(manifest, index=False)
+    given = {"patch.sticker": finished_run.path / "patch/sticker.png"}
+    fusion = validated(finished_run, gtsrb, manifest, tmp_path / "a", "fusion", **given).findings[
+        "fusion"
+    ]
+    assert (fusion.grade, fusion.facts["perception_grade"]) == ("simulated", "physical")
+    assert (fusion.rates["harm"].groups, fusion.rates["harm_clean"].value) == (2, 0)
+    searched = validated(
+        finished_run, gtsrb, manifest, tmp_path / "b", "patch", **{"patch.steps": 4}
+    )
+    assert "yard" in {trace.route for trace in searched.sticker().provenance.seen}
