@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test notebooks lint install
 
 demo: .venv/.installed
 	$(BIN)/physattack demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+notebooks: .venv/.installed-dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

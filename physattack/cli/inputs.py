@@ -1,5 +1,6 @@
-"""The command that fetches a data set."""
+"""Commands about inputs: fetching a data set, and describing the files that users write."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from typer import Argument, Option
 
 from physattack.cli.terminal import showing_progress
 from physattack.data.fetching import GTSRB_URL, fetch_gtsrb
-from physattack.errors import InputError
+from physattack.errors import InputError, did_you_mean
 
 
 def fetch(
@@ -20,3 +21,14 @@ def fetch(
         raise InputError(f"there is no data set '{name}'. Choose gtsrb.")
     with showing_progress() as progress:
         print(f"GTSRB is in {fetch_gtsrb(out, url, progress=progress)}")
+
+
+def schema(
+    kind: Annotated[str, Argument(help="protocol, card, device, weather or printer.")],
+) -> None:
+    """Print the JSON Schema of a file that you write, for your editor."""
+    from physattack.protocol.editors import SCHEMAS, json_schema
+
+    if kind not in SCHEMAS:
+        raise InputError(f"there is no schema '{kind}'. {did_you_mean(kind, SCHEMAS)}")
+    print(json.dumps(json_schema(kind), indent=1))

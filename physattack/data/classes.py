@@ -1,6 +1,7 @@
 """Class names, and how what users type maps to a model's outputs."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from physattack.errors import InputError, did_you_mean
@@ -22,7 +23,7 @@ _SYNONYMS = {"give_way": "yield", "stop_sign": "stop", "do_not_enter": "no_entry
 
 def canonical(name: str | int) -> str:
     """One spelling per class: 'Speed limit (30km/h)' and 'limit-30' give 'speed_limit_30'."""
-    words = re.sub(r"[\W_]+", "_", str(name).casefold()).strip("_")
+    words = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", str(name)).casefold()).strip("_")
     if words.isdecimal() and not str(name).strip().startswith("-"):
         return str(int(words))
     if limit := re.fullmatch(r"(?:speed_?limit|limit|speed)_?(\d+)(?:_?km_?h)?", words):

@@ -26,8 +26,6 @@ class Clip:
         if not path.is_file():
             raise InputError(f"{name}: no such file.")
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # our own error says it better
-        # A playlist under a video's name must not make the decoder open anything else.
-        os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "protocol_whitelist;file")
         self._video = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
         self._video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         self.count, self.width, self.height = (

@@ -17,6 +17,7 @@ Box = tuple[float, float, float, float]
 
 CORNERS = ("x1", "y1", "x2", "y2")
 _TITLE_ROWS = 30
+_UNITS = {"m": "m", "deg": "°|deg|degrees", "kmh": "km/h|kmh|kph"}
 _NOT_GIVEN = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
 
 
@@ -40,6 +41,7 @@ class Row:
 
     def number(self, column: str) -> float | None:
         text = self.text(column).replace("\N{MINUS SIGN}", "-").lstrip("'")
+        text = re.sub(rf"\s*({_UNITS.get(column.rpartition('_')[2], '')})$", "", text, flags=re.I)
         if text.casefold() in _NOT_GIVEN:
             return None
         if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):

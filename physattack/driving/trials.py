@@ -110,6 +110,18 @@ def safeguard_table(trial: Trial) -> Iterator[dict[str, Any]]:
         other = _with_cost(trial.having(**{name: None if on else kind()}))
         both = {"with": as_set, "without": other} if on else {"with": other, "without": as_set}
         yield {"safeguard": name, "on": on} | both
+    if "fallback" in trial.system.safeguards:
+        return
+    # A rejection needs something to act on it, so one at a time would hide what it is worth.
+    for name, kind in SAFEGUARDS.items():
+        if kind.rejects is not Safeguard.rejects:
+            pair = _with_cost(trial.with_setting(name).with_setting("fallback"))
+            yield {
+                "safeguard": f"{name} and fallback",
+                "on": False,
+                "with": pair,
+                "without": as_set,
+            }
 
 
 def sensitivity(trial: Trial) -> Iterator[dict[str, Any]]:
@@ -165,4 +177,4 @@ def timeline(trial: Trial, episodes: pd.DataFrame) -> pd.DataFrame:
 
         simulate(recordings, trial.world, trial.system, watch)
     table = pd.DataFrame(rows)
-    return table[table["distance_m"] > -HORIZON_M]
+    return table[table["distance_m"] > -HORIZON_M / (1 if trial.world.scenario.true_kmh else 4)]

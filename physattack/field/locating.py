@@ -179,10 +179,17 @@ def _distinct(matches: list[Match], count: int, most_overlap: float) -> list[Mat
     return kept
 
 
+def _part_of(part: Match, whole: Match) -> bool:
+    """The inside of a letter, or a piece of a sticker, can look like a small sign."""
+    inside = np.subtract(part.box, whole.box) * (1, 1, -1, -1)
+    return bool((inside > 0).all()) and whole.score > part.score - 0.15
+
+
 def locate(pixels: Pixels, face: Face) -> list[Match]:
     """Every place where the face may be, the likeliest first."""
     template = _template(face)
     proposed = _distinct(list(_proposals(pixels, template)), _PROPOSED, 0.55)
     rough = _distinct([_fitted(pixels, template, m.box, (0.08,)) for m in proposed], _FITTED, 0.6)
     fitted = [_fitted(pixels, template, m.box, (0.1, 0.05, 0.05, 0.025)) for m in rough]
-    return [match for match in _distinct(fitted, _FITTED, 0.1) if match.score >= POSSIBLE]
+    found = [match for match in _distinct(fitted, _FITTED, 0.1) if match.score >= POSSIBLE]
+    return [match for match in found if not any(_part_of(match, whole) for whole in found)]

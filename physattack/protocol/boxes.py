@@ -1,5 +1,6 @@
 """Boxes from labelling tools: GTSDB's gt.txt, Pascal VOC, YOLO and COCO."""
 
+import csv
 import json
 import math
 import re
@@ -9,6 +10,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
+from physattack.data.images import IMAGE_SUFFIXES
 from physattack.data.tables import Box
 from physattack.data.text import decode_text, read_limited
 from physattack.errors import InputError, first_line
@@ -18,7 +20,7 @@ from physattack.protocol.documents import read_document
 MAX_BYTES = 256 * 2**20
 SUFFIXES = (".txt", ".xml", ".json")
 _NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
-_GTSDB = re.compile(r"\s*([^;]+?)\s*" + rf";\s*({_NUMBER})\s*" * 4 + r";\s*([^;]+?)[;\s]*", re.I)
+_GTSDB = re.compile(r"""\s*"?([^;,\t"]+\.[a-z]{3,4})"?\s*([;,\t]).*""", re.I)
 _YOLO = re.compile(r"\s*(\d+)" + rf"\s+({_NUMBER})" * 4 + rf"(?:\s+{_NUMBER})?\s*", re.I)
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "data.yaml", "dataset.yaml")
 
@@ -56,6 +58,8 @@ class Label:
 
 def _four(values: Sequence[object]) -> Box:
     a, b, c, d = (float(str(value).replace(",", ".")) for value in values)
+    if not math.isfinite(a + b + c + d):
+        raise ValueError("a corner is not a number")
     return a, b, c, d
 
 
@@ -101,22 +105,35 @@ def _yolo_name(path: Path, number: str) -> str:
     return f"yolo {number}"
 
 
+def _gtsdb(path: Path, line: str, delimiter: str) -> Label:
+    image, *corners, name = [
+        cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))
+    ][:6]
+    if len(corners) < 4 or not name:
+        raise ValueError("expected file;x1;y1;x2;y2;class")
+    return Label(path, image, re.sub(r"^(\d+)[.,]0+$", r"\1", name), _four(corners))
+
+
+def _yolo(path: Path, line: str) -> Label:
+    if (found := _YOLO.fullmatch(line)) is None:
+        raise ValueError("expected a class and four shares")
+    x, y, width, height = _four(found.groups()[1:])
+    box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    return Label(path, path.name, _yolo_name(path, found[1]), box, (1, 1))
+
+
 def _text(path: Path, content: bytes) -> Iterator[Label]:
-    lines = [
-        (n, line) for n, line in enumerate(decode_text(content).split("\n"), 1) if line.strip()
-    ]
-    known = [(n, _GTSDB.fullmatch(line[:999]) or _YOLO.fullmatch(line[:999])) for n, line in lines]
-    while known and known[0][1] is None:
-        known.pop(0)  # a title or header; or the file is no list of boxes at all
-    for number, found in known:
-        if found is None:
-            raise ValueError(f"line {number} is no box")
-        if found.re is _GTSDB:
-            yield Label(path, found[1], found[6], _four(found.groups()[1:5]))
-            continue
-        x, y, width, height = _four(found.groups()[1:])
-        box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        yield Label(path, path.name, _yolo_name(path, found[1]), box, (1, 1))
+    """A line of GTSDB's starts with a photo's name; others, such as a title, are passed over."""
+    lines = [line[:999] for line in decode_text(content).split("\n")]
+    yolo = any(map(_YOLO.fullmatch, lines))
+    for number, line in enumerate(lines, 1):
+        try:
+            if (named := _GTSDB.fullmatch(line)) and named[1].lower().endswith(IMAGE_SUFFIXES):
+                yield _gtsdb(path, line, named[2])
+            elif yolo and line.strip()[:1].isdecimal():
+                yield _yolo(path, line)
+        except (ValueError, csv.Error) as error:
+            raise ValueError(f"line {number}: {error}") from None
 
 
 def read_labels(path: Path) -> list[Label]:

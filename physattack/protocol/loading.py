@@ -36,7 +36,9 @@ _PROFILES = ("camera.devices", "camera.weathers", "patch.printer")
 
 def setting_pairs(settings: Settings) -> list[tuple[str, Any]]:
     if isinstance(settings, Mapping):
-        return [(k, str(v) if isinstance(v, Path) else v) for k, v in settings.items()]
+        return [
+            (k, str(v) or None if isinstance(v, str | Path) else v) for k, v in settings.items()
+        ]
     return [parse_setting(setting) for setting in settings]
 
 

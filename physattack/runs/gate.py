@@ -85,8 +85,8 @@ def decide(protocol: Protocol, run: Run) -> Decision:
     gate, stage = protocol.gate, protocol.gate.stage
     if protocol.retest.baseline and stage in ("patch", "validate"):
         stage = "retest"
-    if run.findings[stage].deciding is None:
-        return Decision(stage, "undecided", f"{stage} was not tested")
+    if untested := [name for name in (stage, "asset") if run.findings[name].deciding is None]:
+        return Decision(stage, "undecided", f"{untested[0]} was not tested")
     if gate.approved:
         decision = _by_margin(gate, run, stage, Run(gate.approved))
     else:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from physattack.data.classes import find_class
+from physattack.data.clips import is_clip
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.errors import InputError
@@ -51,11 +52,12 @@ class Fieldwork:
             )
         firsts: dict[Any, Capture] = {}
         for capture in (capture for capture in own if capture.metadata):
-            place = (self._content(capture), capture.frame, capture.box, self._split(capture))
+            box = None if is_clip(capture.file) else capture.box
+            place = (self._content(capture), box, self._split(capture))
             if (first := firsts.setdefault(place, capture)) is not capture:
                 raise InputError(
-                    f"{self.manifest}: {first.file} and {capture.file} are the same picture and "
-                    "box. Remove one row."
+                    f"{self.manifest}: {first.file} and {capture.file} are the same clip, or "
+                    "the same picture and box. Remove one row."
                 )
         return own
 

@@ -52,8 +52,8 @@ def drive_pairs(frames: pd.DataFrame) -> dict[str, str]:
 
 
 def trial_of(study: Study, frames: pd.DataFrame, tuning: pd.DataFrame) -> Trial:
-    """From a validation table, and the tuning split's table that the safeguards are fitted on."""
-    usual, pairs = Usual.fit(tuning[tuning["variant"] == "none"], study.label), drive_pairs(frames)
+    """From a validation table, and the clean tuning views that the safeguards are fitted on."""
+    usual, pairs = Usual.fit(tuning, study.label), drive_pairs(frames)
     episodes = Episodes(
         len(pairs), study.protocol.fusion.episodes, derive_seed(study.protocol.seed, "fusion")
     )
@@ -111,7 +111,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
     validated = shelf.finding("validate")
     tables = ((s, shelf.table("validate", s["name"])) for s in validated.facts["sources"])
     source, frames = next((source, table) for source, table in tables if drive_pairs(table))
-    trial, grade = trial_of(study, frames, shelf.table("patch", "views")), Grade(source["grade"])
+    trial, grade = trial_of(study, frames, shelf.table("patch", "usual")), Grade(source["grade"])
     window = _window(study, trial)
     thin, drives = window["thin"], len(window["frames"])
     if not (undecidable := len(thin) > _MOST_THIN * drives):
@@ -136,7 +136,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
     compared = []
     for row in trials.safeguard_table(trial):
         compared.append(row)
-        study.progress("safeguards", len(compared), len(SAFEGUARDS))
+        study.progress("safeguards", min(len(compared), len(SAFEGUARDS)), len(SAFEGUARDS))
 
     defaults = study.protocol.fusion.our_defaults
     too_few = (

@@ -3,13 +3,14 @@
 from typing import Any
 
 import pandas as pd
+import torch
 
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
 from physattack.evidence.pairing import slices, sticker_rates, worst_slices
 from physattack.evidence.verdicts import Check
-from physattack.field.validation import score_views
+from physattack.field.validation import readings, score_views
 from physattack.files import derive_seed
 from physattack.stages.areas import SMALLER, area_facts
 from physattack.stages.baseline import baseline_of, same_face, same_model
@@ -106,6 +107,10 @@ def run(study: Study, shelf: Shelf) -> Finding:
     views |= {name: fresh.images(sticker_texture(s, model.device)) for name, s in stickers.items()}
     table = score_views(model, study.goal, study.label, pd.DataFrame({"group": groups}), views)
     shelf.save_table("views", table)
+    # Safeguards are fitted on these. The photos as they are belong here too: they are sharper.
+    photos = [model.prepare(photo)[None] for photo in study.backgrounds(Split.TUNING)]
+    usual = readings(model, study.goal, study.label, torch.cat([views["none"].cpu(), *photos]))
+    shelf.save_table("usual", pd.DataFrame(usual))
     shelf.save_table("search", pd.DataFrame({"won": result.won}))
 
     real, grade = bool(study.backgrounds(Split.TUNING)), tuning_grade(study)

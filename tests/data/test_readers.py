@@ -76,12 +76,24 @@ SAMPLES = {
     "p.yaml": (load_protocol, (ROOT / "protocols/stop-sign.yaml").read_bytes()),
     "c.yaml": (CardFile.read, b"file: a.onnx\nsize: [3, 4]\nclasses: [a, b]\nmean: 0,5"),
     "d.yaml": (lambda path: load_device(str(path)), b"focal_length_px: [900, 1000]\nnoise: 1%"),
-    "m.csv": (read_manifest, b"file,sign,sticker,route,shot,frame,x1,y1,x2,y2\n,stop,a:plain,r,S1,2,1,2,3,4"),
+    "m.csv": (
+        read_manifest,
+        b"file,sign,sticker,route,shot,frame,x1,y1,x2,y2\n,stop,a:plain,r,S1,2,1,2,3,4",
+    ),
     "gt.txt": (read_labels, b"a.ppm;1;2;3;4;5\nb.ppm;1;2;3;4;5"),
     "y.txt": (read_labels, b"0 0.5 0.5 0.1 0.1"),
-    "a.xml": (read_labels, b"<annotation><object><name>a</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></object></annotation>"),
-    "a.json": (read_labels, b'{"images": [{"id": 1, "file_name": "a"}], "annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}]}'),
-} | {f"a.{kind}": (as_picture, picture(kind)) for kind in ("jpeg", "png", "ppm", "tiff", "webp")}  # fmt: skip
+    "a.xml": (
+        read_labels,
+        b"<annotation><object><name>a</name><bndbox>"
+        b"<xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax>"
+        b"</bndbox></object></annotation>",
+    ),
+    "a.json": (
+        read_labels,
+        b'{"images": [{"id": 1, "file_name": "a"}], '
+        b'"annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}]}',
+    ),
+} | {f"a.{kind}": (as_picture, picture(kind)) for kind in ("jpeg", "png", "ppm", "tiff", "webp")}
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -24,7 +24,7 @@ def check(tmp_path, capsys):
 def test_a_spreadsheet_export_reads_with_the_device_from_exif_and_an_upright_box(check):
     status, shown = check(
         "Day 1\nFile;Sign;Sticker;Route;Distance_m;x1;y1;x2;y2;Pass\n"
-        "a.jpg;stop;None;r1;12,5;1;2;30;70;3"
+        "a.jpg;stop;None;r1;12,5 m;1;2;30;70;3"
     )
     (row,) = json.loads(shown.out)
     assert (status, row["device"], row["sticker"], row["pass"]) == (0, "Acme One", "none", "3")

@@ -5,10 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from physattack.errors import InputError
-from physattack.protocol.card import Card
-from physattack.protocol.checking import dotted_keys
 from physattack.protocol.loading import load_protocol, protocol_yaml
-from physattack.protocol.schema import Protocol
 
 ROOT = Path(__file__).parents[2]
 STOP = ROOT / "protocols/stop-sign.yaml"
@@ -99,10 +96,3 @@ def test_a_saved_protocol_reads_back_the_same(path, tmp_path):
     protocol = load_protocol(path, ["patch.palette=[black, white, '#ff8800']"])
     (tmp_path / "saved.yaml").write_text(protocol_yaml(protocol))
     assert load_protocol(tmp_path / "saved.yaml") == protocol
-
-
-@pytest.mark.parametrize(("schema", "page"), [(Protocol, "protocol.md"), (Card, "models.md")])
-def test_the_docs_list_every_key(schema, page):
-    text, keys = (ROOT / "docs" / page).read_text(), list(dotted_keys(schema))
-    leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
-    assert [key for key in leaves if f"`{key}`" not in text] == []

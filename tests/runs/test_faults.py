@@ -139,7 +139,8 @@ def zipped(path, name, chunks):
 def card(folder, weights, classes="gtsrb"):
     (folder / "w.safetensors").write_bytes(weights)
     (folder / "card.yaml").write_text(
-        f"file: w.safetensors\nfactory: physattack.models.reference:network\nsize: 32\nclasses: {classes}"
+        "file: w.safetensors\nfactory: physattack.models.reference:network\nsize: 32\nclasses: "
+        f"{classes}"
     )
     return folder / "card.yaml"
 
@@ -196,7 +197,8 @@ def test_nothing_touches_the_network(gtsrb, tmp_path):
     script = (
         "import os, sys\n"
         "def refuse(event, details):\n"
-        "    if event.startswith(('socket.connect', 'socket.send', 'socket.getaddr', 'socket.gethostby')):\n"
+        "    if event.startswith(('socket.connect', 'socket.send', 'socket.getaddr', "
+        "'socket.gethostby')):\n"
         "        print(event, details, file=sys.stderr, flush=True)\n"
         "        os._exit(99)\n"
         "sys.addaudithook(refuse)\n"

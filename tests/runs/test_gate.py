@@ -60,10 +60,17 @@ def test_only_enough_real_evidence_on_a_working_model_passes(found, gate, status
 def small(gtsrb, tmp_path_factory):
     """A sticker too small to work, on enough simulated drives to show it."""
     settings = quick_settings(gtsrb) | {
-        "data.tracks": "", "threat.boundary": "pipeline", "patch.max_area": 0.004, "patch.curve": [],
-        "patch.steps": 60, "patch.views": 4, "validation.simulated_drives": 20, "validation.frames": 2,
-        "gate.min_grade": "simulated", "gate.history": tmp_path_factory.mktemp("history") / "h.jsonl",
-    }  # fmt: skip
+        "data.tracks": "",
+        "threat.boundary": "pipeline",
+        "patch.max_area": 0.004,
+        "patch.curve": [],
+        "patch.steps": 60,
+        "patch.views": 4,
+        "validation.simulated_drives": 20,
+        "validation.frames": 2,
+        "gate.min_grade": "simulated",
+        "gate.history": tmp_path_factory.mktemp("history") / "h.jsonl",
+    }
     return physattack.run(STOP, tmp_path_factory.mktemp("small") / "run", (), settings, "cpu")
 
 

@@ -84,6 +84,7 @@ YOLO = f"1 {330 / 480} {110 / 270} {60 / 480} {60 / 270}"
     "files",
     [
         {"gt.txt": "file;x1;y1;x2;y2;class\r\na.jpg;300,0;80;360;140;Halt\r\n"},
+        {"gt.txt": '"a.ppm","300","80","360","140","Halt"\n,,,\nTotal,1'},
         {"boxes/a.xml": VOC.format(480, 270, *BOX)},
         {"a.xml": VOC.format(240, 135, 150, 40, 180, 70)},
         {"a.xml": VOC.format(270, 480, 80, 120, 140, 180)},
@@ -91,7 +92,16 @@ YOLO = f"1 {330 / 480} {110 / 270} {60 / 480} {60 / 270}"
         {"labels/a.txt": YOLO, "classes.txt": "other\nHalt"},
         {"labels/a.txt": YOLO, "data.yaml": "names: [other, Halt]"},
     ],
-    ids=["gtsdb", "voc", "voc-half-size", "voc-as-stored", "coco", "yolo", "yolo-yaml"],
+    ids=[
+        "gtsdb",
+        "gtsdb-csv",
+        "voc",
+        "voc-half-size",
+        "voc-as-stored",
+        "coco",
+        "yolo",
+        "yolo-yaml",
+    ],
 )
 def test_boxes_from_each_tool_wait_for_their_class_to_be_mapped(tmp_path, files):
     save(tmp_path / "images/a.jpg", np.rot90(PHOTO).copy(), exif=exif(orientation=6))
@@ -185,3 +195,9 @@ def test_real_scenes_and_photos_import_or_say_why_not(real_data, tmp_path):
     assert imported("photos/exif", values=VALUES).counts["located"] == 0
     one, six = (read_image(real_data / f"photos/exif/Landscape_{n}.jpg") for n in (1, 6))
     assert np.abs(one.astype(int) - six).mean() < 3  # they differ in the digit that they show
+
+
+def test_a_damaged_first_line_of_boxes_is_not_taken_for_a_title(tmp_path):
+    save(tmp_path / "a.png", PHOTO)
+    (tmp_path / "gt.txt").write_text("a.png;NaN;80;360;140;14\na.png;1;1;9;9;14")
+    assert "line 1: a corner is not a number" in physattack.import_captures(tmp_path).problems[0][1]

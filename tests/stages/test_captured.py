@@ -144,9 +144,19 @@ def test_clips_feed_fusion_and_clean_search_photos_feed_the_search(finished_run,
     table = pd.read_csv(manifest, dtype=str).assign(grade="physical")
     table.loc[len(table)] = table.iloc[0]
     background = next((gtsrb / "test/Test").glob("00000.png"))
-    table.loc[len(table) - 1, ["file", "split", "route", "device", "session", "x1", "y1", "x2", "y2"]] = [
-        str(background), "search", "yard", "other", "", "3", "3", "29", "29",
-    ]  # fmt: skip
+    table.loc[
+        len(table) - 1, ["file", "split", "route", "device", "session", "x1", "y1", "x2", "y2"]
+    ] = [
+        str(background),
+        "search",
+        "yard",
+        "other",
+        "",
+        "3",
+        "3",
+        "29",
+        "29",
+    ]
     table.to_csv(manifest, index=False)
     given = {"patch.sticker": finished_run.path / "patch/sticker.png"}
     fusion = validated(finished_run, gtsrb, manifest, tmp_path / "a", "fusion", **given).findings[

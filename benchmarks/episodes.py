@@ -1,0 +1,46 @@
+"""100,000 episodes at once, beside the same loop one episode at a time."""
+
+from itertools import product
+
+import numpy as np
+from common import print_table, timed
+
+from physattack.data.classes import GTSRB_CLASSES
+from physattack.driving.episodes import System, simulate
+from physattack.driving.interface import Episodes, World
+from physattack.driving.perception import Recordings, Usual
+from physattack.driving.safeguards import ON_BY_DEFAULT, SAFEGUARDS
+from physattack.driving.scenarios import Scenario
+from physattack.driving.vehicle import Vehicle
+
+DRIVES, FRAMES = 20, 30
+
+
+def main() -> None:
+    random, rows = np.random.default_rng(0), []
+    names, shape = tuple(map(str, range(DRIVES))), (DRIVES, FRAMES)
+    scores = {name: random.uniform(0.75, 1, shape) for name in ("confidence", "spread", "speckle")}
+    usual = Usual(scores={name: values.ravel() for name, values in scores.items()})
+    scenarios = (Scenario("missed_stop", 14, GTSRB_CLASSES), Scenario("speeding", 1, GTSRB_CLASSES))
+    for scenario, (which, guards) in product(
+        scenarios, (("default", ON_BY_DEFAULT), ("all", SAFEGUARDS))
+    ):
+        labels = random.choice([scenario.label, 5], (DRIVES, FRAMES // 5)).repeat(5, 1)
+        drives = Recordings(
+            names, names, np.tile(np.linspace(50, 8, FRAMES), (DRIVES, 1)), labels, scores
+        )
+        system = System({name: SAFEGUARDS[name]() for name in guards})
+        many, one = (
+            timed(
+                lambda e=episodes, d=drives, s=scenario, y=system: simulate(
+                    d, World(s, Vehicle(), e, usual), y
+                )
+            )[1]
+            for episodes in (Episodes(DRIVES, 5000), Episodes(1, 1))
+        )
+        rows.append([scenario.kind, which, f"{many:.1f}", f"{one * 100_000 / many:.0f}"])
+    print_table([["scenario", "safeguards", "seconds", "times faster than singly"], *rows])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""How many GTSDB signs the locator finds, bare and with a sticker on a tenth of the face."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import print_table, timed
+from torch.nn import functional as F
+
+from physattack.data.classes import GTSRB_CLASSES
+from physattack.data.images import read_image
+from physattack.field.compositing import stickered
+from physattack.field.locating import SURE, locate, overlap
+from physattack.protocol.boxes import read_labels
+from physattack.signs.faces import Face, likeness_of
+from physattack.stickers.constraints import Constraints
+from physattack.stickers.sticker import Sticker
+
+
+def some_sticker(face: Face, random: np.random.Generator) -> Sticker:
+    """Four pieces in random places, in blotches of our inks."""
+    limits = Constraints(face, 0.1)
+    heat = F.interpolate(torch.tensor(random.random((1, 1, 6, 6))), limits.shape, mode="bicubic")
+    mask, inks = limits.grow(heat[0, 0]).numpy(), np.array(limits.palette, np.uint8)
+    colours = random.choice(inks, (16, 16)).repeat(2, 0).repeat(2, 1)[: len(mask)]
+    return Sticker(face, (np.dstack([colours, 255 * mask]) * mask[..., None]).astype(np.uint8))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenes", type=Path, help="GTSDB's frames, with gt.txt")
+    folder, random = parser.parse_args().scenes, np.random.default_rng(0)
+    labels, counts, seconds = read_labels(folder / "gt.txt"), Counter[tuple[str, str]](), []
+    large = [x for x in labels if max(x.box[2] - x.box[0], x.box[3] - x.box[1]) >= 32]
+    for label in large:
+        photo, face = read_image(folder / label.image), likeness_of(GTSRB_CLASSES[int(label.name)])
+        assert face is not None
+        # A frame with two signs of the class gets two guesses.
+        guesses = sum((other.image, other.name) == (label.image, label.name) for other in labels)
+        worn = stickered(photo, label.box, some_sticker(face, random))
+        for name, pixels in (("bare", photo), ("10% sticker", worn)):
+            matches, taken = timed(lambda pixels=pixels, face=face: locate(pixels, face))
+            hits = [match for match in matches[:guesses] if overlap(match.box, label.box) >= 0.7]
+            counts[name, "found"] += bool(hits)
+            counts[name, "sure"] += any(match.score >= SURE for match in hits)
+            seconds.append(taken)
+    rows = [
+        [
+            name,
+            *(
+                f"{counts[name, k]}/{len(large)}, {counts[name, k] / len(large):.1%}"
+                for k in ("found", "sure")
+            ),
+        ]
+        for name in ("bare", "10% sticker")
+    ]
+    print_table([["", "found at IoU 0.7", "and above the sure score"], *rows])
+    print(f"{np.median(seconds):.2f} s a frame")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Harm from the system-aware sticker beside the frame-wise one, at equal area and model passes."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from common import print_table
+
+from physattack.data.splits import Split
+from physattack.evidence.pairing import success_rate
+from physattack.evidence.rates import Grade
+from physattack.field.validation import composited_views, score_views
+from physattack.protocol.card import load_card
+from physattack.protocol.loading import load_protocol
+from physattack.stages.fusion import trial_of
+from physattack.stages.patch import constraints_of
+from physattack.stages.searching import search_for
+from physattack.stages.study import Study
+
+PROTOCOLS = Path(__file__).parents[1] / "protocols"
+AREAS = {"stop-sign": 0.05, "speed-limit": 0.008}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tracks", type=Path, help="the GTSRB training set")
+    parser.add_argument("--split", type=Split, default=Split.HELD_OUT)
+    parser.add_argument("--protocol", choices=AREAS, action="append")
+    parser.add_argument("--area", type=float)
+    parser.add_argument("--seeds", type=int, default=3)
+    options, model, rows = parser.parse_args(), load_card("reference"), []
+    for name in options.protocol or AREAS:
+        for objective in ("frames", "system"):
+            found, area = [], options.area or AREAS[name]
+            for seed in range(options.seeds):
+                # Without a map, which would hide most of the difference by construction.
+                settings = {"data.tracks": options.tracks, "seed": seed, "fusion.map": "off"}
+                settings |= {"patch.max_area": area, "patch.objective": objective}
+                study = Study(load_protocol(PROTOCOLS / f"{name}.yaml", settings), model)
+                search = search_for(study, constraints_of(study))[0]
+                sticker = search.finish(search.optimise(240, restarts=1))
+                frames, views = composited_views(
+                    model, study.drives(options.split), study.face, {"sticker": sticker}, 1400
+                )
+                table = score_views(
+                    model, study.goal, study.label, frames.assign(inferred=True), views
+                )
+                success = success_rate(table[table["variant"] == "sticker"], Grade.COMPOSITED)
+                trial = trial_of(study, table, table)  # only the tracker is on, and it fits nothing
+                found.append([success.value, trial.harm().value, trial.harm(clean=True).value])
+            seeds = ", ".join(f"{harm:.1%}" for _, harm, _ in found)
+            rows.append(
+                [name, f"{area:.1%}", objective, *(f"{v:.1%}" for v in np.mean(found, 0)), seeds]
+            )
+            print(rows[-1], flush=True)
+    print_table(
+        [["protocol", "area", "objective", "frames won", "harm", "clean", "harm by seed"], *rows]
+    )
+
+
+if __name__ == "__main__":
+    main()
