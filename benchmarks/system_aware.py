@@ -18,13 +18,13 @@ from physattack.stages.searching import search_for
 from physattack.stages.study import Study
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
-AREAS = {"stop-sign": 0.05, "speed-limit": 0.008}
+AREAS = {"stop-sign": 0.065, "speed-limit": 0.008}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tracks", type=Path, help="the GTSRB training set")
-    parser.add_argument("--split", type=Split, default=Split.HELD_OUT)
+    parser.add_argument("--split", type=Split, nargs="+", default=[Split.HELD_OUT])
     parser.add_argument("--protocol", choices=AREAS, action="append")
     parser.add_argument("--area", type=float)
     parser.add_argument("--seeds", type=int, default=3)
@@ -40,7 +40,7 @@ def main() -> None:
                 search = search_for(study, constraints_of(study))[0]
                 sticker = search.finish(search.optimise(240, restarts=1))
                 frames, views = composited_views(
-                    model, study.drives(options.split), study.face, {"sticker": sticker}, 1400
+                    model, study.drives(*options.split), study.face, {"sticker": sticker}, 1400
                 )
                 table = score_views(
                     model, study.goal, study.label, frames.assign(inferred=True), views

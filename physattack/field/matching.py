@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from physattack.data.clips import is_clip
+from physattack.data.tables import Row
 from physattack.errors import InputError
 from physattack.field.editing import Cells, Draft
 
@@ -26,8 +28,16 @@ def match_by_name(draft: Draft, files: list[str]) -> list[str]:
     return others
 
 
+def _by_number(file: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), file)
+
+
+def _is_drive(shot: Row) -> bool:
+    return bool(shot.text("pass")) and not shot.text("distance_m")
+
+
 def match_in_order(draft: Draft, times: Mapping[str, str | None], only: Mapping[str, str]) -> None:
-    """Give the files, by time, to the waiting shots that agree with `only`, by their order.
+    """Give the files, by time or else by name, to the waiting shots that agree with `only`.
 
     One extra or missing photo would put a wrong label on all after it, so the counts must agree.
     """
@@ -37,12 +47,15 @@ def match_in_order(draft: Draft, times: Mapping[str, str | None], only: Mapping[
     ]  # fmt: skip
     if len({draft.view(row).text("device") for row in shots}) > 1:
         raise InputError("--in-order takes one camera's photos at a time: add --set device=NAME.")
-    if len(shots) != len(times):
-        raise InputError(
-            f"--in-order: {len(times)} new files for {len(shots)} waiting shots. Move spare photos "
-            "away, or choose the shots with --set session=NAME. Nothing was changed."
-        )
-    timed = all(times.values())
-    files = sorted(times, key=lambda file: (times[file] or "" if timed else "", file))
-    for row, file in zip(shots, files, strict=True):
-        draft.set(row, "file", file)
+    for clips, kind in ((False, "photos"), (True, "clips")):
+        files = sorted((file for file in times if is_clip(file) == clips), key=_by_number)
+        waiting = [row for row in shots if _is_drive(draft.view(row)) == clips]
+        if files and len(waiting) != len(files):
+            raise InputError(
+                f"--in-order: {len(files)} new {kind} for {len(waiting)} waiting shots. Move spare "
+                "ones away, or choose the shots with --set session=NAME. Nothing was changed."
+            )
+        if all(times[file] for file in files):
+            files.sort(key=lambda file: times[file] or "")
+        for row, file in zip(waiting, files, strict=False):
+            draft.set(row, "file", file)

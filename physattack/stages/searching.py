@@ -95,17 +95,20 @@ def search_for(study: Study, limits: Constraints) -> tuple[Search, list[str]]:
     """The search, and the group of each of its tuning views."""
     photos, protocol, aim = study.backgrounds(Split.SEARCH), study.protocol, aim_of(study)
     rig = replace(study.rig, print_error=study.printer.error)
-    rig = replace(rig, distance_m=aim.span_m(rig.distance_m)) if aim else rig
-    camera, real = Camera(study.face, study.model.preprocessing, rig), _runs(study, photos, aim)
+    camera = Camera(study.face, study.model.preprocessing, rig)
     # A quarter are drawn: a few real drives hold too few lights and backgrounds.
-    drawn = max(16, len(real) // 3) if photos else _DRAWN_SCENES
+    drawn = max(16, len(photos) // 3) if photos else _DRAWN_SCENES
     scenes = _drawn(study, drawn, "search")
     scenes = scenes + _real(study, photos) if photos else scenes
-    runs = torch.cat([torch.arange(drawn)[:, None].expand(-1, real.shape[1]), drawn + real])
-    problem = Problem(
-        camera, scenes, study.label, protocol.patch.views, study.draws("patch"),
-        runs.to(study.model.device) if aim else None,
-    )  # fmt: skip
+    problem = opening = Problem(
+        camera, scenes, study.label, protocol.patch.views, study.draws("patch")
+    )
+    if aim:
+        real = _runs(study, photos, aim)
+        alone = torch.arange(min(drawn, len(real) // 3) or drawn)[:, None].expand(-1, aim.run)
+        camera = replace(camera, rig=replace(rig, distance_m=aim.span_m(rig.distance_m)))
+        runs = torch.cat([alone, drawn + real]).to(study.model.device)
+        problem = replace(opening, camera=camera, runs=runs)
     tuning, groups = _tuning(study, aim)
     views = FixedViews(camera, tuning, derive_seed(protocol.seed, "choosing"))
-    return Search(study.model, study.access, study.goal, limits, problem, views), groups
+    return Search(study.model, study.access, study.goal, limits, problem, views, opening), groups

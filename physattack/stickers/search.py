@@ -40,7 +40,11 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class Search:
-    """It is handed search and tuning views only; it cannot reach the held-out ones."""
+    """It is handed search and tuning views only; it cannot reach the held-out ones.
+
+    `opening`, where given, is the problem on which restarts find their shape. One that is narrowed
+    to runs of a few frames is too noisy for that.
+    """
 
     model: Classifier
     access: Access
@@ -48,6 +52,7 @@ class Search:
     limits: Constraints
     problem: Problem
     tuning: FixedViews
+    opening: Problem | None = None
 
     def run(
         self,
@@ -98,7 +103,8 @@ class Search:
             if descent is None:
                 drafts.append(guess(self.problem, self._ask, self.limits, 2 * steps))
             else:
-                drafts.append(descent.refine(descent.spread(spread), trial, end=middle))
+                first = replace(descent, problem=self.opening or self.problem)
+                drafts.append(first.refine(first.spread(spread), trial, end=middle))
         progress("sticker search", restarts, restarts + 1)
         best = max(drafts, key=lambda d: self._merit(self.finish(d))) if restarts > 1 else drafts[0]
         if descent is not None:

@@ -174,7 +174,7 @@ def test_photos_in_order_fill_a_plan_only_if_the_counts_agree(finished_run, tmp_
     physattack.plan_captures(finished_run, tmp_path, sessions=1, distances_m=[10], angles_deg=[0])
     for name, second in zip("dcb", range(3), strict=True):
         save(tmp_path / f"{name}.jpg", PHOTO, exif=exif(time=f"2026:05:01 10:00:0{second}"))
-    with pytest.raises(physattack.InputError, match="3 new files for 4 waiting"):
+    with pytest.raises(physattack.InputError, match="3 new photos for 4 waiting"):
         physattack.import_captures(tmp_path, in_order=True)
     save(tmp_path / "a.jpg", PHOTO, exif=exif(time="2026:05:01 10:00:09"))
     physattack.import_captures(tmp_path, in_order=True)

@@ -59,7 +59,7 @@ def test_cells_are_ranked_by_harm_a_failed_one_is_reported_and_finished_ones_are
     out, table = local
     assert table["harm"][0] >= table["harm"][1]
     assert "no class 'no such sign'" in table["failure"][2]
-    assert "1 cells failed" in (out / "report.html").read_text()
+    assert "not in the map: 1." in (out / "report.html").read_text()
     made = {path: path.stat().st_mtime_ns for path in out.glob("cells/*/patch/sticker.png")}
     flags = ["--sign", ",".join(GRID["signs"]), "--target", "speed_limit_30", *as_flags(settings)]
     assert command("sweep", STOP, "--out", out, "--device", "cpu", *flags) == 3
