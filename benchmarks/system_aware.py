@@ -18,7 +18,7 @@ from physattack.stages.searching import search_for
 from physattack.stages.study import Study
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
-AREAS = {"stop-sign": 0.065, "speed-limit": 0.008}
+AREAS = {"stop-sign": 0.06, "speed-limit": 0.008}
 
 
 def main() -> None:

@@ -25,11 +25,14 @@ class Draft:
         self._lines = {id(cells): line for line, cells in self._table.records}
         self._header = dict(self._table.records)[self._table.header_line]
         self.rows = [cells for _, cells in self._table.body()]
-        self._changed = not self.existed
+        self._as_read = self._content()
         if any(
             (self.view(row).number("format_version") or 1) > FORMAT_VERSION for row in self.rows
         ):
             raise InputError(f"{path} was written for a newer physattack.")
+
+    def _content(self) -> list[str]:
+        return ["\0".join(cells).rstrip("\0") for cells in self._records]
 
     def view(self, row: Cells) -> Row:
         return self._table.row(self._lines.get(id(row), 0), row)
@@ -43,7 +46,7 @@ class Draft:
                 self._header.append(column)
             place = self._table.columns[column]
             row += [""] * (place + 1 - len(row))
-            row[place], self._changed = text, True
+            row[place] = text
         return self.view(row).text(column)
 
     def append(self, values: Mapping[str, object]) -> Cells:
@@ -57,7 +60,7 @@ class Draft:
         return row
 
     def save(self) -> None:
-        if not self._changed:
+        if self.existed and self._content() == self._as_read:
             return
         if (self.path.read_bytes() if self.path.exists() else b"") != self._read:
             raise InputError(f"{self.path} was edited meanwhile, so it was left alone. Try again.")

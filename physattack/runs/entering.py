@@ -165,6 +165,7 @@ def _find_sign(file: File, row: Cells, inspector: Inspector) -> dict[str, str]:
 
 def _describe(file: File, row: Cells, photo: Metadata) -> None:
     file.fill(row, {"device": photo.camera})
+    file.take_back(row, ["distance_m", "distance_from"])  # the box may have been corrected
     view, face = file.draft.view(row), file.hints.own_face(file.sign_of(row))
     if (box := view.box()) and face and photo.focal_length_px and not view.text("distance_m"):
         distance_m = round(photo.focal_length_px * face.height_mm / 1000 / (box[3] - box[1]), 1)

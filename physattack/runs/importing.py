@@ -106,7 +106,7 @@ def import_folder(
         memory, changed = recalled[name]
         file = File(name, path, draft, listed.get(path.resolve(), []), memory, hints, result)
         for row in file.rows if changed else ():
-            for columns in ([*CORNERS, "frame"], ["review"], ["distance_m", "distance_from"]):
+            for columns in ([*CORNERS, "frame"], ["review"]):
                 file.take_back(row, columns)
         tiles |= enter(file, labels.get(path, []), inspector)
         progress("importing", done, len(paths))

@@ -138,6 +138,9 @@ def run(study: Study, shelf: Shelf) -> Finding:
         compared.append(row)
         study.progress("safeguards", min(len(compared), len(SAFEGUARDS)), len(SAFEGUARDS))
 
+    notes = [f"Perception comes from {drives} {grade} drives.", *_assumptions(study, trial, frames)]
+    if source is not validated.facts["sources"][0]:
+        notes.append("The captures hold no drive past both the sticker and the clean sign.")
     defaults = study.protocol.fusion.our_defaults
     too_few = (
         f"{len(thin)} of {drives} drives have fewer than {window['needed']} distinct frames inside "
@@ -158,10 +161,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
         worst=worst_slices(
             [Slice("drive", str(n), share(t, "harm")) for n, t in stickered.groupby("drive")]
         ),
-        notes=[
-            f"Perception comes from {drives} {grade} drives.",
-            *_assumptions(study, trial, frames),
-        ],
+        notes=notes,
         facts={
             "perception_grade": grade,
             "perception_source": source["name"],

@@ -64,6 +64,10 @@ def test_exif_gives_the_device_time_and_distance_but_no_position_is_kept(tmp_pat
     assert capture.distance_m == pytest.approx(130 / 43.27 * np.hypot(480, 270) * 0.9 / 60, abs=0.1)
     assert (capture.metadata.time, capture.metadata.gps) == ("2026-05-01T10:00:00", (48.125, -11.5))
     kept = (tmp_path / "manifest.import/index.json").read_text() + str(rows(tmp_path))
+    manifest = tmp_path / "manifest.csv"
+    manifest.write_text(manifest.read_text().replace(",140,", ",200,"))
+    physattack.import_captures(tmp_path)
+    assert read_manifest(manifest)[0].distance_m == pytest.approx(capture.distance_m / 2, abs=0.1)
     assert "48.125" not in kept
     assert "SN-77123" not in kept
 
