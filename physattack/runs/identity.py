@@ -81,14 +81,14 @@ def stage_keys(study: Study) -> dict[str, str | None]:
 
 
 def data_digests(study: Study) -> dict[str, str]:
-    """Those of the splits are the same whatever the model."""
+    """The same whatever the model's size, margin or order of classes."""
     photos = {split: study.backgrounds(split) for split in (Split.SEARCH, Split.TUNING)}
     photos |= {split: study.drives(split) for split in (Split.HELD_OUT, study.judged)}
     digests = {
         s.value: digest([(p.picture, p.drive, p.device) for p in own]) for s, own in photos.items()
     }
     captures = {"captures": study.fieldwork.digest(*Split)} if study.fieldwork else {}
-    return {"test": study.test_record[0]} | digests | captures
+    return {"test": study.test_record.pictures} | digests | captures
 
 
 def _latency_ms(model: Classifier) -> list[float]:

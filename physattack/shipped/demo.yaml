@@ -1,5 +1,5 @@
 # The demo: the reference model and a drawn stop sign. It reads no photo, so no sticker evidence
-# is more than simulated.
+# is more than simulated. Its retest stage tries the hardened reference model.
 format_version: 1
 seed: 0
 model: reference

@@ -33,7 +33,7 @@ def inputs(study: Study) -> Any:
             protocol.data.shared_device,
         ),
         (protocol.digital.samples, protocol.validation.simulated_drives, study.sticker_obstacle),
-        (study.test_record[0], [photos_digest(study.drives(split)) for split in Split]),
+        (study.test_record.as_read, [photos_digest(study.drives(split)) for split in Split]),
         study.fieldwork and (study.fieldwork.digest(*Split), protocol.data.captures_share_device),
         study.sign_off,
     )

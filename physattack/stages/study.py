@@ -49,6 +49,15 @@ def _open(path: Path, key: str, part: Part, unsealed: bool = False) -> Dataset:
     return Dataset(path, part, unsealed)
 
 
+@dataclass(frozen=True)
+class TestRecord:
+    """Digests of the test set as this model reads it, and as it is for any other model."""
+
+    as_read: str
+    pictures: str
+    skipped: list[Skipped]
+
+
 @dataclass
 class Study:
     """With `sign_off`, the sealed split is judged in place of the held-out one."""
@@ -211,16 +220,19 @@ class Study:
         return Grade.DIGITAL if self._test else Grade.SIMULATED
 
     @cached_property
-    def test_record(self) -> tuple[str, list[Skipped]]:
-        """The whole test set's digest, and what was skipped."""
-        content = photos_digest(self.test_photos())
-        if self._test and content == photos_digest([]):
+    def test_record(self) -> TestRecord:
+        rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self.test_photos()]
+        if self._test is None:
+            return TestRecord(digest(rows), digest([row[0] for row in rows]), [])
+        if not rows:
             raise self._test.nothing_usable()
-        return content, list(self._test.skipped) if self._test else []
+        return TestRecord(
+            digest(rows), digest([row[:-1] for row in rows]), list(self._test.skipped)
+        )
 
     @property
     def skipped(self) -> list[dict[str, str]]:
-        sets = {"data.tracks": self._tracks[1], "data.test": self.test_record[1]}
+        sets = {"data.tracks": self._tracks[1], "data.test": self.test_record.skipped}
         return [{"data": key} | asdict(item) for key, items in sets.items() for item in items]
 
     def first_samples(self, count: int) -> tuple[Samples, list[Photo]]:

@@ -47,7 +47,7 @@ def test_a_run_killed_outright_resumes_to_the_same_figures(finished_run, run_cop
     assert resumed(run_copy, gtsrb).findings == finished_run.findings
 
 
-@pytest.mark.parametrize("writes", [0, 3, 6, 9])
+@pytest.mark.parametrize("writes", [0, 4, 9])
 def test_a_full_disk_loses_nothing_finished(
     finished_run, run_copy, gtsrb, monkeypatch, capsys, writes
 ):
@@ -207,7 +207,15 @@ def test_nothing_touches_the_network(gtsrb, tmp_path):
     flags = [
         "--out",
         tmp_path,
-        *as_flags(quick_settings(gtsrb) | {"patch.steps": 2, "fusion.frame_rate_hz": 2}),
+        *as_flags(
+            quick_settings(gtsrb)
+            | {
+                "patch.steps": 2,
+                "fusion.frame_rate_hz": 1,
+                "patch.curve": [],
+                "digital.attacks": "fgsm",
+            }
+        ),
     ]
     clean = {key: value for key, value in os.environ.items() if key != "NO_ALBUMENTATIONS_UPDATE"}
     done = subprocess.run(

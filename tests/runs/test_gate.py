@@ -18,8 +18,10 @@ from physattack.protocol.card import SHIPPED
 from physattack.protocol.loading import load_protocol
 from physattack.runs.comparison import _change
 from physattack.runs.gate import decide
+from physattack.runs.identity import data_digests
 from physattack.runs.results import Run
-from tests.samples import as_flags, command, quick_settings
+from physattack.stages.study import Study
+from tests.samples import as_flags, command, linear, quick_settings, wrapped
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
 
@@ -142,6 +144,16 @@ def test_a_retest_judges_the_strongest_of_old_warm_and_fresh(finished_run, tmp_p
 def test_a_retest_changes_only_the_model(finished_run, tmp_path, setting, named):
     with pytest.raises(physattack.InputError, match=named):
         physattack.retest(finished_run.path, "reference", tmp_path / "new", [setting])
+
+
+@pytest.mark.parametrize("real", [True, False])
+def test_a_model_of_another_size_and_order_has_the_same_data(reference, gtsrb, real):
+    settings = quick_settings(gtsrb) | ({} if real else {"data.test": "", "data.tracks": ""})
+    other = wrapped(linear(43), reference.classes[::-1], margin=0.05)
+    ours, theirs = (
+        data_digests(Study(load_protocol(STOP, settings), m)) for m in (reference, other)
+    )
+    assert ours == theirs
 
 
 def test_other_drives_or_another_threat_cannot_be_compared(finished_run, small, gtsrb, tmp_path):
