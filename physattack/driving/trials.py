@@ -82,7 +82,7 @@ def measures(trial: Trial, stickered: pd.DataFrame, clean: pd.DataFrame) -> list
     """Each physical outcome: its median in the harmful episodes, and its extremes."""
 
     def spread(values: pd.Series) -> list[float] | None:
-        return values.quantile([0, 0.5, 1]).round(1).tolist() if len(values) else None
+        return values.quantile([0, 0.5, 1]).round(1).abs().tolist() if len(values) else None
 
     harmful = stickered[stickered["harm"]]
     return [
