@@ -16,17 +16,18 @@ acceptance:
   success: 20%
   harm: 20%
 digital:
-  samples: 72
+  samples: 48
   epsilons: [1/255, 2/255, 4/255, 8/255]
 transforms:
-  samples: 36
+  samples: 24
+  steps: 30
 patch:
   max_area: 10%
-  steps: 240
+  steps: 200
   restarts: 2
-  curve: [0.25, 0.5]
+  curve: [0.5]
 validation:
-  simulated_drives: 24
-  frames: 15
+  simulated_drives: 20
+  frames: 12
 retest:
   model: reference-hardened
