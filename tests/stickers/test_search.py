@@ -53,7 +53,9 @@ def failed(result):
 
 
 @pytest.mark.parametrize(
-    "goal", [Goal(), Goal("targeted", 2), Goal("confidence", confidence=0.3)], ids=str
+    "goal",
+    [Goal(), Goal("targeted", 2), Goal("confidence", confidence=0.3)],
+    ids=lambda goal: goal.kind,
 )
 def test_the_search_finds_the_place_and_the_ink(goal):
     found = search(goal=goal)
