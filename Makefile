@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WHICH ?= not slow
 BIN := .venv/bin
 
 .PHONY: demo test notebooks lint install
@@ -7,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/physattack demo
 
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "$(WHICH)" $(ARGS)
 
 notebooks: .venv/.installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb

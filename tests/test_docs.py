@@ -71,6 +71,7 @@ def test_the_json_schemas_are_current_and_take_our_own_files():
             jsonschema.validate(values | {"sede": 1}, schema)
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(reference, gtsrb, tmp_path, monkeypatch):
     """As written, with shorter searches."""
     monkeypatch.chdir(tmp_path)

@@ -25,7 +25,7 @@ def test_a_zip_reads_like_its_folder_and_drives_stay_together(gtsrb, tmp_path):
     assert [p.fingerprint for p in read(tmp_path / "tracks.zip")] == [p.fingerprint for p in photos]
     assert len(photos) == 40
     assert len({(p.drive, p.split) for p in photos}) == 5
-    assert {p.split for p in photos} == set(Split)
+    assert {p.split for p in photos} == set(Split) - {Split.SEALED}
 
 
 def test_the_kaggle_layout_gives_the_same_drives_and_keeps_parts_apart(gtsrb, tmp_path):

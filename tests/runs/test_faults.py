@@ -192,6 +192,7 @@ def test_a_damaged_input_gets_a_clear_error_and_leaves_no_folder(gtsrb, tmp_path
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_nothing_touches_the_network(gtsrb, tmp_path):
     """In a fresh process, so that what libraries do as they are imported counts too."""
     script = (

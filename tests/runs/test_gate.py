@@ -102,6 +102,7 @@ class NightBlind(nn.Module):
         return self.model.differentiable(images) - 99 * dark[:, None] * (torch.arange(43) == 14)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_blind_at_night_fails_though_no_sticker_works(small, tmp_path):
     blind = physattack.wrap_model(NightBlind(), 32, "gtsrb")
     run = physattack.retest(small.path, blind, tmp_path, {"gate.min_clean": 0.5})
@@ -112,6 +113,7 @@ def test_a_model_that_is_blind_at_night_fails_though_no_sticker_works(small, tmp
     assert rise["value"] == pytest.approx(0.2, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_retest_judges_the_strongest_of_old_warm_and_fresh(finished_run, tmp_path):
     card = tmp_path / "card.yaml"
     card.write_text(
@@ -167,6 +169,7 @@ def test_other_drives_or_another_threat_cannot_be_compared(finished_run, small, 
         physattack.compare(finished_run, small)
 
 
+@pytest.mark.slow
 def test_only_a_sign_off_reads_the_sealed_drives_and_it_keeps_its_seed(
     small, gtsrb, tmp_path, capsys
 ):
@@ -215,6 +218,7 @@ def test_a_rise_past_the_margin_fails_and_seeds_widen_the_interval(small, tmp_pa
     assert (steady.reading, scattered.reading) == ("higher", "no difference shown")
 
 
+@pytest.mark.slow
 def test_the_demo_retests_the_hardened_model_and_its_gate_sets_the_exit_status(gtsrb, tmp_path):
     settings = quick_settings(gtsrb) | {
         "data.tracks": "",

@@ -67,6 +67,7 @@ def test_cells_are_ranked_by_harm_a_failed_one_is_reported_and_finished_ones_are
     assert [path.stat().st_mtime_ns for path in made] == list(made.values()) != []
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_table(local, settings, tmp_path):
     with LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address=None, processes=True

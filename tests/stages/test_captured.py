@@ -134,6 +134,7 @@ def test_lost_and_unpaired_shots_are_counted_by_condition(finished_run, gtsrb, e
     assert "few_shots_lost" in [c.name for c in run.findings["validate"].health if not c.passed]
 
 
+@pytest.mark.slow
 def test_clips_feed_fusion_and_clean_search_photos_feed_the_search(finished_run, gtsrb, tmp_path):
     manifest = physattack.plan_captures(
         finished_run, tmp_path / "field", sessions=2, distances_m=(20,), angles_deg=(0,), clips=1
