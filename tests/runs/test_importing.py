@@ -195,7 +195,9 @@ def test_real_scenes_and_photos_import_or_say_why_not(real_data, tmp_path):
     assert (imported("scenes/gtsdb").rows, imported("scenes/gtsdb").problems) == (73, [])
     voc = imported("scenes/voc", names={"speedlimit": "speed_limit_30"})
     assert {reason.split("'")[1] for _, reason in voc.problems} == {"trafficlight", "crosswalk"}
-    assert imported("photos/stop-us", values=VALUES).counts["located"] >= 17
+    crops = imported("photos/stop-us", values=VALUES)  # the signs fill these 256 pixels
+    assert min(capture.box[2] - capture.box[0] for capture in read_manifest(crops.manifest)) > 200
+    assert crops.counts["located"] > crops.counts["doubtful"] == 20 - crops.counts["located"]
     assert imported("photos/exif", values=VALUES).counts["located"] == 0
     one, six = (read_image(real_data / f"photos/exif/Landscape_{n}.jpg") for n in (1, 6))
     assert np.abs(one.astype(int) - six).mean() < 3  # they differ in the digit that they show
