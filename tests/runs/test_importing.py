@@ -200,7 +200,9 @@ def test_real_scenes_and_photos_import_or_say_why_not(real_data, tmp_path):
     assert crops.counts["located"] > crops.counts["doubtful"] == 20 - crops.counts["located"]
     assert imported("photos/exif", values=VALUES).counts["located"] == 0
     one, six = (read_image(real_data / f"photos/exif/Landscape_{n}.jpg") for n in (1, 6))
-    assert np.abs(one.astype(int) - six).mean() < 3  # they differ in the digit that they show
+    # They are two JPEG files, and each shows its own digit, so they cannot be equal.
+    apart = [np.abs(one.astype(int) - way).mean() for way in (six, six[::-1], six[:, ::-1])]
+    assert apart[0] < min(apart[1:]) / 5
 
 
 def test_a_damaged_first_line_of_boxes_is_not_taken_for_a_title(tmp_path):
