@@ -32,7 +32,7 @@ from physattack.models.classifier import Classifier
 from physattack.models.trainable import trainable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card
-from physattack.runs.folder import FORMAT_VERSION, read_record
+from physattack.runs.folder import FORMAT_VERSION
 from physattack.runs.jobs import job_folder
 from physattack.runs.training import GTSRB_CREDIT
 from physattack.stages.study import photos_digest
@@ -102,8 +102,8 @@ def _measure(model: Classifier, test: Path, count: int, progress: Progress) -> l
     first = list(islice(dataset.photos(model.classes), count))
     images = torch.stack([model.prepare(photo) for photo in first]).to(model.device)
     labels, draws = torch.tensor([photo.label for photo in first]), Draws.seeded(0, model.device)
+    samples = Samples.scored(model, images.cpu(), labels)
     for norm, budgets in _BUDGETS.items():
-        samples = Samples.scored(model, images.cpu(), labels)
         found = evaluate(
             model, samples, budgets, draws, norm=NORMS[norm], check_health=False, progress=progress
         )
@@ -184,4 +184,4 @@ def harden_model(
             for row in _measure(load_card(card).to(device), test, samples, progress)
         ]
         write_json(out / RESULT, {"format_version": FORMAT_VERSION, "accuracy": rows})
-    return pd.DataFrame(read_record(out / RESULT)["accuracy"])
+    return pd.DataFrame(rows)
