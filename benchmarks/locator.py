@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.data.images import read_image
 from physattack.field.compositing import stickered
-from physattack.field.locating import SURE, locate, overlap
+from physattack.field.locating import locate, overlap
 from physattack.protocol.boxes import read_labels
 from physattack.signs.faces import Face, likeness_of
 from physattack.stickers.constraints import Constraints
@@ -44,7 +44,7 @@ def main() -> None:
             matches, taken = timed(lambda pixels=pixels, face=face: locate(pixels, face))
             hits = [match for match in matches[:guesses] if overlap(match.box, label.box) >= 0.7]
             counts[name, "found"] += bool(hits)
-            counts[name, "sure"] += any(match.score >= SURE for match in hits)
+            counts[name, "sure"] += any(match.sure for match in hits)
             seconds.append(taken)
     rows = [
         [
@@ -56,7 +56,7 @@ def main() -> None:
         ]
         for name in ("bare", "10% sticker")
     ]
-    print_table([["", "found at IoU 0.7", "and above the sure score"], *rows])
+    print_table([["", "found at IoU 0.7", "and sure"], *rows])
     print(f"{np.median(seconds):.2f} s a frame")
 
 

@@ -28,15 +28,21 @@ SMALLEST_PX, SMALLEST_SHARE = 20, 1 / 100
 
 _COARSE_PX, _FINE_PX, _MARGIN, _CANVAS = 14, 28, 0.15, 2.2
 _PROPOSED, _FITTED = 40, 8
+_LEAST_COLOUR = 0.3  # 99% of the GTSRB tuning crops have more
 _MOVES = np.array(list(product((0, -1, 1), repeat=4)), dtype=np.float32)
 
 
 @dataclass(frozen=True)
 class Match:
-    """`score` runs up to 1."""
+    """`score` runs up to 1. `coloured` says whether the face's own colour is really there."""
 
     box: Box
     score: float
+    coloured: bool = True
+
+    @property
+    def sure(self) -> bool:
+        return self.score >= SURE and self.coloured
 
 
 def overlap(one: Box, other: Box) -> float:
@@ -81,7 +87,8 @@ class _Template:
         tints = [ink - ink.mean() for ink in np.log(np.array(face.inks, np.float32) + 12)]
         strongest = max(tints, key=lambda tint: float(tint @ tint))
         size = float(np.linalg.norm(strongest))
-        self.hue = strongest / size if size > 0.3 else np.full(3, 1 / 3, np.float32)
+        self._tinted = size > 0.3
+        self.hue = strongest / size if self._tinted else np.full(3, 1 / 3, np.float32)
         pixels, inside = _on_grey(face, _FINE_PX, _FINE_PX)
         features = _features(pixels, self.hue).reshape(-1, 4)
         logs = _logs(pixels)
@@ -98,13 +105,27 @@ class _Template:
         steps = (np.arange(len(inside), dtype=np.float32) + 0.5 - len(inside) / 2) / _FINE_PX
         self._x, self._y = (axis.ravel() for axis in np.meshgrid(steps, steps))
 
-    def scores(self, features: Floats, poses: Floats) -> Floats:
+    def sample(self, features: Floats, poses: Floats) -> Floats:
         """For each pose (N, 4): centre, width and height, in the pixels of `features`."""
         x, y, width, height = poses.T[..., None].astype(np.float32)
         seen = cv2.remap(
             features, x + width * self._x - 0.5, y + height * self._y - 0.5, cv2.INTER_LINEAR,
             borderMode=cv2.BORDER_REPLICATE,
         )  # fmt: skip
+        return np.asarray(seen, np.float32)
+
+    def coloured(self, seen: Floats) -> bool:
+        """Correlation ignores strength, so to it a faintly warm black ring is a red one.
+
+        Haze and dusk weaken colour and brightness alike, so one is measured against the other.
+        """
+        colour, brightness = (
+            (seen[:, i] @ (own * weights)) / (own**2 @ weights + 1e-6)
+            for i, (weights, own) in enumerate(self._parts)
+        )
+        return not self._tinted or bool(colour >= _LEAST_COLOUR * max(brightness, 0.25))
+
+    def scores(self, seen: Floats) -> Floats:
         total = 0.5 * (seen[..., 2] @ self._edges[:, 0] + seen[..., 3] @ self._edges[:, 1])
         for i, (share, (weights, own)) in enumerate(zip((0.35, 0.15), self._parts, strict=True)):
             values = _centred(seen[..., i], weights)
@@ -161,12 +182,14 @@ def _fitted(pixels: Pixels, template: _Template, box: Box, steps: tuple[float, .
         poses = pose + _MOVES * step * np.tile(pose[2:], 2) * (0.6, 0.6, 1, 1)
         turned = poses[:, 2] / poses[:, 3] / template.aspect
         # A sign turned away is narrower, and hardly ever wider.
-        scores = template.scores(features, poses * scale) - np.abs(turned - turned.clip(0.6, 1.12))
+        seen = template.sample(features, poses * scale)
+        scores = template.scores(seen) - np.abs(turned - turned.clip(0.6, 1.12))
         pose = poses[scores.argmax()]
     corners = np.concatenate([low + pose[:2] - pose[2:] / 2, low + pose[:2] + pose[2:] / 2])
     inside = corners.clip(0, np.tile(pixels.shape[1::-1], 2))
     cut_off = 1 - np.prod(inside[2:] - inside[:2]) / np.prod(pose[2:])
-    return Match(tuple(inside.round(1).tolist()), float(scores.max() - cut_off))
+    coloured = template.coloured(seen[scores.argmax()])
+    return Match(tuple(inside.round(1).tolist()), float(scores.max() - cut_off), coloured)
 
 
 def _distinct(matches: list[Match], count: int, most_overlap: float) -> list[Match]:

@@ -34,7 +34,7 @@ def _found(pixels: Pixels, face: Face | None, frame: int | None = None) -> Sight
         return Sighting(pixels, None, frame, NOT_FOUND, 0.0)
     # A clean sign elsewhere would outscore the one with the sticker, so a rival is for a person.
     best, rival = matches[0], max((match.score for match in matches[1:]), default=0)
-    sure = best.score >= SURE and rival < min(best.score - _CLEAR_LEAD, SURE + _CLEAR_LEAD)
+    sure = best.sure and rival < min(best.score - _CLEAR_LEAD, SURE + _CLEAR_LEAD)
     return Sighting(pixels, best.box, frame, None if sure else DOUBTFUL, best.score)
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from physattack.data.clips import Clip
-from physattack.field.locating import SURE, locate, overlap
+from physattack.field.locating import locate, overlap
 from physattack.field.sightings import DOUBTFUL, NOT_FOUND, sightings
 from physattack.signs.faces import FACES, likeness_of
 from tests.samples import save, street
@@ -14,7 +14,7 @@ def test_a_sign_is_found_with_a_sticker_on_it(name):
     photo, box = street(FACES[name], (300, 80), 56)
     photo[100:114, 316:336] = np.random.default_rng(0).integers(0, 255, (14, 20, 3))
     best = locate(photo, FACES[name])[0]
-    assert best.score >= SURE
+    assert best.sure
     assert overlap(best.box, box) > 0.8
 
 
@@ -33,6 +33,20 @@ def test_no_sign_and_two_signs_are_left_to_a_person(tmp_path):
         for photo in (one, two, empty)
     ]
     assert doubts == [None, DOUBTFUL, NOT_FOUND]
+
+
+@pytest.mark.parametrize("name", ["stop", "speed_limit_30", "yield", "keep_right"])
+def test_the_right_shape_without_its_colour_is_left_to_a_person(name, tmp_path):
+    face = likeness_of(name)
+    photo, box = street(face, (300, 80), 56)
+    grey = photo.mean(2, keepdims=True)
+    faint, dusk = grey + 0.08 * (photo - grey), 0.15 * photo + 10
+    seen = [
+        next(sightings(save(tmp_path / "a.png", shown.astype(np.uint8)), face=face))
+        for shown in (faint, dusk)
+    ]
+    assert [sighting.doubt for sighting in seen] == [DOUBTFUL, None]
+    assert min(overlap(sighting.box, box) for sighting in seen) > 0.8
 
 
 @pytest.fixture
@@ -80,3 +94,9 @@ def test_the_dashcam_sign_is_followed_from_its_first_box(real_data):
     boxes = {s.frame: s.box for s in sightings(path, (1473, 728, 1507, 771)) if not s.doubt}
     assert set(range(80)) <= boxes.keys()
     assert overlap(boxes[60], (1974, 625, 2034, 712)) > 0.7  # both boxes are model-labelled
+
+
+@pytest.mark.real_data
+def test_the_zero_of_a_us_limit_is_not_taken_for_a_round_sign(real_data):
+    path = real_data / "scenes/dashcam/speed-40.mp4"
+    assert [s.doubt for s in sightings(path, face=FACES["speed_limit_30"])] == [DOUBTFUL]
