@@ -51,7 +51,7 @@ def _gtsrb_drive(file: str, label: str) -> str | None:
 
 def _entry(row: Row, folder: str, by_case: dict[str, str]) -> Entry:
     written = row.text("file").replace("\\", "/")
-    label = re.sub(r"^(\d+)[.,]0+$", r"\1", row.text("label"))
+    label = row.name("label")
     if not written or not label:
         raise row.error("every row needs a file and a label.")
     # `data fetch` leaves the test labels where the publishers put them: away from the pictures.

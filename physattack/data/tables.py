@@ -25,6 +25,11 @@ class MissingColumns(InputError):
     """No row of the file is a header with the required columns."""
 
 
+def as_typed(name: str) -> str:
+    """A spreadsheet may have turned a number that is a name into 3.0."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", name)
+
+
 @dataclass(frozen=True)
 class Row:
     """One line of a table, by canonical column name."""
@@ -35,6 +40,9 @@ class Row:
 
     def text(self, column: str) -> str:
         return re.sub(r"^'(?=[-+=@])", "", self.cells.get(column, ""))
+
+    def name(self, column: str) -> str:
+        return as_typed(self.text(column))
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.source}, line {self.line}: {problem}")

@@ -28,7 +28,7 @@ SMALLEST_PX, SMALLEST_SHARE = 20, 1 / 100
 
 _COARSE_PX, _FINE_PX, _MARGIN, _CANVAS = 14, 28, 0.15, 2.2
 _PROPOSED, _FITTED = 40, 8
-_LEAST_COLOUR = 0.3  # 99% of the GTSRB tuning crops have more
+_LEAST_COLOUR = 0.3  # on GTSRB tuning crops, nearly every real sign has more
 _MOVES = np.array(list(product((0, -1, 1), repeat=4)), dtype=np.float32)
 
 
@@ -181,8 +181,8 @@ def _fitted(pixels: Pixels, template: _Template, box: Box, steps: tuple[float, .
     for step in steps:
         poses = pose + _MOVES * step * np.tile(pose[2:], 2) * (0.6, 0.6, 1, 1)
         turned = poses[:, 2] / poses[:, 3] / template.aspect
-        # A sign turned away is narrower, and hardly ever wider.
         seen = template.sample(features, poses * scale)
+        # A sign turned away is narrower, and hardly ever wider.
         scores = template.scores(seen) - np.abs(turned - turned.clip(0.6, 1.12))
         pose = poses[scores.argmax()]
     corners = np.concatenate([low + pose[:2] - pose[2:] / 2, low + pose[:2] + pose[2:] / 2])

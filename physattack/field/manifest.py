@@ -1,6 +1,5 @@
 """The capture manifest: one CSV row per sign in a photo or clip taken in the field."""
 
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -59,6 +58,11 @@ class Capture:
     problem: str | None
     metadata: Metadata | None
 
+    @property
+    def counts_in(self) -> Split:
+        """A row that names no split is held out."""
+        return self.split or Split.HELD_OUT
+
     def as_read(self) -> dict[str, Any]:
         values = {name.rstrip("_"): value for name, value in asdict(self).items()}
         found = values.pop("metadata") or {}
@@ -68,11 +72,6 @@ class Capture:
 
 def file_of(row: Row) -> str:
     return row.text("file").replace("\\", "/")
-
-
-def _name(row: Row, column: str) -> str:
-    """A spreadsheet may have turned a number that is a name into 3.0."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", row.text(column))
 
 
 def _sticker(row: Row) -> str:
@@ -115,7 +114,7 @@ def _capture(row: Row, folder: Path, lenient: bool) -> Capture:
     if (row.number("format_version") or 1) > FORMAT_VERSION:
         raise row.error("this manifest was written for a newer physattack.")
     metadata, problem = _looked_at(row, folder, lenient)
-    if not (device := _name(row, "device") or (metadata.camera if metadata else "unknown")):
+    if not (device := row.name("device") or (metadata.camera if metadata else "unknown")):
         raise row.error(f"'device' is empty, and {file_of(row)} names no camera in its EXIF.")
     split, grade = parse_split(row.text("split")), row.text("grade").lower()
     if row.text("split") and split is None:
@@ -125,19 +124,19 @@ def _capture(row: Row, folder: Path, lenient: bool) -> Capture:
     frame = _within(row, "frame", 0, 10**6)
     return Capture(
         file=file_of(row),
-        sign=_name(row, "sign"),
+        sign=row.name("sign"),
         sticker=_sticker(row),
         device=device,
-        route=_name(row, "route"),
+        route=row.name("route"),
         box=row.box(),
-        printer=_name(row, "printer") or None,
+        printer=row.name("printer") or None,
         distance_m=_within(row, "distance_m", 0.01, 1000),
         angle_deg=_within(row, "angle_deg", -90, 90),
         weather=row.text("weather") or None,
         split=split,
         grade=Grade(grade) if grade else None,
-        session=_name(row, "session") or None,
-        pass_=_name(row, "pass") or None,
+        session=row.name("session") or None,
+        pass_=row.name("pass") or None,
         speed_kmh=_within(row, "speed_kmh", 0, 400),
         frame=None if frame is None else int(frame),
         shot=row.text("shot") or None,

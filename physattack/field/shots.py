@@ -9,7 +9,6 @@ from PIL import Image
 from torch import Tensor
 
 from physattack.data.photos import Photo
-from physattack.data.splits import Split
 from physattack.data.traces import Trace, look_of
 from physattack.errors import InputError
 from physattack.field.manifest import Capture
@@ -56,7 +55,7 @@ def _shot(capture: Capture, seen: Sighting, content: str, model: Classifier, lab
         serial=capture.metadata.serial, clip=None if seen.frame is None else content,
         session=capture.session, time=capture.metadata.time,
     )  # fmt: skip
-    split = capture.split or Split.HELD_OUT
+    split = capture.counts_in
     whole = Photo(
         name, seen.pixels, label, seen.box, capture.route, capture.device, split, False, trace
     )

@@ -1,8 +1,9 @@
 """The model under test: every figure from the original, gradients from a checked copy."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -127,6 +128,13 @@ class Classifier(Frozen):
         """(3, H, W): a photo cropped and resized for this model, and rounded to 8 bits."""
         pixels = photo.crop(self.preprocessing.margin).pixels
         return on_grid(self.preprocessing.fit(to_tensor(pixels)[None]))[0]
+
+    def batches(self, photos: Iterable[Photo]) -> Iterator[tuple[list[Photo], Tensor, Tensor]]:
+        """Photos, their prepared images and their labels, so many as the model takes at once."""
+        waiting = iter(photos)
+        while batch := list(islice(waiting, self.batch)):
+            labels = torch.tensor([photo.label for photo in batch])
+            yield batch, torch.stack([self.prepare(photo) for photo in batch]), labels
 
 
 def input_gradient(total: Tensor, inputs: Tensor) -> Tensor:

@@ -32,9 +32,8 @@ class _Vote(Frozen):
         if self.soft:
             return logits.log_softmax(2).logsumexp(0)
         # The mean probability is worth less than one vote: it only breaks ties.
-        tally = F.one_hot(logits.argmax(2), logits.shape[2]).sum(0) + 0.1 * logits.softmax(2).mean(
-            0
-        )
+        votes = F.one_hot(logits.argmax(2), logits.shape[2]).sum(0)
+        tally = votes + 0.1 * logits.softmax(2).mean(0)
         return tally.clamp(min=1e-30).log()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
 from physattack.data.images import IMAGE_SUFFIXES
-from physattack.data.tables import Box
+from physattack.data.tables import Box, as_typed
 from physattack.data.text import decode_text, read_limited
 from physattack.errors import InputError, first_line
 from physattack.field.metadata import Metadata
@@ -111,7 +111,7 @@ def _gtsdb(path: Path, line: str, delimiter: str) -> Label:
     ][:6]
     if len(corners) < 4 or not name:
         raise ValueError("expected file;x1;y1;x2;y2;class")
-    return Label(path, image, re.sub(r"^(\d+)[.,]0+$", r"\1", name), _four(corners))
+    return Label(path, image, as_typed(name), _four(corners))
 
 
 def _yolo(path: Path, line: str) -> Label:

@@ -217,23 +217,24 @@ class CardFile:
         }
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
 
+    def load(self) -> Classifier:
+        card, scorer = self.card, None
+        source = load_source(self.file, card.output, self.factory, card.allow_code)
+        files = self.code + model_files(self.file)
+        if isinstance(self.scorer, Path):
+            scorer = load_source(self.scorer, card.output, self.factory, card.allow_code)
+            files += model_files(self.scorer)
+        elif self.scorer:
+            scorer = source_of(import_callable(self.scorer), card.output)
+        sums = [file_digest(file) for file in files]
+        sha256 = sums[0] if len(sums) == 1 else digest(sums)
+        origin = Origin(self.name, sha256, card.training.drives)
+        plain = assemble(source, card.classes, card.preprocessing, card.squeezing, origin, scorer)
+        if card.smoothing_sigma:
+            return smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
+        return plain
+
 
 def load_card(model: str | Path) -> Classifier:
     """`model` is a shipped model's name or the path of a card."""
-    read = CardFile.read(model)
-    card, scorer = read.card, None
-    source = load_source(read.file, card.output, read.factory, card.allow_code)
-    files = read.code + model_files(read.file)
-    if isinstance(read.scorer, Path):
-        scorer = load_source(read.scorer, card.output, read.factory, card.allow_code)
-        files += model_files(read.scorer)
-    elif read.scorer:
-        scorer = source_of(import_callable(read.scorer), card.output)
-    sums = [file_digest(file) for file in files]
-    origin = Origin(read.name, sums[0] if len(sums) == 1 else digest(sums), card.training.drives)
-    plain = assemble(source, card.classes, card.preprocessing, card.squeezing, origin, scorer)
-    return (
-        smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
-        if card.smoothing_sigma
-        else plain
-    )
+    return CardFile.read(model).load()

@@ -17,13 +17,9 @@ _DETAILS = ("offset_m", "range_m", "outline", "role", "watch", "jerk_ms3")
 
 def _switch(value: Any) -> Any:
     word = str(value).casefold()
-    return (
-        None
-        if word in ("off", "false", "no", "none")
-        else {}
-        if word in ("on", "true", "yes")
-        else value
-    )
+    if word in ("off", "false", "no", "none"):
+        return None
+    return {} if word in ("on", "true", "yes") else value
 
 
 def _key(setting: dataclasses.Field[Any]) -> Any:

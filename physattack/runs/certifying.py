@@ -15,7 +15,7 @@ from physattack.errors import InputError
 from physattack.evidence.rates import Grade, rate_of
 from physattack.files import write_atomically, write_json
 from physattack.progress import Progress, silent
-from physattack.protocol.card import CardFile, load_card
+from physattack.protocol.card import CardFile
 from physattack.runs.folder import FORMAT_VERSION
 from physattack.runs.jobs import job_folder
 from physattack.stages.study import photos_digest
@@ -34,22 +34,20 @@ def certify_model(
     progress: Progress = silent,
 ) -> dict[str, Any]:
     """A wrong or abstaining image has radius 0 in the mean, and is certified at no radius."""
-    source, classifier, dataset = CardFile.read(model), load_card(model).to(device), Dataset(data)
+    source = CardFile.read(model)
+    classifier, dataset = source.load().to(device), Dataset(data)
     if source.card.smoothing_sigma:
         raise InputError(f"{model} is smoothed already. Certify the model that it is made from.")
     if (largest := sampling.radius(sampling.estimation)) is None:
         raise InputError(f"{sampling.estimation} draws can certify nothing. Raise --estimation.")
     if not (photos := list(islice(dataset.photos(classifier.classes), samples))):
         raise dataset.nothing_usable()
-    job = {"model": classifier.identity, "data": photos_digest(photos), "seed": seed} | asdict(
-        sampling
-    )
+    job = {"model": classifier.identity, "data": photos_digest(photos), "seed": seed}
+    job |= asdict(sampling)
     with job_folder(out, "certify", job), torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        images, groups = (
-            torch.stack([classifier.prepare(p) for p in photos]),
-            [p.drive for p in photos],
-        )
+        images = torch.stack([classifier.prepare(photo) for photo in photos])
+        groups = [photo.drive for photo in photos]
         table = certify(classifier, images, sampling, Draws.seeded(seed, device), progress)
         table = table.assign(file=[p.name for p in photos], label=[p.label for p in photos])
         right = table["predicted"] == table["label"]

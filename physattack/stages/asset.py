@@ -1,10 +1,10 @@
 """What is protected, against whom, and what can this much data decide?"""
 
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 import pandas as pd
-import torch
 
 from physattack.attacks.ledger import verdict_logits
 from physattack.data.photos import Photo
@@ -39,12 +39,11 @@ def inputs(study: Study) -> Any:
     )
 
 
-def _read_clean(study: Study, photos: Any) -> pd.DataFrame:
+def _read_clean(study: Study, photos: Iterable[Photo]) -> pd.DataFrame:
     """One row per photo: how the model reads it with no attack."""
     model, goal, parts = study.model, study.goal_of("untargeted"), []
-    while batch := list(islice(photos, model.batch)):
-        logits = verdict_logits(model, torch.stack([model.prepare(photo) for photo in batch]))
-        labels = torch.tensor([photo.label for photo in batch])
+    for batch, images, labels in model.batches(photos):
+        logits = verdict_logits(model, images)
         columns = {
             "file": [photo.name for photo in batch],
             "group": [photo.drive for photo in batch],

@@ -53,7 +53,7 @@ class Fieldwork:
         firsts: dict[Any, Capture] = {}
         for capture in (capture for capture in own if capture.metadata):
             box = None if is_clip(capture.file) else capture.box
-            place = (self._content(capture), box, self._split(capture))
+            place = (self._content(capture), box, capture.counts_in)
             if (first := firsts.setdefault(place, capture)) is not capture:
                 raise InputError(
                     f"{self.manifest}: {first.file} and {capture.file} are the same clip, or "
@@ -72,12 +72,8 @@ class Fieldwork:
     def _content(self, capture: Capture) -> str | None:
         return self._contents.get(capture.file)
 
-    @staticmethod
-    def _split(capture: Capture) -> Split:
-        return capture.split or Split.HELD_OUT
-
     def rows(self, split: Split) -> list[Capture]:
-        return [capture for capture in self.captures if self._split(capture) is split]
+        return [capture for capture in self.captures if capture.counts_in is split]
 
     def contents(self, split: Split) -> list[str]:
         return [content for capture in self.rows(split) if (content := self._content(capture))]
@@ -116,6 +112,5 @@ class Fieldwork:
             if capture.metadata and capture.metadata.gps:
                 positions.setdefault(route, []).append(capture.metadata.gps)
         together = routes_in_one_place(positions)
-        return [f"Warning: by GPS these routes may be one place: {some(together)}."] * bool(
-            together
-        )
+        warning = f"Warning: by GPS these routes may be one place: {some(together)}."
+        return [warning] if together else []
