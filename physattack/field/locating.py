@@ -120,10 +120,10 @@ class _Template:
         Haze and dusk weaken colour and brightness alike, so one is measured against the other.
         """
         colour, brightness = (
-            (seen[:, i] @ (own * weights)) / (own**2 @ weights + 1e-6)
+            float(seen[:, i] @ (own * weights) / (own**2 @ weights + 1e-6))
             for i, (weights, own) in enumerate(self._parts)
         )
-        return not self._tinted or bool(colour >= _LEAST_COLOUR * max(brightness, 0.25))
+        return not self._tinted or colour >= _LEAST_COLOUR * max(brightness, 0.25)
 
     def scores(self, seen: Floats) -> Floats:
         total = 0.5 * (seen[..., 2] @ self._edges[:, 0] + seen[..., 3] @ self._edges[:, 1])
