@@ -49,8 +49,15 @@ def _falling(progress: float) -> float:
     return 0.55 + 0.45 * math.cos(math.pi * progress)
 
 
-def _smoothed(cells: Tensor, sigma: float) -> Tensor:
+def smoothed(cells: Tensor, sigma: float) -> Tensor:
     return gaussian_blur2d(cells[None, None], 7, (sigma, sigma), "constant")[0, 0]
+
+
+def recut(draft: Draft, limits: Constraints, progress: float = 0.0) -> Draft:
+    """The best shape for the present heat. Covered cells are favoured, the more so later on."""
+    typical = (draft.heat.abs() * draft.mask).sum() / draft.mask.sum().clamp(min=1)
+    favour = (0.5 + progress) * typical
+    return replace(draft, mask=limits.grow(draft.heat + favour * draft.mask))
 
 
 @dataclass(frozen=True)
@@ -90,11 +97,11 @@ class Descent:
             optimiser.step()
             colours.clamp_(0, 1)
             # Smoothed, so that the area gathers in lumps that a few pieces can cover.
-            pull = _smoothed(cover, 0.6 * limits.columns / 32) * allowed
+            pull = smoothed(cover, 0.6 * limits.columns / 32) * allowed
             velocity = 0.7 * velocity + 0.3 * pull / pull.abs().amax().clamp(min=1e-30)
             moved = (alpha + _FLOW * rate * velocity).clamp(min=0)[None]
             alpha = NORMS["l1"].project(moved, torch.zeros_like(moved), budget)[0]
-        return Draft(limits.grow(_smoothed(alpha + 0.1 * velocity, 0.6)), colours, velocity)
+        return Draft(limits.grow(smoothed(alpha + 0.1 * velocity, 0.6)), colours, velocity)
 
     def refine(
         self, draft: Draft, steps: int, start: float = 0.0, end: float = 1.0, reshape: bool = True
@@ -116,11 +123,5 @@ class Descent:
             heat = heat.lerp(cover, 0.08)
             won.append(share)
             if reshape and progress < _RECUT_UNTIL and (step + 1) % _RECUT_EVERY == 0:
-                mask = self.recut(replace(draft, mask=mask, heat=heat), progress).mask
+                mask = recut(replace(draft, mask=mask, heat=heat), self.limits, progress).mask
         return Draft(mask, colours, heat, won)
-
-    def recut(self, draft: Draft, progress: float = 0.0) -> Draft:
-        """The best shape for the present heat. Covered cells are favoured, the more so later on."""
-        typical = (draft.heat.abs() * draft.mask).sum() / draft.mask.sum().clamp(min=1)
-        favour = (0.5 + progress) * typical
-        return replace(draft, mask=self.limits.grow(draft.heat + favour * draft.mask))

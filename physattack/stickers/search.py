@@ -8,19 +8,21 @@ import torch
 from torch import Tensor
 
 from physattack.attacks.campaign import Access
-from physattack.attacks.goals import Goal
+from physattack.attacks.goals import Goal, without
 from physattack.data.images import to_pixels, to_tensor
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
 from physattack.stickers.constraints import Constraints, nearest_ink
-from physattack.stickers.descent import Descent, Draft, worth
+from physattack.stickers.descent import Descent, Draft, recut, worth
 from physattack.stickers.guessing import guess
 from physattack.stickers.sticker import Provenance, Sticker, controls_for
 from physattack.stickers.views import FixedViews, Problem, sticker_texture, texture_of
 
 _SPREAD, _TRIAL = 0.25, 0.45
 """The shares of the steps after which a restart has its shape, and after which it is judged."""
+_STUCK = 0.5
+"""While no restart wins this share of the tuning views, the next ones each aim at one class."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class SearchResult:
     won: list[float]
     health: list[Check]
     rivals: dict[str, Sticker]
+
+
+@dataclass(frozen=True)
+class _Restart:
+    draft: Draft
+    descent: Descent | None
+    merit: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -95,22 +104,24 @@ class Search:
 
     def optimise(self, steps: int, restarts: int, progress: Progress = silent) -> Draft:
         """Each restart gets a share of the steps to show promise; the best then gets the rest."""
-        descent, drafts = self._descent(), []
         spread, trial = round(_SPREAD * steps), max(1, round((_TRIAL - _SPREAD) * steps))
-        middle = trial / max(trial, steps - spread)
+        middle, tried = trial / max(trial, steps - spread), list[_Restart]()
         for restart in range(restarts):
             progress("sticker search", restart, restarts + 1)
-            if descent is None:
-                drafts.append(guess(self.problem, self._ask, self.limits, 2 * steps))
-            else:
+            if descent := self._next_descent(tried):
                 first = replace(descent, problem=self.opening or self.problem)
-                drafts.append(first.refine(first.spread(spread), trial, end=middle))
+                draft = first.refine(first.spread(spread), trial, end=middle)
+            else:
+                draft = guess(self.problem, self._ask, self.limits, 2 * steps)
+            merit = self._merit(self.finish(draft)) if restarts > 1 else (0.0, 0.0)
+            tried.append(_Restart(draft, descent, merit))
         progress("sticker search", restarts, restarts + 1)
-        best = max(drafts, key=lambda d: self._merit(self.finish(d))) if restarts > 1 else drafts[0]
-        if descent is not None:
-            best = descent.refine(best, steps - spread - trial, start=middle)
+        best = max(tried, key=lambda restart: restart.merit)
+        draft = best.draft
+        if best.descent:
+            draft = best.descent.refine(draft, steps - spread - trial, start=middle)
         progress("sticker search", restarts + 1, restarts + 1)
-        return best
+        return draft
 
     def finish(self, draft: Draft, provenance: Provenance = Provenance()) -> Sticker:  # noqa: B008
         colours = nearest_ink(draft.colours, self.limits.inks(draft.colours.device))
@@ -128,6 +139,22 @@ class Search:
         logits = self.access.logits(self.model)
         return None if logits is None else Descent(self.problem, logits, self.goal, self.limits)
 
+    def _next_descent(self, tried: list[_Restart]) -> Descent | None:
+        """A hardened model can stall a climb towards any class at 1%, and lose 35% to one class."""
+        descent, goal = self._descent(), self.goal
+        if descent is None or not tried or goal.kind == "targeted" or goal.only_rejection:
+            return descent
+        best = max(tried, key=lambda restart: restart.merit)
+        if best.merit[0] >= _STUCK:
+            return descent
+        texture = sticker_texture(self.finish(best.draft), self.problem.draws.device)
+        logits = self.tuning.logits(descent.model, texture)
+        others = without(logits, self.problem.labels_for(logits)).log_softmax(1).mean(0)
+        rivals = others.argsort(descending=True)[:-1].tolist()
+        aimed = [restart.descent.goal.target for restart in tried if restart.descent]
+        target = min(rivals, key=aimed.count)
+        return replace(descent, goal=replace(goal, kind="targeted", target=target))
+
     def _warm(self, earlier: Sticker, steps: int) -> Draft:
         cells = to_tensor(earlier.cells).to(self.problem.draws.device)
         mask = cells[3] > 0
@@ -138,7 +165,7 @@ class Search:
 
     def _continue(self, larger: Draft, steps: int) -> Draft:
         if descent := self._descent():
-            return descent.refine(descent.recut(larger), steps)
+            return descent.refine(recut(larger, self.limits), steps)
         start = replace(larger, mask=self.limits.grow(larger.heat))
         return guess(self.problem, self._ask, self.limits, 2 * steps, start)
 

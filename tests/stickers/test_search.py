@@ -68,6 +68,24 @@ def test_the_search_finds_the_place_and_the_ink(goal):
     )
 
 
+class Decoy(Spot):
+    """Class 1 is always a little behind, and draws the search; only class 2 can ever win."""
+
+    def forward(self, x):
+        logits = super().forward(x)
+        decoy = 0.5 * x[:, :, 20:26].mean((1, 2, 3)) - 1
+        return torch.stack([logits[:, 0], decoy, 3 * logits[:, 2] - 12], 1)
+
+
+def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
+    def success(restarts, goal=None):
+        found = search(Decoy(), goal)
+        return won(found, found.finish(found.optimise(60, restarts)))
+
+    told_the_class = success(1, Goal("targeted", 2))
+    assert success(1) < 0.1 < 0.5 < told_the_class < success(3) + 0.1
+
+
 def test_scores_alone_find_it_too():
     found = search(access=Access("scores"), max_area=0.15)
     found.model.differentiable = None
