@@ -10,7 +10,7 @@ import physattack
 from physattack.data.datasets import Dataset
 from physattack.data.splits import Split
 from physattack.defences.hardening import Regimen, fine_tune
-from physattack.defences.training import training_set
+from physattack.defences.material import Material
 from physattack.field.compositing import composite, premultiplied
 from physattack.models.trainable import trainable
 from physattack.protocol.card import CardFile
@@ -21,26 +21,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run of stop-sign.yaml on the reference model")
     run = physattack.open_run(parser.parse_args().run)
-    model, card, sticker = (
-        physattack.load_model("reference"),
-        CardFile.read("reference"),
-        run.sticker(),
-    )
+    card, sticker = CardFile.read("reference"), run.sticker()
+    model = card.load()
     every = Dataset(Path(run.summary["protocol"]["data"]["tracks"]), "train").photos(model.classes)
     photos = [photo for photo in every if photo.split is not Split.HELD_OUT]
     stops, layer = [p for p in photos if p.label == 14], premultiplied(sticker.rgba, 128)
     worn = [
         composite(p, at, layer) for p, at in zip(stops, align(stops, sticker.face), strict=True)
     ]
-    images, labels, weights = training_set(photos + worn, model.preprocessing)
-    weights[len(photos) :] *= 4
+    material = Material.of(photos + worn, model.preprocessing)
+    material.weights[len(photos) :] *= 4
     network = trainable(model, card.file, card.factory, "logits", False)
     with TemporaryDirectory() as name:
         folder = Path(name)
         regimen = Regimen(None, 0, steps=100, learning_rate=3e-4)
-        fine_tune(
-            network, (images, labels, weights), regimen, folder / "checkpoint", lambda *_: None
-        )
+        fine_tune(network, material, regimen, folder / "checkpoint", lambda *_: None)
         (folder / "fixed.safetensors").write_bytes(network.export())
         (folder / "fixed.yaml").write_text(card.derived(file="fixed.safetensors"))
         again = physattack.retest(run.path, folder / "fixed.yaml", folder / "run")

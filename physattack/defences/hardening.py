@@ -13,14 +13,17 @@ from torch.nn import functional as F
 from physattack.attacks.goals import without
 from physattack.attacks.gradients import Gradients
 from physattack.camera.draws import Draws
+from physattack.defences.league import ATTACKED, League
+from physattack.defences.material import Material
 from physattack.defences.sparring import BATCH, Method
-from physattack.defences.training import augment
 from physattack.errors import InputError
 from physattack.files import derive_seed, write_atomically
 from physattack.models.trainable import Trainable
 
 _CHECKPOINT_EVERY, _WARM_UP = 50, 0.15
 _PROTECTED_SHARE = 2 / 3  # of the attacked images, where classes are protected
+LEAGUE_SHARE = 0.8
+"""Of the steps, where there is a league. It gets the last ones."""
 
 
 @dataclass(frozen=True)
@@ -33,59 +36,76 @@ class Regimen:
     learning_rate: float = 1.5e-3
     seed: int = 0
     protected: tuple[int, ...] = ()
+    league_steps: int = 0
 
     @property
     def passes(self) -> int:
-        """Images sent forwards and backwards through the network, the attack's included."""
+        """Images sent through the network for a gradient, the attack's included."""
         attacks = self.method.passes * self.method.attacked if self.method else 0
-        return self.steps * (BATCH + attacks)
+        quick = self.steps - self.league_steps
+        return self.steps * BATCH + quick * attacks + self.league_steps * ATTACKED
 
     def control(self) -> "Regimen":
         """No attack, and so more steps for the same passes."""
         return Regimen(None, 0.0, math.ceil(self.passes / BATCH), self.learning_rate, self.seed)
 
 
-def _batch(
-    model: Trainable, data: tuple[Tensor, Tensor, Tensor], regimen: Regimen, step: int
+def _attacked_batch(
+    model: Trainable, material: Material, regimen: Regimen, step: int, draws: Draws
 ) -> tuple[Tensor, Tensor]:
-    generator = torch.Generator().manual_seed(derive_seed(regimen.seed, step))
-    every, (classes, usual), method = data[0], data[1:], regimen.method
-
-    def drawn(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        picks = torch.multinomial(weights, count, True, generator=generator)
-        images = augment(every[picks].to(model.device), model.preprocessing.size, generator)
-        return images, classes[picks].to(model.device)
-
+    method, usual = regimen.method, material.weights
     if method is None:
-        return drawn(usual, BATCH)
+        return material.batch(usual, BATCH, draws)
     protected, weights = torch.tensor(regimen.protected, dtype=torch.long), usual
-    if focused := method.others < 1 and bool((own := torch.isin(classes, protected)).any()):
+    own = torch.isin(material.labels, protected)
+    if focused := method.others < 1 and bool(own.any()):
         weights = (usual / usual.sum()).lerp(own * usual / usual[own].sum(), _PROTECTED_SHARE)
-    images, labels = drawn(weights, method.attacked)
-    share = (
-        torch.isin(labels, protected.to(model.device))
-        .float()
-        .clamp(min=method.others if focused else 1)
-    )
+    images, labels = material.batch(weights, method.attacked, draws)
+    share = torch.isin(labels, protected.to(model.device)).float()
+    share = share.clamp(min=method.others if focused else 1)
     strength = share * regimen.strength * min(1, (step + 1) / (_WARM_UP * regimen.steps))
     model.learning(False)
-    draws = Draws(generator, model.device)
     harder = method.attack(Gradients(model), images, labels, strength.view(-1, 1, 1, 1), draws)
     if not (spare := BATCH - method.attacked):
         return harder, labels
     # Half of the clean images are of the classes that the attack imitated, or those would be lost.
-    rivals = without(model(harder), labels).argmax(1).cpu()
-    imitated = (classes[:, None] == rivals).sum(1) / classes.bincount()[classes] / len(rivals)
-    clean, theirs = drawn(usual / usual.sum() + imitated, spare)
+    others = without(model(harder), labels)
+    imitated = others.argmax(1).cpu().bincount(minlength=others.shape[1]).float()
+    clean, theirs = material.batch(material.favouring(imitated), spare, draws)
     return torch.cat([harder, clean]), torch.cat([labels, theirs])
+
+
+def _league_loss(
+    model: Trainable, material: Material, league: League, step: int, draws: Draws
+) -> Tensor:
+    # Half of each batch is one or two classes, which would skew normalisation statistics.
+    model.learning(True, statistics=False)
+    logits, labels = league.play(model, step, draws)
+    others = league.replays(draws)
+    spare = BATCH - len(labels) - sum(len(images) for images, _ in others)
+    others.append(material.batch(material.favouring(league.imitated.sum(0)), spare, draws))
+    images, theirs = (torch.cat(parts) for parts in zip(*others, strict=True))
+    return F.cross_entropy(torch.cat([logits, model(images)]), torch.cat([labels, theirs]))
+
+
+def _loss(
+    model: Trainable, material: Material, regimen: Regimen, league: League | None, step: int
+) -> Tensor:
+    draws = Draws(torch.Generator().manual_seed(derive_seed(regimen.seed, step)), model.device)
+    if league and step >= regimen.steps - regimen.league_steps:
+        return _league_loss(model, material, league, step, draws)
+    images, labels = _attacked_batch(model, material, regimen, step, draws)
+    model.learning(True)
+    return F.cross_entropy(model(images), labels)
 
 
 def fine_tune(
     model: Trainable,
-    data: tuple[Tensor, Tensor, Tensor],
+    material: Material,
     regimen: Regimen,
     checkpoint: Path,
     progress: Callable[[int, int], None],
+    league: League | None = None,
 ) -> None:
     """Train `model` in place. Every draw follows from its step, so a resumed run ends the same."""
     weights, first = model.weights, 0
@@ -95,22 +115,23 @@ def fine_tune(
         model.network.load_state_dict(saved["network"])
         optimiser.load_state_dict(saved["optimiser"])
         first = saved["steps"]
+        if league:
+            league.restore(saved["league"])
     with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
         for step in range(first, regimen.steps):
             torch.manual_seed(derive_seed(regimen.seed, step, "dropout"))
-            images, labels = _batch(model, data, regimen, step)
             done = (step + 0.5) / regimen.steps
             rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
             optimiser.param_groups[0]["lr"] = regimen.learning_rate * rate
-            model.learning(True)
             optimiser.zero_grad()
-            (loss := F.cross_entropy(model(images), labels)).backward()
+            (loss := _loss(model, material, regimen, league, step)).backward(inputs=weights)
             torch.nn.utils.clip_grad_norm_(weights, 5.0)
             optimiser.step()
             if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == regimen.steps:
                 if not loss.isfinite():
                     raise InputError("training diverged. Lower --learning-rate.")
                 state = {"network": model.network.state_dict(), "optimiser": optimiser.state_dict()}
+                state |= {"league": league.state()} if league else {}
                 torch.save(state | {"steps": step + 1}, file := io.BytesIO())
                 write_atomically(checkpoint, file.getvalue())
             progress(step + 1, regimen.steps)

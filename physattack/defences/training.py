@@ -31,17 +31,21 @@ class Recipe:
     seed: int = 0
 
 
+def class_weights(labels: Tensor) -> Tensor:
+    """Rare classes are drawn more often, by the square root, but not as often as common ones."""
+    return labels.bincount()[labels].float().rsqrt()
+
+
 def training_set(photos: Sequence[Photo], model: Preprocessing) -> tuple[Tensor, Tensor, Tensor]:
     """Images, labels, and how often each is to be drawn.
 
-    The images are a quarter above the model's size, so that warping does not blur them all. Rare
-    classes are drawn more often, by the square root, but not as often as common ones.
+    The images are a quarter above the model's size, so that warping does not blur them all.
     """
     stored = (round(1.25 * model.size[0]), round(1.25 * model.size[1]))
     crops = (photo.crop(model.margin).pixels for photo in photos)
     images = torch.cat([resize(to_tensor(crop)[None], stored) for crop in crops])
     labels = torch.tensor([photo.label for photo in photos])
-    return images, labels, labels.bincount()[labels].float().rsqrt()
+    return images, labels, class_weights(labels)
 
 
 def augment(images: Tensor, size: tuple[int, int], generator: torch.Generator) -> Tensor:

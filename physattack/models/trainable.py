@@ -43,11 +43,11 @@ class Trainable:
         logits: Tensor = self.network(self.preprocessing.encode(squeezed).contiguous())
         return logits
 
-    def learning(self, on: bool) -> None:
+    def learning(self, on: bool, statistics: bool = True) -> None:
         for weight in self.weights:
             weight.requires_grad_(on)
         if self.modes and isinstance(self.network.body, nn.Module):
-            self.network.body.train(on)
+            self.network.body.train(on and statistics)
 
 
 def _from_weights(model: Classifier, body: nn.Module, output: Output) -> Trainable:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,16 @@ from physattack.attacks.ledger import Samples
 from physattack.attacks.norms import NORMS
 from physattack.camera.corruptions import CORRUPTIONS
 from physattack.camera.draws import Draws
-from physattack.data.classes import require_class
+from physattack.data.classes import canonical, require_class
 from physattack.data.datasets import Dataset
 from physattack.data.images import on_grid
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.defences import sparring
-from physattack.defences.hardening import Regimen, fine_tune
+from physattack.defences.hardening import LEAGUE_SHARE, Regimen, fine_tune
+from physattack.defences.league import League, Sign
+from physattack.defences.material import Material
 from physattack.defences.sparring import BATCH, METHODS
-from physattack.defences.training import training_set
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.rates import Grade, rate_of
 from physattack.files import write_atomically, write_json
@@ -35,6 +37,7 @@ from physattack.protocol.card import CardFile, load_card
 from physattack.runs.folder import FORMAT_VERSION
 from physattack.runs.jobs import job_folder
 from physattack.runs.training import GTSRB_CREDIT
+from physattack.signs.faces import FACES
 from physattack.stages.study import photos_digest
 
 RESULT = "hardening.json"
@@ -61,16 +64,44 @@ class Hardening:
             raise InputError("--epochs must lie between 0 and 10,000, --learning-rate under 1.")
 
 
-def _usable(data: Path, model: Classifier, protected: Sequence[int]) -> tuple[list[Photo], Dataset]:
-    """Less the held-out drives of the protected classes; of every class, if none is named."""
-    dataset = Dataset(data, "train")
+def _usable(
+    data: Path, model: Classifier, protected: Sequence[int], league: bool
+) -> tuple[list[Photo], Dataset]:
+    """Less the held-out drives of the protected classes; of every class, if none is named.
+
+    A `league` gets no tuning drives either. The model learns to resist on its training drives far
+    better than on others, so a later search could not tell its best sticker on those.
+    """
+    dataset, spared = Dataset(data, "train"), (Split.HELD_OUT, Split.TUNING)[: 1 + league]
     photos = [
         photo.crop(model.preprocessing.margin) for photo in dataset.photos(model.classes)
-        if photo.split is not Split.HELD_OUT or (protected and photo.label not in protected)
+        if photo.split not in spared or (protected and photo.label not in protected)
     ]  # fmt: skip
     if not photos:
         raise dataset.nothing_usable("images outside the held-out split")
     return photos, dataset
+
+
+def _signs(
+    model: Classifier, photos: list[Photo], protected: Sequence[int], area: float, seed: int
+) -> list[Sign]:
+    """The protected classes that have a drawn face, which a sticker needs to be aligned to."""
+    draws, signs = Draws.seeded(seed, model.device), []
+    for label in protected:
+        own = [photo for photo in photos if photo.label == label]
+        if own and (face := FACES.get(canonical(model.classes[label]))):
+            signs.append(Sign.of(own, face, area, model, draws))
+    return signs
+
+
+def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
+    return asdict(plan) | {
+        "method": plan.method if regimen.method else "none",
+        "protect": list(plan.protect),
+        "strength": regimen.strength,
+        "steps": regimen.steps,
+        "passes": regimen.passes,
+    }
 
 
 def _training_record(
@@ -87,11 +118,9 @@ def _training_record(
 
 def _measure(model: Classifier, test: Path, count: int, progress: Progress) -> list[dict[str, Any]]:
     """Accuracy on the whole test set, then on its first images under each kind of change."""
-    dataset, rows = Dataset(test), []
-    photos, right, groups = dataset.photos(model.classes), [], []
-    while batch := list(islice(photos, model.batch)):
-        read = model.score(torch.stack([model.prepare(photo) for photo in batch])).argmax(1)
-        right += [int(label) == photo.label for label, photo in zip(read, batch, strict=True)]
+    dataset, rows, right, groups = Dataset(test), [], [], []
+    for batch, images, labels in model.batches(dataset.photos(model.classes)):
+        right += (model.score(images).argmax(1) == labels).tolist()
         groups += [photo.drive for photo in batch]
 
     def add(change: str, flags: Any) -> None:
@@ -132,47 +161,45 @@ def harden_model(
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """Write `model.yaml` and `control.yaml` into `out`. Returns accuracies, given a `test` set."""
-    source, original = CardFile.read(model), load_card(model).to(device)
+    source = CardFile.read(model)
+    original = source.load().to(device)
     if source.card.scorer or source.card.smoothing_sigma:
         raise InputError(f"{model}: harden the float model alone, without a scorer or smoothing.")
     if test and next(Dataset(test).photos(original.classes), None) is None:
         raise InputError(f"{test}: no usable images.")
     protected = [require_class(name, original.classes, "--protect") for name in plan.protect]
-    photos, dataset = _usable(data, original, protected)
-    method, steps = METHODS[plan.method], math.ceil(plan.epochs * len(photos) / BATCH)
-    strength, training = (
-        plan.strength or method.strength,
-        training_set(photos, original.preprocessing),
+    stickers = plan.method == "sticker"
+    photos, dataset = _usable(data, original, protected, stickers and bool(protected))
+    fresh_copy = partial(
+        trainable, original, source.file, source.factory, source.card.output, source.card.allow_code
     )
-    regimen = Regimen(method, strength, steps, plan.learning_rate, plan.seed, tuple(protected))
-
-    def fresh_copy() -> Any:
-        return trainable(
-            original, source.file, source.factory, source.card.output, source.card.allow_code
-        )
-
     fresh_copy()  # a model that cannot be trained is refused before the folder is made
+    method, steps = METHODS[plan.method], math.ceil(plan.epochs * len(photos) / BATCH)
+    strength, material = (
+        plan.strength or method.strength,
+        Material.of(photos, original.preprocessing),
+    )
+    league = None
+    if stickers and (signs := _signs(original, photos, protected, strength, plan.seed)):
+        material = material.diversified(original.classes, plan.seed)
+        league = League(signs, material, len(original.classes))
+    regimen = Regimen(
+        method, strength, steps, plan.learning_rate, plan.seed, tuple(protected),
+        round(LEAGUE_SHARE * steps) if league else 0,
+    )  # fmt: skip
     job = {"model": original.identity, "data": photos_digest(photos)} | asdict(plan)
     with job_folder(out, "harden", job):
-        for name, own in (("model", regimen), ("control", regimen.control())):
+        for name, own, against in (
+            ("model", regimen, league),
+            ("control", regimen.control(), None),
+        ):
             if (out / f"{name}.yaml").exists():
                 continue
             network, checkpoint = fresh_copy(), out / f".{name}.checkpoint"
-            fine_tune(
-                network, training, own, checkpoint,
-                lambda done, total, name=name: progress(f"training the {name}", done, total),  # type: ignore[misc]
-            )  # fmt: skip
-            recipe = asdict(plan) | {
-                "strength": own.strength,
-                "steps": own.steps,
-                "passes": own.passes,
-            }
-            recipe |= {
-                "protect": list(plan.protect),
-                "method": plan.method if own.method else "none",
-            }
+            report = partial(progress, f"training the {name}")
+            fine_tune(network, material, own, checkpoint, report, against)
             write_atomically(file := out / f"{name}{network.suffix}", network.export())
-            record = _training_record(original, photos, dataset, recipe)
+            record = _training_record(original, photos, dataset, _recipe(plan, own))
             write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))
             checkpoint.unlink()
         if test is None:

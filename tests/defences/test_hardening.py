@@ -8,7 +8,11 @@ from torch import nn
 import physattack
 from physattack.attacks.gradients import Gradients
 from physattack.camera.draws import Draws
+from physattack.defences.league import League, Sign
+from physattack.defences.material import Material
 from physattack.defences.sparring import METHODS
+from physattack.runs.hardening import _usable
+from physattack.signs.faces import FACES
 from tests.samples import command, write_class_folders
 
 FACTORY = """
@@ -87,26 +91,53 @@ def test_a_killed_job_resumes_to_the_same_weights_beside_a_control_of_equal_cost
     assert command("harden", folder / "card.yaml", data, "--out", folder) == 2
 
 
+def test_stickers_that_live_through_training_resume_too(untrained):
+    folder, data, _ = untrained
+    plan = {"epochs": 56, "protect": ["stop"]}
+
+    def harden(name, last):
+        def stop(task, done, total):
+            if done == last or "control" in task:
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            physattack.harden(folder / "card.yaml", data, folder / name, progress=stop, **plan)
+
+    harden("a", 53), harden("a", None), harden("b", None)
+    assert len({(folder / f"{name}/model.safetensors").read_bytes() for name in "ab"}) == 1
+
+
+def test_the_league_finds_stickers_that_fool_a_model_which_stands_still(reference, drawn):
+    photos, draws = [photo for photo in drawn if photo.label == 1], Draws.seeded(0)
+    material = Material.of(photos, reference.preprocessing)
+    league = League(
+        [Sign.of(photos, FACES["speed_limit_30"], 0.05, reference, draws)], material, 43
+    )
+    won = []
+    for step in range(90):
+        logits, labels = league.play(reference.differentiable, step, draws)
+        won.append((logits.argmax(1) != labels).float().mean())
+    assert sum(won[:3]) / 3 < 0.25 < 0.5 < sum(won[-10:]) / 10
+    assert reference.classes[league.imitated[0].argmax()].startswith("speed_limit")
+
+
+def test_sticker_training_leaves_the_tuning_drives_for_the_search_to_choose_on(gtsrb, reference):
+    def splits(league):
+        photos = _usable(gtsrb, reference, [14], league)[0]
+        return {photo.split for photo in photos if photo.label == 14}
+
+    assert splits(league=True) == {"search"}
+    assert splits(league=False) == {"search", "tuning"}
+
+
 def test_an_onnx_model_keeps_its_graph_and_gets_new_weights(untrained):
     folder, data, network = untrained
     model = nn.Sequential(network, nn.Softmax(1)).eval()
     torch.onnx.export(
         model, torch.rand(1, 3, 16, 16), folder / "m.onnx", external_data=False, verbose=False
     )
-    assert (
-        command(
-            "harden",
-            folder / "onnx.yaml",
-            data,
-            "--out",
-            folder / "a",
-            "--epochs",
-            60,
-            "--protect",
-            "stop",
-        )
-        == 0
-    )
+    flags = ["--out", folder / "a", "--epochs", 120, "--protect", "stop"]
+    assert command("harden", folder / "onnx.yaml", data, *flags) == 0
     assert onnx.load(folder / "a/model.onnx").graph.node == onnx.load(folder / "m.onnx").graph.node
     read = physattack.predict(folder / "a/model.yaml", sorted(data.rglob("*.png")))
     assert sum(p.label in p.file.rsplit("/", 2)[1] for p in read) > 0.9 * len(read)
