@@ -1,32 +1,58 @@
 #!/usr/bin/env bash
-# Every table of docs/benchmarks.md. It takes about six hours on two cores.
-# Usage: benchmarks/all.sh DATA [WORK], where DATA is laid out as that page says.
+# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about six hours, and resumes.
+# Usage: benchmarks/all.sh [--quick] DATA [WORK], where DATA is laid out as that page says.
+# --quick runs every script at a tiny size, to check the set-up. Its figures mean nothing.
 set -euo pipefail
-data=$(cd "$1" && pwd) work=${2:-runs/benchmarks} here=$(dirname "$0")
+size=full
+if [ "${1:-}" = --quick ]; then size=quick && shift; fi
+data=$(cd "$1" && pwd) work=${2:-runs/benchmarks}/$size here=$(dirname "$0")
 train=$data/gtsrb/train.zip test=$data/gtsrb/test.zip
-bench() { echo "## $*"; python "$here/$1.py" "${@:2}"; }
+mkdir -p "$work"
 
-for name in autoattack pgd minimal; do bench $name "$test"; done
-bench scaling "$test" --images 400
-bench realism "$train" "$test"
-bench camera_speed "$train"
+# step NAME "FLAGS IF QUICK" COMMAND...
+step() {
+  local table=$work/$1.md small=()
+  if [ $size = quick ]; then read -ra small <<< "$2"; fi
+  echo "## $1"
+  if [ -e "$table" ]; then cat "$table" && return; fi
+  "${@:3}" "${small[@]}" | tee "$table.partial"
+  mv "$table.partial" "$table"
+}
+bench() { step "$1" "$2" python "$here/${1%%-*}.py" "${@:3}"; }
+
+bench autoattack "--images 1" "$test"
+bench pgd "--images 4" "$test"
+bench minimal "--images 4" "$test"
+bench scaling "--images 10" "$test" --images 400
+bench realism "" "$train" "$test"
+bench camera_speed "" "$train"
+
+few="--seeds 1 --first 1 --steps 16 --passes 240"
 for name in keras-cnn binarised; do
-  [ -e "$work/$name" ] || physattack init "$data/models/$name.onnx" "$test" --out "$work/$name"
+  step "init-$name" "" physattack init "$data/models/$name.onnx" "$test" --out "$work/$name"
 done
-for model in reference "$work/keras-cnn/model.yaml"; do
-  bench stickers strength "$train" --model "$model"
-  bench stickers art "$train" --model "$model"
-done
-bench stickers strength "$train" --model "$work/binarised/model.yaml" --first 1
-bench locator "$data/scenes/gtsdb"
-for name in intervals importing episodes; do bench $name; done
-bench system_aware "$train"
+keras=$work/keras-cnn/model.yaml
+bench stickers-reference "$few" strength "$train"
+bench stickers-keras "$few" strength "$train" --model "$keras"
+bench stickers-binarised "$few" strength "$train" --model "$work/binarised/model.yaml" --first 1
+bench stickers-art-reference "$few" art "$train"
+bench stickers-art-keras "$few" art "$train" --model "$keras"
 
-physattack run "$here/../protocols/stop-sign.yaml" --out "$work/stop" \
+bench locator "" "$data/scenes/gtsdb"
+bench importing "--photos 5"
+bench intervals ""
+bench episodes ""
+bench system_aware "--seeds 1 --steps 16 --protocol stop-sign" "$train"
+
+few="--set digital.samples=4 --set transforms.steps=2 --set patch.steps=16 --set patch.restarts=1"
+few+=" --set patch.curve= --set validation.simulated_drives=2 --set fusion.episodes=4"
+step stop-sign "$few" physattack run "$here/../protocols/stop-sign.yaml" --out "$work/stop" \
   --set "data.tracks=$train" --set "data.test=$test"
-bench overfitted_fix "$work/stop"
-physattack harden reference "$train" --protect stop,speed_limit_30 --out "$work/sticker"
-bench hardened "$train" "$test" "$work/sticker/control.yaml" reference-hardened
-physattack harden reference "$train" --protect stop,speed_limit_30 --method pgd --epochs 2 \
-  --out "$work/pgd"
-bench pgd_training "$test" "$work/pgd"
+bench overfitted_fix "" "$work/stop"
+
+harden=(physattack harden reference "$train" --protect "stop,speed_limit_30")
+step harden-sticker "--epochs 0.05" "${harden[@]}" --epochs 32 --learning-rate 0.001 \
+  --out "$work/sticker"
+bench hardened "--seeds 1 --steps 8" "$train" "$test" "$work/sticker/control.yaml" reference-hardened
+step harden-pgd "--epochs 0.02" "${harden[@]}" --method pgd --epochs 2 --out "$work/pgd"
+bench pgd_training "--images 1" "$test" "$work/pgd"

@@ -30,6 +30,7 @@ from physattack.stickers.search import Search
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, Problem, texture_of
 
+STOP, LIMIT_30, LIMIT_80 = 14, 1, 5
 VIEWS = 16
 ART_SIDE = 128  # cells across the face: fine enough to hold ART's patch and area as they are
 
@@ -73,8 +74,8 @@ class Cell:
             photos, placements, self.face, scene_px(self.model.preprocessing), self.model.device
         )
 
-    def search(self, seed: int) -> Search:
-        camera, real = Camera(self.face, self.model.preprocessing), self._scenes(Split.SEARCH)
+    def search(self, seed: int, split: Split = Split.SEARCH) -> Search:
+        camera, real = Camera(self.face, self.model.preprocessing), self._scenes(split)
         draws = Draws.seeded(seed, self.model.device)
         scenes = real + drawn_scenes(self.face, len(real) // 3, self.model.preprocessing, draws)
         tuning = FixedViews(camera, self._scenes(Split.TUNING), seed)

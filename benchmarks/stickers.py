@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import print_table
-from sticker_cells import VIEWS, ArtSettings, Cell
+from sticker_cells import LIMIT_30, LIMIT_80, STOP, VIEWS, ArtSettings, Cell
 
 from physattack.data.splits import Split
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Patch
 
-SEEDS, AREAS = (0, 1, 2), (0.02, 0.05, 0.1)
-STOP, LIMIT_30, LIMIT_80 = 14, 1, 5
+AREAS = (0.02, 0.05, 0.1)
 CENTRES = ((0.5, 0.5), (0.33, 0.5), (0.5, 0.3), (0.5, 0.7))
 
 
@@ -35,27 +34,25 @@ def name_of(cell: Cell) -> list[object]:
     return [cell.model.classes[cell.label], goal, f"{cell.area:.0%}"]
 
 
-def strength(cells: list[Cell]) -> None:
+def strength(cells: list[Cell], seeds: range, steps: int) -> None:
     rows: list[list[object]] = [["sign", "goal", "area", "mean", "seeds"]]
     for cell in cells:
-        searches, defaults = [cell.search(seed) for seed in SEEDS], Patch()
+        searches, defaults = [cell.search(seed) for seed in seeds], Patch()
         assert defaults.views == VIEWS
-        found = [
-            search.finish(search.optimise(defaults.steps, defaults.restarts)) for search in searches
-        ]
+        found = [search.finish(search.optimise(steps, defaults.restarts)) for search in searches]
         rates = [cell.success(sticker, Split.HELD_OUT) for sticker in found]
         rows.append([*name_of(cell), f"{np.mean(rates):.1%}", ", ".join(f"{r:.1%}" for r in rates)])
         print(rows[-1], flush=True)
     print_table(rows)
 
 
-def against_art(cells: list[Cell], passes: int) -> None:
+def against_art(cells: list[Cell], seeds: range, passes: int) -> None:
     rows: list[list[object]] = [["sign", "goal", "area", "ours", "ART"]]
     leads = []
     for largest in cells:
         settings = best_for_art(largest, passes)
         for cell in (replace(largest, area=area) for area in AREAS):
-            pairs = [(cell.ours(passes, seed), cell.art(passes, seed, settings)) for seed in SEEDS]
+            pairs = [(cell.ours(passes, seed), cell.art(passes, seed, settings)) for seed in seeds]
             ours, theirs = np.mean([[cell.success(s, Split.HELD_OUT) for s in p] for p in pairs], 0)
             leads.append((ours - theirs, max(ours, theirs) > 0.2))
             rows.append([*name_of(cell), f"{ours:.1%}", f"{theirs:.1%}"])
@@ -73,6 +70,8 @@ def main() -> None:
     parser.add_argument("--model", default="reference", help="a card")
     parser.add_argument("--passes", type=int, default=2400, help="for each side, against ART")
     parser.add_argument("--first", type=int, help="only the first N of the four signs and goals")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=Patch().steps, help="for strength")
     options = parser.parse_args()
     print(f"{options.model}, {torch.get_num_threads()} threads")
     model = load_card(options.model)
@@ -80,7 +79,10 @@ def main() -> None:
         Cell(options.tracks, model, label, target, AREAS[-1])
         for label, target in product((STOP, LIMIT_30), (None, LIMIT_80))
     ][: options.first]
-    strength(cells) if options.part == "strength" else against_art(cells, options.passes)
+    if options.part == "strength":
+        strength(cells, range(options.seeds), options.steps)
+    else:
+        against_art(cells, range(options.seeds), options.passes)
 
 
 if __name__ == "__main__":

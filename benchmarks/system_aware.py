@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("--protocol", choices=AREAS, action="append")
     parser.add_argument("--area", type=float)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=240)
     options, model, rows = parser.parse_args(), load_card("reference"), []
     for name in options.protocol or AREAS:
         for objective in ("frames", "system"):
@@ -38,7 +39,7 @@ def main() -> None:
                 settings |= {"patch.max_area": area, "patch.objective": objective}
                 study = Study(load_protocol(PROTOCOLS / f"{name}.yaml", settings), model)
                 search = search_for(study, constraints_of(study))[0]
-                sticker = search.finish(search.optimise(240, restarts=1))
+                sticker = search.finish(search.optimise(options.steps, restarts=1))
                 frames, views = composited_views(
                     model, study.drives(*options.split), study.face, {"sticker": sticker}, 1400
                 )
