@@ -1,14 +1,17 @@
 """The search for the worst sticker: places, shapes and inks, choosing on the tuning views."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
+from operator import attrgetter
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from physattack.attacks.campaign import Access
-from physattack.attacks.goals import Goal, without
+from physattack.attacks.goals import Goal
 from physattack.data.images import to_pixels, to_tensor
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier
@@ -16,13 +19,15 @@ from physattack.progress import Progress, silent
 from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.descent import Descent, Draft, recut, worth
 from physattack.stickers.guessing import guess
+from physattack.stickers.scouting import aimed, easiest_targets
 from physattack.stickers.sticker import Provenance, Sticker, controls_for
 from physattack.stickers.views import FixedViews, Problem, sticker_texture, texture_of
 
 _SPREAD, _TRIAL = 0.25, 0.45
 """The shares of the steps after which a restart has its shape, and after which it is judged."""
-_STUCK = 0.5
-"""While no restart wins this share of the tuning views, the next ones each aim at one class."""
+_STUCK, _SCOUTING = 0.5, 0.03
+"""A first restart that wins less of the tuning views is stuck. Then each class is scouted for this
+share of the steps, and the other restarts aim at the easiest."""
 
 
 @dataclass(frozen=True)
@@ -103,25 +108,39 @@ class Search:
         return SearchResult(sticker, controls, smaller, won, health, rivals)
 
     def optimise(self, steps: int, restarts: int, progress: Progress = silent) -> Draft:
-        """Each restart gets a share of the steps to show promise; the best then gets the rest."""
+        """Each restart gets a share of the steps to show promise; the best then gets the rest.
+
+        Where the search was stuck, promise says less, so the better half of them do.
+        """
         spread, trial = round(_SPREAD * steps), max(1, round((_TRIAL - _SPREAD) * steps))
-        middle, tried = trial / max(trial, steps - spread), list[_Restart]()
-        for restart in range(restarts):
-            progress("sticker search", restart, restarts + 1)
-            if descent := self._next_descent(tried):
-                first = replace(descent, problem=self.opening or self.problem)
-                draft = first.refine(first.spread(spread), trial, end=middle)
-            else:
-                draft = guess(self.problem, self._ask, self.limits, 2 * steps)
+        middle, plain = trial / max(trial, steps - spread), self._descent()
+
+        def judged(draft: Draft, descent: Descent | None) -> _Restart:
             merit = self._merit(self.finish(draft)) if restarts > 1 else (0.0, 0.0)
-            tried.append(_Restart(draft, descent, merit))
+            return _Restart(draft, descent, merit)
+
+        def begun(descent: Descent | None) -> _Restart:
+            if descent is None:
+                return judged(guess(self.problem, self._ask, self.limits, 2 * steps), None)
+            first = self._opening(descent)
+            return judged(first.refine(first.spread(spread), trial, end=middle), descent)
+
+        def ended(begun: _Restart) -> _Restart:
+            if (descent := begun.descent) is None:
+                return begun
+            return judged(descent.refine(begun.draft, steps - spread - trial, middle), descent)
+
+        progress("sticker search", 0, restarts + 1)
+        tried = [begun(plain)]
+        aims = self._aims(tried[0], steps) if restarts > 1 else []
+        for done, descent in zip(range(1, restarts), cycle(aims or [plain]), strict=False):
+            progress("sticker search", done, restarts + 1)
+            tried.append(begun(descent))
         progress("sticker search", restarts, restarts + 1)
-        best = max(tried, key=lambda restart: restart.merit)
-        draft = best.draft
-        if best.descent:
-            draft = best.descent.refine(draft, steps - spread - trial, start=middle)
+        tried.sort(key=attrgetter("merit"), reverse=True)
+        best = max(map(ended, tried[: restarts // 2 if aims else 1]), key=attrgetter("merit"))
         progress("sticker search", restarts + 1, restarts + 1)
-        return draft
+        return best.draft
 
     def finish(self, draft: Draft, provenance: Provenance = Provenance()) -> Sticker:  # noqa: B008
         colours = nearest_ink(draft.colours, self.limits.inks(draft.colours.device))
@@ -139,21 +158,16 @@ class Search:
         logits = self.access.logits(self.model)
         return None if logits is None else Descent(self.problem, logits, self.goal, self.limits)
 
-    def _next_descent(self, tried: list[_Restart]) -> Descent | None:
-        """A hardened model can stall a climb towards any class at 1%, and lose 35% to one class."""
-        descent, goal = self._descent(), self.goal
-        if descent is None or not tried or goal.kind == "targeted" or goal.only_rejection:
-            return descent
-        best = max(tried, key=lambda restart: restart.merit)
-        if best.merit[0] >= _STUCK:
-            return descent
-        texture = sticker_texture(self.finish(best.draft), self.problem.draws.device)
-        logits = self.tuning.logits(descent.model, texture)
-        others = without(logits, self.problem.labels_for(logits)).log_softmax(1).mean(0)
-        rivals = others.argsort(descending=True)[:-1].tolist()
-        aimed = [restart.descent.goal.target for restart in tried if restart.descent]
-        target = min(rivals, key=aimed.count)
-        return replace(descent, goal=replace(goal, kind="targeted", target=target))
+    def _opening(self, descent: Descent) -> Descent:
+        return replace(descent, problem=self.opening or self.problem)
+
+    def _aims(self, first: _Restart, steps: int) -> list[Descent | None]:
+        """One descent for each class, the easiest first; none unless `first` is stuck."""
+        descent, any_class = first.descent, self.goal.kind != "targeted"
+        if not descent or not any_class or self.goal.only_rejection or first.merit[0] >= _STUCK:
+            return []
+        targets = easiest_targets(self._opening(descent), self.tuning, math.ceil(_SCOUTING * steps))
+        return [aimed(descent, target) for target in targets]
 
     def _warm(self, earlier: Sticker, steps: int) -> Draft:
         cells = to_tensor(earlier.cells).to(self.problem.draws.device)

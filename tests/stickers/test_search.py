@@ -9,6 +9,8 @@ from physattack.camera.draws import Draws
 from physattack.camera.scenes import Camera, drawn_scenes
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
+from physattack.stickers.descent import Descent
+from physattack.stickers.scouting import easiest_targets
 from physattack.stickers.search import Search
 from physattack.stickers.sticker import Provenance
 from physattack.stickers.views import FixedViews, Problem, sticker_texture
@@ -84,6 +86,13 @@ def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
 
     told_the_class = success(1, Goal("targeted", 2))
     assert success(1) < 0.1 < 0.5 < told_the_class < success(3) + 0.1
+
+
+def test_scouting_ranks_a_class_by_what_a_sticker_can_do_and_not_by_its_clean_score():
+    found = search(Decoy())
+    descent = Descent(found.problem, found.model.differentiable, found.goal, found.limits)
+    assert found.tuning.logits(found.model, None).mean(0).argsort().tolist() == [2, 1, 0]
+    assert easiest_targets(descent, found.tuning, 20) == [2, 1]
 
 
 def test_scores_alone_find_it_too():
