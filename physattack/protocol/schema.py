@@ -277,7 +277,7 @@ class Patch(Section):
     cells: Annotated[Whole, Field(ge=8, le=128)] = 32
     """Cells of one ink each, across the face."""
     steps: Count = 360
-    """For the best restart; the others stop after 45% of them."""
+    """For the most promising restarts; the others stop after 45% of them."""
     views: Annotated[Whole, Field(ge=1, le=1024)] = 16
     """Per step."""
     restarts: Annotated[Whole, Field(ge=1, le=100)] = 4
