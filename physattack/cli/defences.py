@@ -24,6 +24,9 @@ def harden(
         list[str] | None,
         Option(help=f"A class to harden most, and to keep held-out drives of. {MANY}"),
     ] = None,
+    favour: Annotated[
+        float, Option(help="Logits by which doubtful signs lean to those. It costs accuracy.")
+    ] = 0.0,
     test: Annotated[Path | None, Option(help="Images to measure the gains and costs on.")] = None,
     samples: Annotated[int, Option(min=1, help="How many of them are attacked.")] = 100,
     epochs: float = 10.0,
@@ -36,7 +39,7 @@ def harden(
     with showing_progress() as progress:
         table = physattack.harden(
             model, data, out, test, samples, device, progress,
-            method=method.lower(), strength=amount,
+            method=method.lower(), strength=amount, favour=favour,
             epochs=epochs, learning_rate=learning_rate, protect=words(protect), seed=seed,
         )  # fmt: skip
     if test:

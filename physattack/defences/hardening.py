@@ -28,7 +28,11 @@ LEAGUE_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Regimen:
-    """`method` is None for a control. `protected` lists class ids."""
+    """`method` is None for a control. `protected` lists class ids.
+
+    The league's steps take `favour` from their logits, so the model learns to add as much (logit
+    adjustment: Menon et al., ICLR 2021).
+    """
 
     method: Method | None
     strength: float
@@ -37,6 +41,7 @@ class Regimen:
     seed: int = 0
     protected: tuple[int, ...] = ()
     league_steps: int = 0
+    favour: float = 0.0
 
     @property
     def passes(self) -> int:
@@ -76,7 +81,7 @@ def _attacked_batch(
 
 
 def _league_loss(
-    model: Trainable, material: Material, league: League, step: int, draws: Draws
+    model: Trainable, material: Material, regimen: Regimen, league: League, step: int, draws: Draws
 ) -> Tensor:
     # Half of each batch is one or two classes, which would skew normalisation statistics.
     model.learning(True, statistics=False)
@@ -85,7 +90,10 @@ def _league_loss(
     spare = BATCH - len(labels) - sum(len(images) for images, _ in others)
     others.append(material.batch(material.favouring(league.imitated.sum(0)), spare, draws))
     images, theirs = (torch.cat(parts) for parts in zip(*others, strict=True))
-    return F.cross_entropy(torch.cat([logits, model(images)]), torch.cat([labels, theirs]))
+    handicap = torch.zeros_like(logits[0])
+    handicap[list(regimen.protected)] = regimen.favour
+    logits = torch.cat([logits, model(images)]) - handicap
+    return F.cross_entropy(logits, torch.cat([labels, theirs]))
 
 
 def _loss(
@@ -93,7 +101,7 @@ def _loss(
 ) -> Tensor:
     draws = Draws(torch.Generator().manual_seed(derive_seed(regimen.seed, step)), model.device)
     if league and step >= regimen.steps - regimen.league_steps:
-        return _league_loss(model, material, league, step, draws)
+        return _league_loss(model, material, regimen, league, step, draws)
     images, labels = _attacked_batch(model, material, regimen, step, draws)
     model.learning(True)
     return F.cross_entropy(model(images), labels)

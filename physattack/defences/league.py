@@ -30,7 +30,7 @@ from physattack.stickers.views import texture_of
 _STICKERS, _PLAYING, _VIEWS, _REPLAYS = 14, 6, 4, 6
 ATTACKED = _PLAYING * _VIEWS
 """Images in each batch that move a sticker too."""
-_LIFE, _AIMED, _KEEP_EVERY, _KEPT = 300, 60, 50, 300  # the first three in a sticker's own steps
+_LIFE, _AIMED, _KEEP_EVERY, _KEPT = 300, 150, 50, 300  # the first three in a sticker's own steps
 _PLACEMENT_MM = 9.0
 
 
@@ -121,14 +121,15 @@ class League:
         """More often for the signs that are in trouble, and aimed at their likelier rivals."""
 
         def drawn(weights: Tensor) -> int:
-            return int(torch.multinomial((weights + 1e-12).sqrt(), 1, generator=draws.generator))
+            return int(torch.multinomial(weights + 1e-6, 1, generator=draws.generator))
 
-        sign = drawn(self.imitated.sum(1) + 0.005)
+        sign = drawn((self.imitated.sum(1) + 0.005).sqrt())
         limits = self._signs[sign].limits
         y, x = (torch.linspace(-1, 1, side, device=draws.device) for side in limits.shape)
         lumps = smoothed(draws.uniform(0, 1, *limits.shape), 1.5) * (y[:, None] ** 2 + x**2 < 0.4)
         colours = draws.uniform(0.2, 0.8, 3, *limits.shape)
-        rival, none = drawn(self.imitated[sign]), torch.zeros_like(colours)
+        # The root keeps rivals in play that the model has only lately learned to tell apart.
+        rival, none = drawn(self.imitated[sign] ** (1 / 3)), torch.zeros_like(colours)
         return _Player(sign, rival, limits.grow(lumps), colours, none[0], none, none, life)
 
     def _views(
@@ -175,7 +176,7 @@ class League:
         player.learn(slope, float(Goal().met(logits, labels).float().mean()), limits)
         nearly = (3 - log_odds(logits, labels)).sigmoid()[:, None]
         taken_for = (without(logits, labels).softmax(1) * nearly).mean(0).nan_to_num(0).cpu()
-        self.imitated[player.sign].lerp_(taken_for, 0.005)
+        self.imitated[player.sign].lerp_(taken_for, 0.001)
         if player.age % _KEEP_EVERY == 0 and player.won > 0.1:
             self._kept = [*self._kept[1 - _KEPT :], (player.sign, player.texture(limits))]
         if player.age >= player.life:

@@ -46,7 +46,10 @@ _BUDGETS = {"linf": (2 / 255, 8 / 255), "l2": (0.5,)}
 
 @dataclass(frozen=True)
 class Hardening:
-    """`strength` is ε, the area or sigma. `protect` names the classes that will be validated."""
+    """`strength` is ε, the area or sigma. `protect` names the classes that will be validated.
+
+    `favour` is the logits by which a doubtful sign leans towards those.
+    """
 
     method: str = "sticker"
     strength: float | None = None
@@ -54,6 +57,7 @@ class Hardening:
     learning_rate: float = 1.5e-3
     protect: tuple[str, ...] = ()
     seed: int = 0
+    favour: float = 0.0
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -62,6 +66,8 @@ class Hardening:
             raise InputError("--strength must be above 0 and at most 1, such as 8/255 or 5%.")
         if not (0 < self.epochs <= 10_000 and 0 < self.learning_rate <= 1):
             raise InputError("--epochs must lie between 0 and 10,000, --learning-rate under 1.")
+        if not 0 <= self.favour <= 10:
+            raise InputError("--favour must lie between 0 and 10.")
 
 
 def _usable(
@@ -99,6 +105,7 @@ def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
         "method": plan.method if regimen.method else "none",
         "protect": list(plan.protect),
         "strength": regimen.strength,
+        "favour": regimen.favour,
         "steps": regimen.steps,
         "passes": regimen.passes,
     }
@@ -183,9 +190,11 @@ def harden_model(
     if stickers and (signs := _signs(original, photos, protected, strength, plan.seed)):
         material = material.diversified(original.classes, plan.seed)
         league = League(signs, material, len(original.classes))
+    elif plan.favour:
+        raise InputError("--favour needs --method sticker, and --protect with a sign that we draw.")
     regimen = Regimen(
         method, strength, steps, plan.learning_rate, plan.seed, tuple(protected),
-        round(LEAGUE_SHARE * steps) if league else 0,
+        round(LEAGUE_SHARE * steps) if league else 0, plan.favour,
     )  # fmt: skip
     job = {"model": original.identity, "data": photos_digest(photos)} | asdict(plan)
     with job_folder(out, "harden", job):

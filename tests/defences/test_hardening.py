@@ -107,6 +107,21 @@ def test_stickers_that_live_through_training_resume_too(untrained):
     assert len({(folder / f"{name}/model.safetensors").read_bytes() for name in "ab"}) == 1
 
 
+def test_favour_tips_signs_towards_the_protected_class(untrained, drawn):
+    folder, data, _ = untrained
+    card, plan = folder / "card.yaml", {"epochs": 20, "learning_rate": 0.005, "protect": ["stop"]}
+
+    def lead(favour):
+        physattack.harden(card, data, folder / f"{favour}", favour=favour, **plan)
+        model = physattack.load_model(folder / f"{favour}/model.yaml")
+        logits = model.score(torch.stack([model.prepare(p) for p in drawn if p.label in (13, 14)]))
+        return float((logits[:, 0] - logits[:, 1]).mean())
+
+    assert 2 < lead(4) - lead(0) < 6
+    with pytest.raises(physattack.InputError, match="--favour needs --method sticker"):
+        physattack.harden(card, data, folder / "pgd", method="pgd", favour=1, **plan)
+
+
 def test_the_league_finds_stickers_that_fool_a_model_which_stands_still(reference, drawn):
     photos, draws = [photo for photo in drawn if photo.label == 1], Draws.seeded(0)
     material = Material.of(photos, reference.preprocessing)
