@@ -10,20 +10,21 @@ std:
 file: reference-hardened.safetensors
 factory: physattack.models.reference:network
 training:
-  data: reference, fine-tuned on 9380 images of train.zip
+  data: reference, fine-tuned on 8990 images of train.zip
   credit: 'German Traffic Sign Recognition Benchmark: J. Stallkamp, M. Schlipsing, J. Salmen and C. Igel,
     IJCNN 2011'
   recipe:
     method: sticker
     strength: 0.06
-    epochs: 10.0
-    learning_rate: 0.0015
+    epochs: 32.0
+    learning_rate: 0.001
     protect:
     - stop
     - speed_limit_30
     seed: 0
-    steps: 1466
-    passes: 199376
+    favour: 2.0
+    steps: 4495
+    passes: 438712
   drives:
     00000/00000: a9b58cc450f6e5c4
     00000/00001: d5b4b31f6e82be87
