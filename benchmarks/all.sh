@@ -52,7 +52,7 @@ bench overfitted_fix "" "$work/stop"
 
 harden=(physattack harden reference "$train" --protect "stop,speed_limit_30")
 step harden-sticker "--epochs 0.05" "${harden[@]}" --epochs 32 --learning-rate 0.001 \
-  --out "$work/sticker"
+  --favour 2 --out "$work/sticker"
 bench hardened "--seeds 1 --steps 8" "$train" "$test" "$work/sticker/control.yaml" reference-hardened
 step harden-pgd "--epochs 0.02" "${harden[@]}" --method pgd --epochs 2 --out "$work/pgd"
 bench pgd_training "--images 1" "$test" "$work/pgd"

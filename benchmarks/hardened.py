@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,14 +16,26 @@ from physattack.protocol.card import load_card
 from physattack.protocol.schema import Patch
 from physattack.stickers.sticker import Provenance
 
-# The sign, the target, the area, the drives searched on, and whether every seed is run.
+
+class Case(NamedTuple):
+    """`split` holds the drives searched on, and `effort` multiplies the steps."""
+
+    label: int
+    area: float
+    target: int | None = None
+    split: Split = Split.SEARCH
+    every_seed: bool = False
+    effort: int = 1
+
+
 CASES = {
-    "stop, 5%": (STOP, None, 0.05, Split.SEARCH, True),
-    "limit 30, 5%": (LIMIT_30, None, 0.05, Split.SEARCH, True),
-    "limit 30 as 80, 5%": (LIMIT_30, LIMIT_80, 0.05, Split.SEARCH, False),
-    "limit 30, 5%, searched on the tuning drives": (LIMIT_30, None, 0.05, Split.TUNING, False),
-    "stop, 10%": (STOP, None, 0.1, Split.SEARCH, False),
-    "limit 30, 10%": (LIMIT_30, None, 0.1, Split.SEARCH, False),
+    "stop, 5%": Case(STOP, 0.05, every_seed=True),
+    "limit 30, 5%": Case(LIMIT_30, 0.05, every_seed=True),
+    "limit 30, 5%, three times the steps": Case(LIMIT_30, 0.05, every_seed=True, effort=3),
+    "limit 30, 5%, searched on the tuning drives": Case(LIMIT_30, 0.05, split=Split.TUNING),
+    "limit 30 as 80, 5%": Case(LIMIT_30, 0.05, LIMIT_80),
+    "stop, 10%": Case(STOP, 0.1),
+    "limit 30, 10%": Case(LIMIT_30, 0.1),
 }
 
 
@@ -43,10 +56,11 @@ def main() -> None:
     for name in options.models:
         model = load_card(name)
         column = [name, accuracy(model, options.test)]
-        for label, target, area, split, every_seed in CASES.values():
-            cell, rates, failed = Cell(options.tracks, model, label, target, area), [], []
-            for seed in range(options.seeds if every_seed else 1):
-                found = cell.search(seed, split).run(options.steps, Patch().restarts, Provenance())
+        for case in CASES.values():
+            cell = Cell(options.tracks, model, case.label, case.target, case.area)
+            steps, rates, failed = case.effort * options.steps, [], []
+            for seed in range(options.seeds if case.every_seed else 1):
+                found = cell.search(seed, case.split).run(steps, Patch().restarts, Provenance())
                 rates.append(cell.success(found.sticker, Split.HELD_OUT))
                 failed += [
                     f"{check.name} (seed {seed})" for check in found.health if not check.passed
