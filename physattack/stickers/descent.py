@@ -19,6 +19,8 @@ _ENOUGH = 3.0
 """Log-odds past which a view stops pulling, so that effort goes to views that still resist."""
 _FLOW, _RUN_SOFTNESS = 5.0, 4.0
 _RECUT_EVERY, _RECUT_UNTIL = 5, 0.85
+_CLEARLY = 3.0
+"""Standard errors by which a shape must trail the best one to be taken back."""
 
 
 def worth(goal: Goal, logits: Tensor, labels: Tensor, run: int = 1) -> Tensor:
@@ -53,11 +55,38 @@ def smoothed(cells: Tensor, sigma: float) -> Tensor:
     return gaussian_blur2d(cells[None, None], 7, (sigma, sigma), "constant")[0, 0]
 
 
-def recut(draft: Draft, limits: Constraints, progress: float = 0.0) -> Draft:
+def recut(draft: Draft, limits: Constraints, progress: float = 0.0, caution: float = 1.0) -> Draft:
     """The best shape for the present heat. Covered cells are favoured, the more so later on."""
     typical = (draft.heat.abs() * draft.mask).sum() / draft.mask.sum().clamp(min=1)
-    favour = (0.5 + progress) * typical
+    favour = caution * (0.5 + progress) * typical
     return replace(draft, mask=limits.grow(draft.heat + favour * draft.mask))
+
+
+@dataclass
+class _Reshaping:
+    """Recuts a draft, and takes back a shape that does clearly worse than the `best` so far.
+
+    Heat prices each cell as if the others stayed. Against a hardened model, moving many at once
+    can lose every view, and heat does not lead back. Each such loss makes later recuts smaller.
+    """
+
+    limits: Constraints
+    best: Draft | None = None
+    gain: float = -math.inf
+    variance: float = 0.0
+    caution: float = 1.0
+
+    def after(self, draft: Draft, gains: Tensor, progress: float, last: bool) -> Draft:
+        """`gains` are what its shape was worth at each step. The `last` shape is never untried."""
+        gain, variance = float(gains.mean()), float(gains.var()) / len(gains)
+        if self.best is None or gain > self.gain or torch.equal(draft.mask, self.best.mask):
+            self.best = replace(draft, colours=draft.colours.clone())
+            self.gain, self.variance = gain, variance
+        elif gain < self.gain - _CLEARLY * math.sqrt(variance + self.variance):
+            self.caution *= 2
+            return self.best
+        settled = last or progress >= _RECUT_UNTIL
+        return draft if settled else recut(draft, self.limits, progress, self.caution)
 
 
 @dataclass(frozen=True)
@@ -67,10 +96,10 @@ class Descent:
     goal: Goal
     limits: Constraints
 
-    def _pull(self, colours: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The gain from each cell's colour and from covering it, and the share of views won.
+    def _pull(self, colours: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The gain from each cell's colour and from covering it; the share won, and its worth.
 
-        Both are known for uncovered cells too, so those are ready when the shape moves.
+        Gains are known for uncovered cells too, so those are ready when the shape moves.
         """
         texture = texture_of(colours, alpha).requires_grad_()
         with torch.enable_grad():
@@ -81,7 +110,7 @@ class Descent:
         # Unit size, so that one view with a huge gradient does not stall Adam for many steps.
         slope = slope / slope.abs().amax().clamp(min=1e-30)
         won = self.goal.met(logits.detach(), labels).float().mean()
-        return slope[:3], (slope[:3] * colours).sum(0) + slope[3], won
+        return slope[:3], (slope[:3] * colours).sum(0) + slope[3], won, gain.detach()
 
     def spread(self, steps: int) -> Draft:
         """Let the area flow freely over the face as a haze, and cut it out where it gathers."""
@@ -92,7 +121,7 @@ class Descent:
         optimiser = torch.optim.Adam([colours], betas=(0.8, 0.95), maximize=True)
         velocity = torch.zeros_like(alpha)
         for step in range(steps):
-            colours.grad, cover, _ = self._pull(colours, alpha)
+            colours.grad, cover, *_ = self._pull(colours, alpha)
             optimiser.param_groups[0]["lr"] = rate = 0.2 * _falling(step / steps)
             optimiser.step()
             colours.clamp_(0, 1)
@@ -114,14 +143,19 @@ class Descent:
         inks, colours = self.limits.inks(draft.colours.device), draft.colours.clone()
         mask, heat, won = draft.mask, draft.heat, list(draft.won)
         optimiser = torch.optim.Adam([colours], betas=(0.8, 0.98), maximize=True)
+        reshaping, gains = _Reshaping(self.limits), []
         for step in range(steps):
             progress = start + (end - start) * step / steps
-            colours.grad, cover, share = self._pull(nearest_ink(colours, inks), mask)
+            colours.grad, cover, share, gain = self._pull(nearest_ink(colours, inks), mask)
             optimiser.param_groups[0]["lr"] = 0.15 * _falling(progress)
             optimiser.step()
             colours.clamp_(0, 1)
             heat = heat.lerp(cover, 0.08)
             won.append(share)
-            if reshape and progress < _RECUT_UNTIL and (step + 1) % _RECUT_EVERY == 0:
-                mask = recut(replace(draft, mask=mask, heat=heat), self.limits, progress).mask
+            gains.append(gain)
+            if reshape and len(gains) % _RECUT_EVERY == 0:
+                lately, last = torch.stack(gains[-_RECUT_EVERY:]), len(gains) + _RECUT_EVERY > steps
+                moved = reshaping.after(Draft(mask, colours, heat), lately, progress, last)
+                mask, heat = moved.mask, moved.heat
+                colours.copy_(moved.colours)
         return Draft(mask, colours, heat, won)

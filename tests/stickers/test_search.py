@@ -7,13 +7,14 @@ from physattack.attacks.campaign import Access
 from physattack.attacks.goals import Goal
 from physattack.camera.draws import Draws
 from physattack.camera.scenes import Camera, drawn_scenes
+from physattack.protocol.card import load_card
 from physattack.signs.faces import FACES
-from physattack.stickers.constraints import Constraints
+from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.descent import Descent
 from physattack.stickers.scouting import easiest_targets
 from physattack.stickers.search import Search
 from physattack.stickers.sticker import Provenance
-from physattack.stickers.views import FixedViews, Problem, sticker_texture
+from physattack.stickers.views import FixedViews, Problem, sticker_texture, texture_of
 
 STOP = FACES["stop"]
 
@@ -93,6 +94,29 @@ def test_scouting_ranks_a_class_by_what_a_sticker_can_do_and_not_by_its_clean_sc
     descent = Descent(found.problem, found.model.differentiable, found.goal, found.limits)
     assert found.tuning.logits(found.model, None).mean(0).argsort().tolist() == [2, 1, 0]
     assert easiest_targets(descent, found.tuning, 20) == [2, 1]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_moving_the_shape_does_not_lose_what_holding_it_wins(seed):
+    """Against this model, the cells that look best one by one make a worthless shape."""
+    model, face, draws = (
+        load_card("reference-hardened"),
+        FACES["speed_limit_30"],
+        Draws.seeded(seed),
+    )
+    camera, goal = Camera(face, model.preprocessing), Goal("targeted", 5)
+    scenes = drawn_scenes(face, 64, model.preprocessing, draws)
+    problem, tuning = Problem(camera, scenes, 1, 16, draws), FixedViews(camera, scenes, 1)
+    descent = Descent(problem, model.differentiable, goal, Constraints(face, 0.05))
+    cut = descent.spread(20)
+
+    def success(reshape):
+        draft = descent.refine(cut, 40, end=0.5, reshape=reshape)
+        inked = nearest_ink(draft.colours, descent.limits.inks(draft.colours.device))
+        logits = tuning.logits(model, texture_of(inked, draft.mask))
+        return float(goal.met(logits, torch.full((64,), 1)).float().mean())
+
+    assert 0.3 < success(reshape=False) < success(reshape=True) + 0.15
 
 
 def test_scores_alone_find_it_too():
