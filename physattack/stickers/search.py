@@ -28,6 +28,8 @@ _SPREAD, _TRIAL = 0.25, 0.45
 _STUCK, _SCOUTING = 0.5, 0.03
 """A first restart that wins less of the tuning views is stuck. Then each class is scouted for this
 share of the steps, and the other restarts aim at the easiest."""
+_SINGLY = 0.6
+"""The share of its last steps for which a search on runs takes their frames one by one."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,8 @@ class Search:
         def ended(begun: _Restart) -> _Restart:
             if (descent := begun.descent) is None:
                 return begun
-            return judged(descent.refine(begun.draft, steps - spread - trial, middle), descent)
+            left = steps - spread - trial
+            return judged(_to_the_end(descent, begun.draft, left, middle), descent)
 
         progress("sticker search", 0, restarts + 1)
         tried = [begun(plain)]
@@ -219,6 +222,15 @@ class Search:
             inked = nearest_ink(draft.colours, limits.inks(device))
             won = self._ask(self.tuning.images(texture_of(inked, draft.mask)))[1]
         return Check("oversized_succeeds", won >= 0.5, f"{size} won {won:.0%} of the tuning views.")
+
+
+def _to_the_end(descent: Descent, draft: Draft, steps: int, start: float) -> Draft:
+    """Frames in a row are much alike, so a few runs say too little while the shape still moves."""
+    if descent.problem.run > 1:
+        singly = replace(descent, problem=descent.problem.frame_by_frame())
+        first, then = round(_SINGLY * steps), start + _SINGLY * (1 - start)
+        draft, steps, start = singly.refine(draft, first, start, then), steps - first, then
+    return descent.refine(draft, steps, start)
 
 
 def _beats_random(ours: tuple[float, float], theirs: tuple[float, float]) -> Check:

@@ -1,6 +1,6 @@
 """The views that a sticker search learns from, and those on which it chooses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -60,6 +60,10 @@ class Problem:
     @property
     def run(self) -> int:
         return 1 if self.runs is None else self.runs.shape[1]
+
+    def frame_by_frame(self) -> "Problem":
+        """The same frames, each drawn on its own."""
+        return self if self.runs is None else replace(self, runs=self.runs.reshape(-1, 1))
 
     def some_scenes(self) -> Scenes:
         if self.runs is None:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
@@ -151,3 +153,19 @@ def test_a_sound_search_that_the_limits_defeat_passes_the_oversized_check():
     result = found.run(45, 1, Provenance())
     assert won(found, result.sticker) < 0.1
     assert "oversized_succeeds" not in failed(result)
+
+
+def test_a_search_on_runs_takes_their_frames_singly_first_and_costs_no_more(monkeypatch):
+    plain, drawn, some_scenes = search(), [], Problem.some_scenes
+    runs = torch.arange(8).view(2, 4)
+    on_runs = replace(plain, problem=replace(plain.problem, runs=runs), opening=plain.problem)
+
+    def noted(problem):
+        drawn.append(problem.runs)
+        return some_scenes(problem)
+
+    monkeypatch.setattr(Problem, "some_scenes", noted)
+    on_runs.optimise(20, restarts=1)
+    shapes = [None if rows is None else tuple(rows.shape) for rows in drawn]
+    assert shapes == [None] * 9 + [(8, 1)] * 7 + [(2, 4)] * 4
+    assert drawn[9].flatten().tolist() == runs.flatten().tolist()
