@@ -223,6 +223,9 @@ def test_the_demo_retests_the_hardened_model_and_its_gate_sets_the_exit_status(g
     settings = quick_settings(gtsrb) | {
         "data.tracks": "",
         "data.test": "",
+        "patch.max_area": 0.1,  # the demo's own: hardening does not stop much larger stickers
+        "patch.curve": [],
+        "patch.steps": 120,
         "validation.simulated_drives": 6,
     }
     flags = ["--out", tmp_path, *as_flags(settings)]
@@ -233,6 +236,7 @@ def test_the_demo_retests_the_hardened_model_and_its_gate_sets_the_exit_status(g
         "simulated",
     )
     rates = {name: rate["value"] for name, rate in stages["retest"]["rates"].items()}
+    assert stages["retest"]["facts"]["model"] == "reference-hardened"
     assert rates["replay"] < rates["before"]
     assert "reoptimised" in rates
     assert command("run", SHIPPED / "demo.yaml", *flags, "--gate") == 1
