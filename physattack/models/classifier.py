@@ -13,7 +13,7 @@ from physattack.data.photos import Photo
 from physattack.errors import InputError
 from physattack.files import digest
 from physattack.models.interception import StraightThrough
-from physattack.models.networks import Frozen
+from physattack.models.networks import Frozen, full_precision
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
 
@@ -108,10 +108,11 @@ class Classifier(Frozen):
             )
         if not len(images):
             return images.new_zeros(0, len(self.classes))
-        logits = torch.cat([
-            self.original(self._encode(batch.to(self.device), False).contiguous())
-            for batch in images.split(self.batch)
-        ])  # fmt: skip
+        with full_precision() if self.device.type == "cuda" else nullcontext():
+            logits = torch.cat([
+                self.original(self._encode(batch.to(self.device), False).contiguous())
+                for batch in images.split(self.batch)
+            ])  # fmt: skip
         if logits.isnan().any() or logits.isposinf().any():
             raise InputError(f"{self.origin.name}: the model's output holds NaN or infinity.")
         return logits.nan_to_num(neginf=-1e4).to(images.device)

@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -24,6 +25,20 @@ class Frozen(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         return self
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """On a GPU, PyTorch's convolutions keep 10 bits unless told otherwise.
+
+    That is enough for gradients, but can flip the reading of an image that lies on the boundary.
+    """
+    cudnn: Any = torch.backends.cudnn
+    before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision = before
 
 
 def private_copy(module: nn.Module) -> nn.Module:
