@@ -15,25 +15,29 @@ from physattack.camera.jpeg import jpeg
 from physattack.camera.scenes import paste
 from physattack.models.classifier import input_gradient
 from physattack.protocol.card import load_card
+from physattack.runs.identity import device_name
 
-PASSES, ROUNDS = 640, 3
+STEPS, ROUNDS = 40, 3
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tracks", type=Path, help="the GTSRB training set")
-    model = load_card("reference")
-    cell = Cell(parser.parse_args().tracks, model, 14, None, 0.1)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--views", type=int, default=VIEWS)
+    options = parser.parse_args()
+    model, views = load_card("reference").to(options.device), options.views
+    cell, passes = Cell(options.tracks, model, 14, None, 0.1, views), STEPS * views
     search = cell.search(0)
     camera, draws, scenes = (
         search.problem.camera,
         search.problem.draws,
         search.problem.some_scenes(),
     )
-    print(f"{torch.get_num_threads()} threads, {VIEWS} views a step")
+    print(f"{device_name(model.device)}, {torch.get_num_threads()} threads, {views} views a step")
 
     def repeated(step: Callable[[], object]) -> Callable[[], object]:
-        return lambda: [step() for _ in range(PASSES // VIEWS)]
+        return lambda: [step() for _ in range(STEPS)]
 
     def both_ways(
         work: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor
@@ -41,13 +45,14 @@ def main() -> None:
         return repeated(lambda: input_gradient(work(x := inputs.clone().requires_grad_()).sum(), x))
 
     def conditions() -> object:
-        return draw_conditions(VIEWS, camera.rig, camera.face, 0.1, draws)
+        return draw_conditions(views, camera.rig, camera.face, 0.1, draws)
 
-    crops, texture, drawn = torch.rand(VIEWS, 3, 32, 32), torch.rand(1, 4, 32, 32), conditions()
+    crops, texture = draws.uniform(0, 1, views, 3, 32, 32), draws.uniform(0, 1, 1, 4, 32, 32)
+    drawn = conditions()
     works = {
         "the unoptimised model alone": both_ways(model.original, crops),
-        "our whole search": lambda: search.optimise(PASSES // VIEWS, 1),
-        "ART's whole search": lambda: cell.art(PASSES, 0, ArtSettings(0.03, (0.5, 0.5), False)),
+        "our whole search": lambda: search.optimise(STEPS, 1),
+        "ART's whole search": lambda: cell.art(passes, 0, ArtSettings(0.03, (0.5, 0.5), False)),
         "- the folded model": both_ways(model.differentiable, crops),
         "- drawing conditions": repeated(conditions),
         "- warping the scene": repeated(lambda: warp(scenes.images, drawn.to_source)),
@@ -67,7 +72,7 @@ def main() -> None:
     best = {name: min(times[name] for times in rounds) for name in works}
     bare = best["the unoptimised model alone"]
     rows = [
-        [n, f"{1000 * s / PASSES:.2f}", f"{PASSES / s:.0f}", f"{bare / s:.2f}"]
+        [n, f"{1000 * s / passes:.3f}", f"{passes / s:.0f}", f"{bare / s:.2f}"]
         for n, s in best.items()
     ]
     print_table([["", "ms a view", "views/s", "against the model alone"], *rows])

@@ -54,8 +54,10 @@ class PeerModel(nn.Module):
 
 
 def timed(work: Callable[[], Result]) -> tuple[Result, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
+    started, result = time.perf_counter(), work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - started
 
 
 def fooled(model: Classifier, examples: Tensor, labels: Tensor) -> Tensor:

@@ -59,6 +59,7 @@ class Cell:
     label: int
     target: int | None
     area: float
+    views: int = VIEWS
 
     @property
     def face(self) -> Face:
@@ -79,14 +80,14 @@ class Cell:
         draws = Draws.seeded(seed, self.model.device)
         scenes = real + drawn_scenes(self.face, len(real) // 3, self.model.preprocessing, draws)
         tuning = FixedViews(camera, self._scenes(Split.TUNING), seed)
-        problem = Problem(camera, scenes, self.label, VIEWS, draws)
+        problem = Problem(camera, scenes, self.label, self.views, draws)
         return Search(
             self.model, Access(), self.goal, Constraints(self.face, self.area), problem, tuning
         )
 
     def ours(self, passes: int, seed: int) -> Sticker:
         search = self.search(seed)
-        return search.finish(search.optimise(passes // VIEWS, restarts=1))
+        return search.finish(search.optimise(passes // self.views, restarts=1))
 
     def art(self, passes: int, seed: int, settings: ArtSettings) -> Sticker:
         """ART's square, in our inks. It is put back on the inks after every fifth of the passes."""
@@ -108,8 +109,11 @@ class Cell:
         loss, shape = torch.nn.CrossEntropyLoss(), (3, side, side)
         classes = len(model.classes)
         attack = AdversarialPatchPyTorch(
-            PyTorchClassifier(PeerModel(model), loss, shape, classes, clip_values=(0, 1)),
-            rotation_max=6, learning_rate=settings.learning_rate, max_iter=1, batch_size=VIEWS,
+            PyTorchClassifier(
+                PeerModel(model), loss, shape, classes, clip_values=(0, 1),
+                device_type="gpu" if model.device.type == "cuda" else "cpu",
+            ),
+            rotation_max=6, learning_rate=settings.learning_rate, max_iter=1, batch_size=self.views,
             patch_shape=(3, patch_px, patch_px), patch_location=corner, patch_type="square",
             targeted=self.target is not None, verbose=False,
         )  # fmt: skip
