@@ -98,8 +98,9 @@ def harden(
 ) -> pd.DataFrame:
     """Fine-tune a card's model on `data`, and a control, into `out/model.yaml` and `control.yaml`.
 
-    `plan` takes `method`, `strength`, `epochs`, `learning_rate`, `protect`, `favour` and `seed`.
-    With a `test` set, it returns each model's accuracy, clean and on `samples` changed images.
+    `plan` takes `method`, `strength`, `epochs`, `learning_rate`, `batch`, `protect`, `favour` and
+    `seed`. With a `test` set, it returns each model's accuracy, clean and on `samples` changed
+    images.
     """
     plan["protect"] = tuple(map(str, plan.get("protect", ())))
     return harden_model(

@@ -32,5 +32,10 @@ class Draws:
         values = torch.randint(below, shape, generator=self.generator, device=self.generator.device)
         return values.to(self.device)
 
+    def weighted(self, weights: Tensor, count: int) -> Tensor:
+        """`count` indices along the last axis of `weights`, in proportion, with replacement."""
+        weights = weights.to(self.generator.device)
+        return torch.multinomial(weights, count, True, generator=self.generator).to(self.device)
+
     def signs(self, *shape: int) -> Tensor:
         return 2.0 * self.integers(2, *shape) - 1

@@ -25,12 +25,13 @@ def harden(
         Option(help=f"A class to harden most, and to keep held-out drives of. {MANY}"),
     ] = None,
     favour: Annotated[
-        float, Option(help="Logits by which doubtful signs lean to those. It costs accuracy.")
+        float, Option(help="Logits added to those afterwards. Below 0, it wins back accuracy.")
     ] = 0.0,
     test: Annotated[Path | None, Option(help="Images to measure the gains and costs on.")] = None,
     samples: Annotated[int, Option(min=1, help="How many of them are attacked.")] = 100,
     epochs: float = 10.0,
     learning_rate: float = 1.5e-3,
+    batch: Annotated[int, Option(help="Images in each step. More let more stickers play.")] = 64,
     seed: Seed = 0,
     device: Device = "auto",
 ) -> None:
@@ -39,7 +40,7 @@ def harden(
     with showing_progress() as progress:
         table = physattack.harden(
             model, data, out, test, samples, device, progress,
-            method=method.lower(), strength=amount, favour=favour,
+            method=method.lower(), strength=amount, favour=favour, batch=batch,
             epochs=epochs, learning_rate=learning_rate, protect=words(protect), seed=seed,
         )  # fmt: skip
     if test:

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from physattack.attacks.goals import without
 from physattack.attacks.gradients import Gradients
 from physattack.camera.draws import Draws
-from physattack.defences.league import ATTACKED, League
+from physattack.defences.league import League
 from physattack.defences.material import Material
 from physattack.defences.sparring import BATCH, Method
 from physattack.errors import InputError
@@ -22,17 +22,13 @@ from physattack.models.trainable import Trainable
 
 _CHECKPOINT_EVERY, _WARM_UP = 50, 0.15
 _PROTECTED_SHARE = 2 / 3  # of the attacked images, where classes are protected
-LEAGUE_SHARE = 0.8
+LEAGUE_SHARE = 0.9
 """Of the steps, where there is a league. It gets the last ones."""
 
 
 @dataclass(frozen=True)
 class Regimen:
-    """`method` is None for a control. `protected` lists class ids.
-
-    The league's steps take `favour` from their logits, so the model learns to add as much (logit
-    adjustment: Menon et al., ICLR 2021).
-    """
+    """`method` is None for a control. `protected` lists class ids."""
 
     method: Method | None
     strength: float
@@ -41,18 +37,27 @@ class Regimen:
     seed: int = 0
     protected: tuple[int, ...] = ()
     league_steps: int = 0
-    favour: float = 0.0
+    batch: int = BATCH
+
+    @property
+    def attacked(self) -> int:
+        """Images of each batch, outside the league's steps."""
+        return round(self.method.attacked * self.batch / BATCH) if self.method else 0
 
     @property
     def passes(self) -> int:
-        """Images sent through the network for a gradient, the attack's included."""
-        attacks = self.method.passes * self.method.attacked if self.method else 0
+        """Images sent through the network for a gradient, the attack's included.
+
+        The league shares training's forward pass, and so costs half a pass more.
+        """
+        attacks = self.method.passes * self.attacked if self.method else 0
         quick = self.steps - self.league_steps
-        return self.steps * BATCH + quick * attacks + self.league_steps * ATTACKED
+        return self.steps * self.batch + quick * attacks + self.league_steps * self.batch // 2
 
     def control(self) -> "Regimen":
         """No attack, and so more steps for the same passes."""
-        return Regimen(None, 0.0, math.ceil(self.passes / BATCH), self.learning_rate, self.seed)
+        steps = math.ceil(self.passes / self.batch)
+        return Regimen(None, 0.0, steps, self.learning_rate, self.seed, batch=self.batch)
 
 
 def _attacked_batch(
@@ -60,48 +65,45 @@ def _attacked_batch(
 ) -> tuple[Tensor, Tensor]:
     method, usual = regimen.method, material.weights
     if method is None:
-        return material.batch(usual, BATCH, draws)
-    protected, weights = torch.tensor(regimen.protected, dtype=torch.long), usual
+        return material.batch(usual, regimen.batch, draws)
+    protected, weights = torch.tensor(regimen.protected, dtype=torch.long).to(model.device), usual
     own = torch.isin(material.labels, protected)
     if focused := method.others < 1 and bool(own.any()):
         weights = (usual / usual.sum()).lerp(own * usual / usual[own].sum(), _PROTECTED_SHARE)
-    images, labels = material.batch(weights, method.attacked, draws)
-    share = torch.isin(labels, protected.to(model.device)).float()
+    images, labels = material.batch(weights, regimen.attacked, draws)
+    share = torch.isin(labels, protected).float()
     share = share.clamp(min=method.others if focused else 1)
     strength = share * regimen.strength * min(1, (step + 1) / (_WARM_UP * regimen.steps))
     model.learning(False)
     harder = method.attack(Gradients(model), images, labels, strength.view(-1, 1, 1, 1), draws)
-    if not (spare := BATCH - method.attacked):
+    if not (spare := regimen.batch - regimen.attacked):
         return harder, labels
     # Half of the clean images are of the classes that the attack imitated, or those would be lost.
     others = without(model(harder), labels)
-    imitated = others.argmax(1).cpu().bincount(minlength=others.shape[1]).float()
+    imitated = others.argmax(1).bincount(minlength=others.shape[1]).float()
     clean, theirs = material.batch(material.favouring(imitated), spare, draws)
     return torch.cat([harder, clean]), torch.cat([labels, theirs])
 
 
 def _league_loss(
-    model: Trainable, material: Material, regimen: Regimen, league: League, step: int, draws: Draws
+    model: Trainable, material: Material, batch: int, league: League, step: int, draws: Draws
 ) -> Tensor:
-    # Half of each batch is one or two classes, which would skew normalisation statistics.
-    model.learning(True, statistics=False)
-    logits, labels = league.play(model, step, draws)
-    others = league.replays(draws)
-    spare = BATCH - len(labels) - sum(len(images) for images, _ in others)
-    others.append(material.batch(material.favouring(league.imitated.sum(0)), spare, draws))
-    images, theirs = (torch.cat(parts) for parts in zip(*others, strict=True))
-    handicap = torch.zeros_like(logits[0])
-    handicap[list(regimen.protected)] = regimen.favour
-    logits = torch.cat([logits, model(images)]) - handicap
+    model.learning(True)
+    images, labels, textures = league.views(draws)
+    weights = material.favouring(league.imitated.sum(0))
+    clean, theirs = material.batch(weights, batch - len(labels), draws)
+    # In one batch: apart, normalisation statistics would tell the stickered half from the other.
+    logits = model(torch.cat([images, clean]))
+    league.learn(logits, textures, step, draws)
     return F.cross_entropy(logits, torch.cat([labels, theirs]))
 
 
 def _loss(
     model: Trainable, material: Material, regimen: Regimen, league: League | None, step: int
 ) -> Tensor:
-    draws = Draws(torch.Generator().manual_seed(derive_seed(regimen.seed, step)), model.device)
+    draws = Draws.seeded(derive_seed(regimen.seed, step), model.device)
     if league and step >= regimen.steps - regimen.league_steps:
-        return _league_loss(model, material, regimen, league, step, draws)
+        return _league_loss(model, material, regimen.batch, league, step, draws)
     images, labels = _attacked_batch(model, material, regimen, step, draws)
     model.learning(True)
     return F.cross_entropy(model(images), labels)
@@ -116,7 +118,7 @@ def fine_tune(
     league: League | None = None,
 ) -> None:
     """Train `model` in place. Every draw follows from its step, so a resumed run ends the same."""
-    weights, first = model.weights, 0
+    weights, first, material = model.weights, 0, material.to(model.device)
     optimiser = torch.optim.AdamW(weights, weight_decay=0.05)
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location=model.device, weights_only=True)

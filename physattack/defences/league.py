@@ -1,183 +1,150 @@
 """Printable stickers that keep adapting to a model while it learns to read past them.
 
 A quick attack on one image misses what a long search finds: a 3 redrawn as an 8. These stickers
-live for hundreds of steps, within the search's own limits, and ride on training's forward passes
-(after Shafahi et al., "Universal Adversarial Training", AAAI 2020).
+keep the search's own limits, improve for many steps, leave heirs, and ride on training's forward
+passes (after Shafahi et al., "Universal Adversarial Training", AAAI 2020).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.attacks.goals import Goal, log_odds, without
-from physattack.camera.conditions import misplacement
+from physattack.attacks.goals import log_odds, without
 from physattack.camera.draws import Draws
-from physattack.camera.scenes import Scenes, drawn_scenes, paste, photo_scenes, scene_px
-from physattack.data.photos import Photo
-from physattack.defences.material import DRAWN_SHARE, Material
-from physattack.models.classifier import Classifier, Logits
+from physattack.defences.material import Material
+from physattack.defences.players import LIFE, Players
+from physattack.defences.wearers import Wearers
 from physattack.models.preprocessing import resize
-from physattack.signs.alignment import align
-from physattack.signs.faces import Face
-from physattack.stickers.constraints import Constraints, nearest_ink
-from physattack.stickers.descent import Draft, recut, smoothed, worth
-from physattack.stickers.views import texture_of
+from physattack.stickers.constraints import Constraints
+from physattack.stickers.descent import levelled
+from physattack.stickers.printers import PRINTABLE
 
-_STICKERS, _PLAYING, _VIEWS, _REPLAYS = 14, 6, 4, 6
-ATTACKED = _PLAYING * _VIEWS
-"""Images in each batch that move a sticker too."""
-_LIFE, _AIMED, _KEEP_EVERY, _KEPT = 300, 150, 50, 300  # the first three in a sticker's own steps
-_PLACEMENT_MM = 9.0
+_PLAYED, _REPLAYED = 3 / 8, 1 / 8  # of each batch
+_ROUND, _ROUNDS_KEPT = 25, 64
+_AIMED = LIFE // 2  # steps for which a sticker aims at its rival, and not at any class
+_NEAR = 3.0  # log-odds
 
 
-@dataclass(frozen=True)
-class Sign:
-    """A protected class: where its stickers may go, and the scenes that wear them."""
-
-    label: int
-    limits: Constraints
-    scenes: Scenes
-
-    @classmethod
-    def of(
-        cls, photos: Sequence[Photo], face: Face, area: float, model: Classifier, draws: Draws
-    ) -> "Sign":
-        side, count = scene_px(model.preprocessing), max(1, round(DRAWN_SHARE * len(photos)))
-        scenes = photo_scenes(photos, align(photos, face), face, side, model.device)
-        scenes += drawn_scenes(face, count, model.preprocessing, draws)
-        return cls(photos[0].label, Constraints(face, area), scenes)
-
-    def wearing(self, texture: Tensor, count: int, draws: Draws) -> Tensor:
-        """Ink, blur and place are all a little out, so that no exact mismatch gives it away."""
-        scenes = self.scenes[draws.integers(len(self.scenes), count)]
-        scenes = replace(
-            scenes,
-            blur=scenes.blur * draws.around(0.25, count).exp(),
-            black=scenes.black.lerp(scenes.white, draws.around(0.06, count, 1)),
-        )
-        ink = draws.uniform(0.85, 1.05, count, 1, 1, 1) * (1 + draws.around(0.04, count, 3, 1, 1))
-        printed = texture * F.pad(ink, (0, 0, 0, 0, 0, 1), value=1.0)
-        misplaced = misplacement(count, self.limits.face, _PLACEMENT_MM, draws)
-        return paste(scenes, scenes.images, printed, misplaced @ scenes.to_face)
-
-
-@dataclass
-class _Player:
-    """One sticker for `sign`. While young it aims at `rival`. `mean` and `square` are Adam's."""
-
-    sign: int
-    rival: int
-    mask: Tensor
-    colours: Tensor
-    heat: Tensor
-    mean: Tensor
-    square: Tensor
-    life: int = _LIFE
-    age: int = 0
-    won: float = 0.0
-
-    def texture(self, limits: Constraints) -> Tensor:
-        return texture_of(nearest_ink(self.colours, limits.inks(self.mask.device)), self.mask)
-
-    def learn(self, slope: Tensor, won: float, limits: Constraints) -> None:
-        slope = slope.nan_to_num(0, 0, 0)
-        slope, self.age = slope / slope.abs().amax().clamp(min=1e-30), self.age + 1
-        self.mean, self.square = (
-            self.mean.lerp(slope[:3], 0.2),
-            self.square.lerp(slope[:3] ** 2, 0.02),
-        )
-        pace = (self.square / (1 - 0.98**self.age)).sqrt() + 1e-8
-        inked = nearest_ink(self.colours, limits.inks(slope.device))
-        self.colours = (self.colours + 0.15 * self.mean / pace).clamp(0, 1)
-        self.heat = self.heat.lerp((slope[:3] * inked).sum(0) + slope[3], 0.08)
-        self.won += 0.05 * (won - self.won)
-        if self.age % 5 == 0:
-            self.mask = recut(Draft(self.mask, self.colours, self.heat), limits).mask
+def line_up(batch: int) -> tuple[int, int]:
+    """How many stickers play in each batch, and on how many views each."""
+    views = 4 if batch < 256 else 8
+    return int(_PLAYED * batch) // views, views
 
 
 class League:
-    """`imitated` (signs, classes) is how nearly each sign has lately been taken for each class."""
+    """`imitated` (classes, classes) is how nearly each sign has lately been taken for each class.
 
-    def __init__(self, signs: Sequence[Sign], material: Material, classes: int) -> None:
-        self._signs, self._material = signs, material
-        self._players: list[_Player] = []
-        self._kept: list[tuple[int, Tensor]] = []
-        self.imitated = torch.full((len(signs), classes), 1e-3)
-        self.imitated[range(len(signs)), [sign.label for sign in signs]] = 0
+    After each round the stickers are kept, and those that have lived their life make way.
+    """
+
+    def __init__(self, wearers: Wearers, material: Material, batch: int) -> None:
+        self._wearers, self._material, device = wearers, material, wearers.count.device
+        (self._size, self._views), self._replays = line_up(batch), int(_REPLAYED * batch)
+        self._inks = torch.tensor(PRINTABLE, device=device) / 255
+        self._rgba = F.pad(F.pad(self._inks, (0, 1), value=1.0), (0, 0, 1, 0))
+        self._players: Players | None = None
+        kept, classes = _ROUNDS_KEPT * self._size, len(wearers.count)
+        self._kept = {
+            "cells": torch.zeros(kept, *wearers.allowed.shape[1:], dtype=torch.uint8),
+            "sign": torch.zeros(kept, dtype=torch.long),
+            "rival": torch.zeros(kept, dtype=torch.long),
+            "threat": torch.zeros(kept),
+        }
+        self._kept = {name: values.to(device) for name, values in self._kept.items()}
+        others = 1 - torch.eye(classes, device=device)
+        self.imitated = 1e-3 * others * (wearers.count[:, None] > 0)
 
     def state(self) -> dict[str, Any]:
-        players = [vars(player) for player in self._players]
+        players = self._players and vars(self._players)
         return {"players": players, "kept": self._kept, "imitated": self.imitated}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._players = [_Player(**values) for values in state["players"]]
-        self._kept, self.imitated = state["kept"], state["imitated"].cpu()
+        self._players = state["players"] and Players(**state["players"])
+        self._kept, self.imitated = state["kept"], state["imitated"]
 
-    def _newcomer(self, draws: Draws, life: int = _LIFE) -> _Player:
+    def _newcomers(self, draws: Draws) -> Players:
         """More often for the signs that are in trouble, and aimed at their likelier rivals."""
-
-        def drawn(weights: Tensor) -> int:
-            return int(torch.multinomial(weights + 1e-6, 1, generator=draws.generator))
-
-        sign = drawn((self.imitated.sum(1) + 0.005).sqrt())
-        limits = self._signs[sign].limits
-        y, x = (torch.linspace(-1, 1, side, device=draws.device) for side in limits.shape)
-        lumps = smoothed(draws.uniform(0, 1, *limits.shape), 1.5) * (y[:, None] ** 2 + x**2 < 0.4)
-        colours = draws.uniform(0.2, 0.8, 3, *limits.shape)
+        sign = draws.weighted(self.imitated.sum(1).sqrt(), self._size)
         # The root keeps rivals in play that the model has only lately learned to tell apart.
-        rival, none = drawn(self.imitated[sign] ** (1 / 3)), torch.zeros_like(colours)
-        return _Player(sign, rival, limits.grow(lumps), colours, none[0], none, none, life)
+        rival = draws.weighted(self.imitated[sign] ** 0.4, 1)[:, 0]
+        mask = torch.zeros_like(self._wearers.allowed[sign])
+        return Players.new(sign, rival, mask, draws.uniform(0.2, 0.8, *mask.shape, 3))
 
-    def _views(
-        self, worn: list[tuple[int, Tensor]], each: int, draws: Draws
-    ) -> tuple[Tensor, Tensor]:
-        signs = [self._signs[sign] for sign, _ in worn]
-        images = [sign.wearing(t, each, draws) for sign, (_, t) in zip(signs, worn, strict=True)]
-        labels = torch.tensor([sign.label for sign in signs], device=draws.device)
-        labels, stored = (
-            labels.repeat_interleave(each),
-            resize(torch.cat(images), self._material.size),
+    def _heirs(self, newcomers: Players, draws: Draws) -> Players:
+        """Stickers that did well at the same aims, some with a side cut off to grow again."""
+        alike = self._kept["sign"] == newcomers.sign[:, None]
+        alike = alike & (self._kept["rival"] == newcomers.rival[:, None])
+        picks = draws.weighted((alike + 1e-6) * self._kept["threat"] ** 2, 1)[:, 0]
+        cells, sign, rival = (self._kept[name][picks] for name in ("cells", "sign", "rival"))
+        across = torch.linspace(-1, 1, cells.shape[-1], device=draws.device)
+        x, y, edge = draws.normal(3, self._size, 1, 1)
+        mask = (cells > 0) & (x * across + y * across[:, None] < 0.4 + 0.4 * edge)
+        colours = self._rgba[cells.long(), :3].where(mask[..., None], 0.5)
+        return Players.new(sign, rival, mask, colours)
+
+    def _begin(self, draws: Draws) -> Players:
+        """Their ages are spread out, so that they do not all make way at once."""
+        ages = torch.arange(self._size, device=draws.device) * (LIFE // 2) // self._size
+        players = self._newcomers(draws)
+        self._keep(players, slice(None), _ROUNDS_KEPT)
+        return replace(players, age=ages)
+
+    def _keep(self, players: Players, rows: Tensor | slice, copies: int = 1) -> None:
+        cells = ((players.inked(self._inks) + 1) * players.mask).to(torch.uint8)
+        values = vars(players) | {"cells": cells, "threat": players.threat + 1e-4}
+        for name, kept in self._kept.items():
+            kept[rows] = torch.cat([values[name]] * copies)
+
+    def _after_round(self, players: Players, draws: Draws) -> Players:
+        own = torch.arange(self._size, device=draws.device)
+        self._keep(players, draws.integers(_ROUNDS_KEPT, self._size) * self._size + own)
+        fresh = draws.uniform(0, 1, self._size) < 0.5
+        newcomers = self._newcomers(draws)
+        newcomers = newcomers.where(fresh, self._heirs(newcomers, draws))
+        return players.where(players.age < LIFE, newcomers)
+
+    def _note(self, signs: Tensor, taken_for: Tensor) -> None:
+        whose = F.one_hot(signs, len(self.imitated)).T.float()
+        playing = whose.sum(1, keepdim=True)
+        lately = whose @ taken_for / playing.clamp(min=1) + 1e-6 * (self.imitated > 0)
+        self.imitated = self.imitated.lerp(lately, 0.01 * (playing > 0))
+
+    def views(self, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
+        """Images and labels: the stickers in play, then kept ones, lest the model forget them.
+
+        The third value holds the former's textures, for `learn`.
+        """
+        players = self._players = self._players or self._begin(draws)
+        textures = self._rgba[(players.inked(self._inks) + 1) * players.mask].requires_grad_()
+        picks = draws.weighted(self._kept["threat"], self._replays)
+        labels = torch.cat([players.sign.repeat_interleave(self._views), self._kept["sign"][picks]])
+        replayed = self._rgba[self._kept["cells"][picks].long()]
+        worn = torch.cat([textures.repeat_interleave(self._views, 0), replayed])
+        images = self._wearers.wearing(worn.movedim(-1, 1), labels, draws)
+        images = self._material.varied(resize(images, self._material.size), labels, draws)
+        return images, labels, textures
+
+    def learn(self, logits: Tensor, textures: Tensor, step: int, draws: Draws) -> None:
+        """Move each sticker in play, given logits that begin with those of its `views`."""
+        assert self._players
+        players, logits = self._players, logits[: self._size * self._views]
+        labels, rivals, young = (
+            values.repeat_interleave(self._views)
+            for values in (players.sign, players.rival, players.age < _AIMED)
         )
-        return self._material.varied(stored, labels, draws), labels
-
-    def replays(self, draws: Draws) -> list[tuple[Tensor, Tensor]]:
-        """Images and labels with stickers that once did well, lest the model forget them."""
-        if not self._kept:
-            return []
-        picks = draws.integers(len(self._kept), _REPLAYS).tolist()
-        return [self._views([self._kept[pick] for pick in picks], 1, draws)]
-
-    def play(self, model: Logits, step: int, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Move some stickers one step. Returns their views' logits and labels, to train on."""
-        while (number := len(self._players)) < _STICKERS:  # their ends are spread out
-            self._players.append(self._newcomer(draws, _LIFE * (number + 1) // _STICKERS))
-        places = [(step * _PLAYING + i) % _STICKERS for i in range(_PLAYING)]
-        players = [self._players[place] for place in places]
-        worn = [(p.sign, p.texture(self._signs[p.sign].limits).requires_grad_()) for p in players]
-        images, labels = self._views(worn, _VIEWS, draws)
-        logits = model(images)
-        goals = [Goal("targeted", p.rival) if p.age < _AIMED else Goal() for p in players]
-        parts = list(zip(logits.split(_VIEWS), labels.split(_VIEWS), strict=True))
-        gain = torch.stack([worth(g, *part) for g, part in zip(goals, parts, strict=True)]).sum()
-        slopes = torch.autograd.grad(gain, [texture for _, texture in worn], retain_graph=True)
-        for place, slope, (read, true) in zip(places, slopes, parts, strict=True):
-            self._after_turn(place, slope[0], read.detach(), true, draws)
-        return logits, labels
-
-    def _after_turn(
-        self, place: int, slope: Tensor, logits: Tensor, labels: Tensor, draws: Draws
-    ) -> None:
-        player = self._players[place]
-        limits = self._signs[player.sign].limits
-        player.learn(slope, float(Goal().met(logits, labels).float().mean()), limits)
-        nearly = (3 - log_odds(logits, labels)).sigmoid()[:, None]
-        taken_for = (without(logits, labels).softmax(1) * nearly).mean(0).nan_to_num(0).cpu()
-        self.imitated[player.sign].lerp_(taken_for, 0.001)
-        if player.age % _KEEP_EVERY == 0 and player.won > 0.1:
-            self._kept = [*self._kept[1 - _KEPT :], (player.sign, player.texture(limits))]
-        if player.age >= player.life:
-            self._players[place] = self._newcomer(draws)
+        odds = log_odds(logits, labels)
+        gain = levelled(log_odds(logits, rivals).where(young, -odds)).sum()
+        slope = torch.autograd.grad(gain, textures, retain_graph=True)[0]
+        # The model soon wins most views of the drives that it trains on, so near misses count.
+        nearly = (_NEAR - odds.detach()).sigmoid()[:, None]
+        taken_for = (without(logits.detach(), labels).softmax(1) * nearly).nan_to_num(0)
+        taken_for = taken_for.view(self._size, self._views, -1).mean(1)
+        self._note(players.sign, taken_for)
+        rival = players.rival.where(players.age < _AIMED, taken_for.argmax(1))
+        allowed, most = self._wearers.allowed[players.sign], self._wearers.most[players.sign]
+        players = replace(players, rival=rival, threat=players.threat.lerp(taken_for.sum(1), 0.08))
+        players = players.stepped(slope, self._inks, allowed, most, Constraints.pieces)
+        self._players = players if (step + 1) % _ROUND else self._after_round(players, draws)

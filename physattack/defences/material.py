@@ -16,14 +16,14 @@ from physattack.defences.training import augment, class_weights, training_set
 from physattack.models.preprocessing import Preprocessing, resize
 from physattack.signs.faces import FACES, likeness_of
 
-DRAWN_SHARE = 0.5
-"""Drawn signs for each real photo of a class that has a drawn face."""
-_NEW_BACKGROUND = 0.8
+_DRAWN = 0.5  # drawn signs for each real photo of a class that has a drawn face
+_SWAPPED, _REFOCUSED = 0.8, 0.5  # the shares of images that get another background, another lens
+_POSE = 0.7
 
 
 @dataclass(frozen=True)
 class Material:
-    """`images` and `labels` stay on the CPU. Each is drawn as often as its weight says.
+    """Each of the `images` is drawn as often as its weight says.
 
     `backgrounds` (classes, 1, H, W) marks what lies round each class's sign, once diversified.
     """
@@ -53,7 +53,7 @@ class Material:
             if outline := likeness_of(name):
                 sign = resize(drawn_scenes(outline, 1, self.model, draws).face, self.size)
                 backgrounds[label] = 1 - (2 * F.avg_pool2d(sign, 3, 1, 1)).clamp(max=1)
-            count = round(DRAWN_SHARE * int((self.labels == label).sum()))
+            count = round(_DRAWN * int((self.labels == label).sum()))
             if count and (face := FACES.get(canonical(name))):
                 drawn = drawn_scenes(face, count, self.model, draws)
                 images.append(resize(drawn.images, self.size))
@@ -64,50 +64,73 @@ class Material:
             backgrounds=backgrounds,
         )  # fmt: skip
 
+    def to(self, device: torch.device) -> "Material":
+        """Images that would take over a quarter of a GPU's free memory stay where they are."""
+        crowded = (
+            device.type == "cuda" and 4 * self.images.nbytes > torch.cuda.mem_get_info(device)[0]
+        )
+        return replace(
+            self, images=self.images if crowded else self.images.to(device),
+            labels=self.labels.to(device), weights=self.weights.to(device),
+            backgrounds=None if self.backgrounds is None else self.backgrounds.to(device),
+        )  # fmt: skip
+
+    def _picked(self, picks: Tensor) -> Tensor:
+        return self.images[picks.to(self.images.device)].to(picks.device)
+
     def favouring(self, classes: Tensor) -> Tensor:
         """Weights that sum to 1, plus a share of 1 for the classes in proportion to `classes`."""
-        each = (classes / classes.sum().clamp(min=1e-30))[self.labels]
-        return self.weights / self.weights.sum() + each / self.labels.bincount()[self.labels]
+        counts = torch.zeros_like(classes).index_add(0, self.labels, torch.ones_like(self.weights))
+        each = classes / classes.sum().clamp(min=1e-30) / counts.clamp(min=1)
+        return self.weights / self.weights.sum() + each[self.labels]
 
     def batch(self, weights: Tensor, count: int, draws: Draws) -> tuple[Tensor, Tensor]:
-        picks = torch.multinomial(weights, count, True, generator=draws.generator)
-        labels = self.labels[picks].to(draws.device)
-        return self.varied(self.images[picks].to(draws.device), labels, draws), labels
+        picks = draws.weighted(weights, count)
+        labels = self.labels[picks]
+        return self.varied(self._picked(picks), labels, draws), labels
 
     def varied(self, images: Tensor, labels: Tensor, draws: Draws) -> Tensor:
         """From the stored size to the model's. It is differentiable."""
-        if self.backgrounds is not None:
-            count = len(images)
-            others = self.images[draws.integers(len(self.images), count).cpu()].to(draws.device)
-            others = others * _level(images) / _level(others)
-            swapped = draws.uniform(0, 1, count, 1, 1, 1) < _NEW_BACKGROUND
-            around = self.backgrounds[labels.cpu()].to(draws.device) * swapped
-            images = _retaken(images.lerp(others.clamp(0, 1), around), draws)
-        return augment(images, self.model.size, draws.generator)
+        if self.backgrounds is None:
+            return augment(images, self.model.size, draws.generator)
+        count = len(images)
+        others = self._picked(draws.integers(len(self.images), count))
+        others = others * _level(images) / _level(others)
+        swapped, refocused = draws.uniform(0, 1, 2, count, 1, 1, 1)
+        images = images.lerp(others.clamp(0, 1), self.backgrounds[labels] * (swapped < _SWAPPED))
+        # Only some: another lens hides the detail that tells a redrawn digit from a real one.
+        images = _refocused(images, draws).where(refocused < _REFOCUSED, images)
+        return augment(_relit(images, draws), self.model.size, draws.generator, _POSE)
 
 
 def _level(images: Tensor) -> Tensor:
     return images.detach().mean((1, 2, 3), True).clamp(min=1e-3)
 
 
-def _retaken(images: Tensor, draws: Draws) -> Tensor:
-    """Slightly bent, blurred or sharpened, hazier or harder, and in other, uneven light."""
+def _field(images: Tensor, half_width: float, channels: int, knots: int, draws: Draws) -> Tensor:
+    values = draws.around(half_width, len(images), channels, knots, knots)
+    return F.interpolate(values, images.shape[-2:], mode="bilinear", align_corners=True)
+
+
+def _refocused(images: Tensor, draws: Draws) -> Tensor:
+    """Slightly bent, and blurred or sharpened."""
     count, _, height, width = images.shape
-
-    def field(half_width: float, channels: int, knots: int) -> Tensor:
-        values = draws.around(half_width, count, channels, knots, knots)
-        return F.interpolate(values, (height, width), mode="bilinear", align_corners=True)
-
-    def each(low: float, high: float) -> Tensor:
-        return draws.uniform(low, high, count, 1, 1, 1)
-
     straight = torch.eye(3, device=draws.device)[None, :2]
     grid = F.affine_grid(straight, [1, 3, height, width], align_corners=False)
-    grid = grid + field(0.03, 2, 5).permute(0, 2, 3, 1)
+    grid = grid + _field(images, 0.03, 2, 5, draws).permute(0, 2, 3, 1)
     images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
     blur = draws.uniform(0.01, 0.033, count)
     rows, columns = (gaussian_matrix(side, blur * side) for side in (height, width))
-    images = images.lerp(separable(images, rows, columns), each(-0.8, 1))
+    return images.lerp(separable(images, rows, columns), draws.uniform(-0.8, 1, count, 1, 1, 1))
+
+
+def _relit(images: Tensor, draws: Draws) -> Tensor:
+    """Hazier or harder, and in other, uneven light."""
+
+    def each(low: float, high: float) -> Tensor:
+        return draws.uniform(low, high, len(images), 1, 1, 1)
+
     images = images.lerp(images.detach().mean((2, 3), True), each(-0.25, 0.35))
     exposure = (each(0.08, 0.6) / _level(images)) ** each(0, 0.7)
-    return (images * exposure * (field(0.25, 1, 4) + field(0.08, 3, 2)).exp()).clamp(0, 1)
+    uneven = _field(images, 0.25, 1, 4, draws) + _field(images, 0.08, 3, 2, draws)
+    return (images * exposure * uneven.exp()).clamp(0, 1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from physattack.camera.draws import Draws
 from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.models import reference
@@ -36,29 +37,33 @@ def class_weights(labels: Tensor) -> Tensor:
     return labels.bincount()[labels].float().rsqrt()
 
 
-def training_set(photos: Sequence[Photo], model: Preprocessing) -> tuple[Tensor, Tensor, Tensor]:
-    """Images, labels, and how often each is to be drawn.
+def stored_size(model: Preprocessing) -> tuple[int, int]:
+    """A quarter above the model's size, so that warping does not blur every image."""
+    return round(1.25 * model.size[0]), round(1.25 * model.size[1])
 
-    The images are a quarter above the model's size, so that warping does not blur them all.
-    """
-    stored = (round(1.25 * model.size[0]), round(1.25 * model.size[1]))
+
+def training_set(photos: Sequence[Photo], model: Preprocessing) -> tuple[Tensor, Tensor, Tensor]:
+    """Images, labels, and how often each is to be drawn."""
+    stored = stored_size(model)
     crops = (photo.crop(model.margin).pixels for photo in photos)
     images = torch.cat([resize(to_tensor(crop)[None], stored) for crop in crops])
     labels = torch.tensor([photo.label for photo in photos])
     return images, labels, class_weights(labels)
 
 
-def augment(images: Tensor, size: tuple[int, int], generator: torch.Generator) -> Tensor:
-    """(N, 3, any, any) to randomly posed and lit images of `size`."""
+def augment(
+    images: Tensor, size: tuple[int, int], generator: torch.Generator, pose: float = 1.0
+) -> Tensor:
+    """(N, 3, any, any) to randomly posed and lit images of `size`. `pose` scales the former."""
     count = len(images)
 
     def spread(half_width: float, *shape: int) -> Tensor:
-        draws = torch.rand(count, *shape, generator=generator)
+        draws = torch.rand(count, *shape, generator=generator, device=generator.device)
         return ((2 * draws - 1) * half_width).to(images.device)
 
-    angle, zoom = spread(math.radians(12)), spread(0.15, 1, 1).exp()
+    angle, zoom = spread(pose * math.radians(12)), spread(pose * 0.15, 1, 1).exp()
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-    affine = torch.cat([zoom * turn + spread(0.08, 2, 2), spread(0.14, 2, 1)], 2)
+    affine = torch.cat([zoom * turn + spread(pose * 0.08, 2, 2), spread(pose * 0.14, 2, 1)], 2)
     grid = F.affine_grid(affine, [count, 3, *size], align_corners=False)
     images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
@@ -68,7 +73,7 @@ def augment(images: Tensor, size: tuple[int, int], generator: torch.Generator) -
     images = grey + (images - grey) * spread(0.45, 1, 1, 1).exp()
     images = images.clamp(1e-4, 1) ** spread(0.35, 1, 1, 1).exp()
     images = images * (spread(0.55, 1, 1, 1) + spread(0.08, 3, 1, 1)).exp()
-    noise = torch.randn(images.shape, generator=generator).to(images.device)
+    noise = Draws(generator, images.device).normal(*images.shape)
     return (images + noise * spread(0.015, 1, 1, 1).clamp(min=0)).clamp(0, 1)
 
 

@@ -9,6 +9,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from physattack.errors import InputError, first_line
+from physattack.models.assembly import probe_images
 from physattack.models.classifier import Classifier
 from physattack.models.loading import is_onnx
 from physattack.models.networks import Network, Output, private_copy
@@ -43,11 +44,26 @@ class Trainable:
         logits: Tensor = self.network(self.preprocessing.encode(squeezed).contiguous())
         return logits
 
-    def learning(self, on: bool, statistics: bool = True) -> None:
+    def learning(self, on: bool) -> None:
         for weight in self.weights:
             weight.requires_grad_(on)
         if self.modes and isinstance(self.network.body, nn.Module):
-            self.network.body.train(on and statistics)
+            self.network.body.train(on)
+
+    def final_bias(self) -> Tensor | None:
+        """The weight that is added, as it is, to the logits, if there is one."""
+        self.learning(False)
+        images = probe_images(self.preprocessing.size).to(self.device)
+        shift, usual = torch.linspace(0, 1, len(self.model.classes)).to(self.device), self(images)
+        for weight in reversed(self.weights):
+            if weight.numel() == len(shift):
+                before = weight.clone()
+                weight.add_(shift.view_as(weight))
+                gap = self(images).log_softmax(1) - (usual + shift).log_softmax(1)
+                weight.copy_(before)
+                if gap.abs().max() < 0.01:
+                    return weight
+        return None
 
 
 def _from_weights(model: Classifier, body: nn.Module, output: Output) -> Trainable:

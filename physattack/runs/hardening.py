@@ -17,27 +17,27 @@ from physattack.attacks.ledger import Samples
 from physattack.attacks.norms import NORMS
 from physattack.camera.corruptions import CORRUPTIONS
 from physattack.camera.draws import Draws
-from physattack.data.classes import canonical, require_class
+from physattack.data.classes import require_class
 from physattack.data.datasets import Dataset
 from physattack.data.images import on_grid
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.defences import sparring
 from physattack.defences.hardening import LEAGUE_SHARE, Regimen, fine_tune
-from physattack.defences.league import League, Sign
+from physattack.defences.league import League
 from physattack.defences.material import Material
 from physattack.defences.sparring import BATCH, METHODS
+from physattack.defences.wearers import Wearers
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.rates import Grade, rate_of
 from physattack.files import write_atomically, write_json
 from physattack.models.classifier import Classifier
-from physattack.models.trainable import trainable
+from physattack.models.trainable import Trainable, trainable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card
 from physattack.runs.folder import FORMAT_VERSION
 from physattack.runs.jobs import job_folder
 from physattack.runs.training import GTSRB_CREDIT
-from physattack.signs.faces import FACES
 from physattack.stages.study import photos_digest
 
 RESULT = "hardening.json"
@@ -48,7 +48,7 @@ _BUDGETS = {"linf": (2 / 255, 8 / 255), "l2": (0.5,)}
 class Hardening:
     """`strength` is ε, the area or sigma. `protect` names the classes that will be validated.
 
-    `favour` is the logits by which a doubtful sign leans towards those.
+    `favour` is added to their logits after training, so that a doubtful sign leans towards them.
     """
 
     method: str = "sticker"
@@ -58,6 +58,7 @@ class Hardening:
     protect: tuple[str, ...] = ()
     seed: int = 0
     favour: float = 0.0
+    batch: int = BATCH
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -66,8 +67,10 @@ class Hardening:
             raise InputError("--strength must be above 0 and at most 1, such as 8/255 or 5%.")
         if not (0 < self.epochs <= 10_000 and 0 < self.learning_rate <= 1):
             raise InputError("--epochs must lie between 0 and 10,000, --learning-rate under 1.")
-        if not 0 <= self.favour <= 10:
-            raise InputError("--favour must lie between 0 and 10.")
+        if not 16 <= self.batch <= 8192:
+            raise InputError("--batch must lie between 16 and 8,192.")
+        if not -10 <= self.favour <= 10:
+            raise InputError("--favour must lie between -10 and 10.")
 
 
 def _usable(
@@ -88,16 +91,14 @@ def _usable(
     return photos, dataset
 
 
-def _signs(
-    model: Classifier, photos: list[Photo], protected: Sequence[int], area: float, seed: int
-) -> list[Sign]:
-    """The protected classes that have a drawn face, which a sticker needs to be aligned to."""
-    draws, signs = Draws.seeded(seed, model.device), []
-    for label in protected:
-        own = [photo for photo in photos if photo.label == label]
-        if own and (face := FACES.get(canonical(model.classes[label]))):
-            signs.append(Sign.of(own, face, area, model, draws))
-    return signs
+def _favour(network: Trainable, protected: Sequence[int], logits: float) -> None:
+    if not logits:
+        return
+    if not protected:
+        raise InputError("--favour needs --protect, to name the classes that it is for.")
+    if (bias := network.final_bias()) is None:
+        raise InputError("--favour needs a model whose last layer has a bias.")
+    bias.view(-1)[sorted(set(protected))] += logits
 
 
 def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
@@ -105,7 +106,7 @@ def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
         "method": plan.method if regimen.method else "none",
         "protect": list(plan.protect),
         "strength": regimen.strength,
-        "favour": regimen.favour,
+        "favour": plan.favour if regimen.method else 0.0,
         "steps": regimen.steps,
         "passes": regimen.passes,
     }
@@ -180,21 +181,20 @@ def harden_model(
     fresh_copy = partial(
         trainable, original, source.file, source.factory, source.card.output, source.card.allow_code
     )
-    fresh_copy()  # a model that cannot be trained is refused before the folder is made
-    method, steps = METHODS[plan.method], math.ceil(plan.epochs * len(photos) / BATCH)
+    _favour(fresh_copy(), protected, plan.favour)  # refusals come before the folder is made
+    method, steps = METHODS[plan.method], math.ceil(plan.epochs * len(photos) / plan.batch)
     strength, material = (
         plan.strength or method.strength,
         Material.of(photos, original.preprocessing),
     )
     league = None
-    if stickers and (signs := _signs(original, photos, protected, strength, plan.seed)):
-        material = material.diversified(original.classes, plan.seed)
-        league = League(signs, material, len(original.classes))
-    elif plan.favour:
-        raise InputError("--favour needs --method sticker, and --protect with a sign that we draw.")
+    draws = Draws.seeded(plan.seed, device)
+    if stickers and (wearers := Wearers.of(photos, protected, strength, original, draws)):
+        material = material.diversified(original.classes, plan.seed).to(device)
+        league = League(wearers, material, plan.batch)
     regimen = Regimen(
         method, strength, steps, plan.learning_rate, plan.seed, tuple(protected),
-        round(LEAGUE_SHARE * steps) if league else 0, plan.favour,
+        round(LEAGUE_SHARE * steps) if league else 0, plan.batch,
     )  # fmt: skip
     job = {"model": original.identity, "data": photos_digest(photos)} | asdict(plan)
     with job_folder(out, "harden", job):
@@ -207,6 +207,7 @@ def harden_model(
             network, checkpoint = fresh_copy(), out / f".{name}.checkpoint"
             report = partial(progress, f"training the {name}")
             fine_tune(network, material, own, checkpoint, report, against)
+            _favour(network, protected, plan.favour if own.method else 0)
             write_atomically(file := out / f"{name}{network.suffix}", network.export())
             record = _training_record(original, photos, dataset, _recipe(plan, own))
             write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))

@@ -23,15 +23,20 @@ _CLEARLY = 3.0
 """Standard errors by which a shape must trail the best one to be taken back."""
 
 
+def levelled(loss: Tensor) -> Tensor:
+    """The loss of each view, levelling off once that view is clearly won."""
+    return -F.softplus(_ENOUGH - loss)
+
+
 def worth(goal: Goal, logits: Tensor, labels: Tensor, run: int = 1) -> Tensor:
-    """What a search maximises: the mean loss, levelling off once a view is clearly won.
+    """What a search maximises: the mean of the levelled loss.
 
     Where each `run` views are frames in a row, a run is worth about its weakest frame.
     """
     loss = goal.loss(logits, labels).view(-1, run)
     if run > 1:
         loss = -_RUN_SOFTNESS * ((-loss / _RUN_SOFTNESS).logsumexp(1) - math.log(run))
-    return -F.softplus(_ENOUGH - loss).mean()
+    return levelled(loss).mean()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,9 @@ from physattack.camera.capture import capture
 from physattack.camera.conditions import Factor, Rig, draw_conditions
 from physattack.camera.draws import Draws
 from physattack.camera.scenes import Camera, drawn_scenes
+from physattack.defences.league import League
+from physattack.defences.material import Material
+from physattack.defences.wearers import Wearers
 from physattack.runs.doctor import Probe, compare, probe
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
@@ -58,6 +61,20 @@ def test_pixel_attacks_through_the_camera_stay_on_the_device(draws, norm):
     assert fmn(Gradients(model.differentiable), batch, 2).device.type == draws.device.type
 
 
+def test_a_round_of_the_league_stays_on_the_device(draws, drawn, monkeypatch):
+    if draws.device.type == "meta":  # its weights have no values to draw by
+        monkeypatch.setattr(
+            Draws, "weighted", lambda _, w, count: torch.multinomial(w, count, True)
+        )
+    model = physattack.load_model("reference").to(draws.device)
+    material = Material.of(drawn[:24], model.preprocessing).diversified(model.classes, 0)
+    wearers = Wearers.of(drawn[:24], [1, 13, 14], 0.05, model, draws)
+    league = League(wearers, material.to(draws.device), 16)
+    images, _, textures = league.views(draws)
+    league.learn(model.differentiable(images), textures, 24, draws)
+    assert league.views(draws)[0].device.type == league.imitated.device.type == draws.device.type
+
+
 def test_the_doctor_notices_a_wrong_gradient(reference):
     cpu = probe(reference, torch.device("cpu"))
     faulty = Probe(cpu.values | {"gradient": cpu.values["gradient"].flip(-1)}, 0)
@@ -67,6 +84,14 @@ def test_the_doctor_notices_a_wrong_gradient(reference):
 def test_the_doctor_passes_this_machine(capsys):
     assert command("doctor") == 0
     assert "cpu: " in capsys.readouterr().out
+
+
+@needs_cuda
+def test_a_gpu_scores_as_the_cpu_does(reference, drawn_samples):
+    model, images = physattack.load_model("reference").to("cuda"), drawn_samples.images / 255
+    before = torch.backends.cudnn.conv.fp32_precision
+    assert (model.score(images) - reference.score(images)).abs().max() < 1e-4
+    assert torch.backends.cudnn.conv.fp32_precision == before
 
 
 @needs_cuda

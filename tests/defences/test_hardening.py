@@ -8,11 +8,12 @@ from torch import nn
 import physattack
 from physattack.attacks.gradients import Gradients
 from physattack.camera.draws import Draws
-from physattack.defences.league import League, Sign
+from physattack.defences.hardening import Regimen
+from physattack.defences.league import League
 from physattack.defences.material import Material
 from physattack.defences.sparring import METHODS
+from physattack.defences.wearers import Wearers
 from physattack.runs.hardening import _usable
-from physattack.signs.faces import FACES
 from tests.samples import command, write_class_folders
 
 FACTORY = """
@@ -23,6 +24,13 @@ def network():
         nn.Flatten(), nn.Dropout(0.1), nn.Linear(392, 2)
     )
 """
+
+
+def export(network, folder):
+    model = nn.Sequential(network, nn.Softmax(1)).eval()
+    torch.onnx.export(
+        model, torch.rand(1, 3, 16, 16), folder / "m.onnx", external_data=False, verbose=False
+    )
 
 
 @pytest.fixture
@@ -107,33 +115,53 @@ def test_stickers_that_live_through_training_resume_too(untrained):
     assert len({(folder / f"{name}/model.safetensors").read_bytes() for name in "ab"}) == 1
 
 
-def test_favour_tips_signs_towards_the_protected_class(untrained, drawn):
+@pytest.mark.parametrize("name", ["card.yaml", "onnx.yaml"])
+def test_favour_is_added_to_the_protected_class_and_not_in_the_control(untrained, drawn, name):
+    folder, data, network = untrained
+    export(network, folder)
+    plan = {"epochs": 1, "protect": ["stop"], "batch": 16}
+
+    def leads(favour):
+        physattack.harden(folder / name, data, folder / f"{favour}", favour=favour, **plan)
+        for card in ("model", "control"):
+            model = physattack.load_model(folder / f"{favour}/{card}.yaml")
+            logits = model.score(torch.stack([model.prepare(photo) for photo in drawn[:9]]))
+            yield logits[:, 0] - logits[:, 1]
+
+    hardened, control = (a - b for a, b in zip(leads(-1.5), leads(0), strict=True))
+    assert (hardened + 1.5).abs().max() < 1e-3 and control.abs().max() < 1e-3
+
+
+def test_a_favour_that_cannot_be_given_is_refused_before_training(untrained):
     folder, data, _ = untrained
-    card, plan = folder / "card.yaml", {"epochs": 20, "learning_rate": 0.005, "protect": ["stop"]}
+    card, out = folder / "card.yaml", folder / "out"
+    with pytest.raises(physattack.InputError, match="--favour needs --protect"):
+        physattack.harden(card, data, out, favour=1)
+    (folder / "squashed.py").write_text(FACTORY.replace("(392, 2)", "(392, 2), nn.Tanh()"))
+    card.write_text(card.read_text().replace("net.py", "squashed.py"))
+    with pytest.raises(physattack.InputError, match="last layer has a bias"):
+        physattack.harden(card, data, out, favour=1, protect=["stop"])
+    assert not out.exists()
 
-    def lead(favour):
-        physattack.harden(card, data, folder / f"{favour}", favour=favour, **plan)
-        model = physattack.load_model(folder / f"{favour}/model.yaml")
-        logits = model.score(torch.stack([model.prepare(p) for p in drawn if p.label in (13, 14)]))
-        return float((logits[:, 0] - logits[:, 1]).mean())
 
-    assert 2 < lead(4) - lead(0) < 6
-    with pytest.raises(physattack.InputError, match="--favour needs --method sticker"):
-        physattack.harden(card, data, folder / "pgd", method="pgd", favour=1, **plan)
+@pytest.mark.parametrize("batch", [16, 96, 512])
+def test_the_control_gets_the_same_passes_at_any_batch(batch):
+    regimen = Regimen(METHODS["sticker"], 0.05, 100, league_steps=90, batch=batch)
+    assert regimen.passes == batch * (100 + 90 / 2 + 10 * 3 * 24 / 64)
+    assert 0 <= regimen.control().passes - regimen.passes < batch == regimen.control().batch
 
 
 def test_the_league_finds_stickers_that_fool_a_model_which_stands_still(reference, drawn):
     photos, draws = [photo for photo in drawn if photo.label == 1], Draws.seeded(0)
     material = Material.of(photos, reference.preprocessing)
-    league = League(
-        [Sign.of(photos, FACES["speed_limit_30"], 0.05, reference, draws)], material, 43
-    )
+    league = League(Wearers.of(photos, [1], 0.05, reference, draws), material, 64)
     won = []
     for step in range(90):
-        logits, labels = league.play(reference.differentiable, step, draws)
+        images, labels, textures = league.views(draws)
+        league.learn(logits := reference.differentiable(images), textures, step, draws)
         won.append((logits.argmax(1) != labels).float().mean())
     assert sum(won[:3]) / 3 < 0.25 < 0.5 < sum(won[-10:]) / 10
-    assert reference.classes[league.imitated[0].argmax()].startswith("speed_limit")
+    assert reference.classes[league.imitated[1].argmax()].startswith("speed_limit")
 
 
 def test_sticker_training_leaves_the_tuning_drives_for_the_search_to_choose_on(gtsrb, reference):
@@ -147,10 +175,7 @@ def test_sticker_training_leaves_the_tuning_drives_for_the_search_to_choose_on(g
 
 def test_an_onnx_model_keeps_its_graph_and_gets_new_weights(untrained):
     folder, data, network = untrained
-    model = nn.Sequential(network, nn.Softmax(1)).eval()
-    torch.onnx.export(
-        model, torch.rand(1, 3, 16, 16), folder / "m.onnx", external_data=False, verbose=False
-    )
+    export(network, folder)
     flags = ["--out", folder / "a", "--epochs", 120, "--protect", "stop"]
     assert command("harden", folder / "onnx.yaml", data, *flags) == 0
     assert onnx.load(folder / "a/model.onnx").graph.node == onnx.load(folder / "m.onnx").graph.node
