@@ -25,7 +25,8 @@ def harden(
         Option(help=f"A class to harden most, and to keep held-out drives of. {MANY}"),
     ] = None,
     favour: Annotated[
-        float, Option(help="Logits added to those afterwards. Below 0, it wins back accuracy.")
+        float,
+        Option(help="Logits added to those afterwards: fewer stickers win, at some accuracy."),
     ] = 0.0,
     test: Annotated[Path | None, Option(help="Images to measure the gains and costs on.")] = None,
     samples: Annotated[int, Option(min=1, help="How many of them are attacked.")] = 100,

@@ -85,13 +85,10 @@ def _attacked_batch(
     return torch.cat([harder, clean]), torch.cat([labels, theirs])
 
 
-def _league_loss(
-    model: Trainable, material: Material, batch: int, league: League, step: int, draws: Draws
-) -> Tensor:
+def _league_loss(model: Trainable, batch: int, league: League, step: int, draws: Draws) -> Tensor:
     model.learning(True)
     images, labels, textures = league.views(draws)
-    weights = material.favouring(league.imitated.sum(0))
-    clean, theirs = material.batch(weights, batch - len(labels), draws)
+    clean, theirs = league.beside(labels, batch - len(labels), draws)
     # In one batch: apart, normalisation statistics would tell the stickered half from the other.
     logits = model(torch.cat([images, clean]))
     league.learn(logits, textures, step, draws)
@@ -103,7 +100,7 @@ def _loss(
 ) -> Tensor:
     draws = Draws.seeded(derive_seed(regimen.seed, step), model.device)
     if league and step >= regimen.steps - regimen.league_steps:
-        return _league_loss(model, material, regimen.batch, league, step, draws)
+        return _league_loss(model, regimen.batch, league, step, draws)
     images, labels = _attacked_batch(model, material, regimen, step, draws)
     model.learning(True)
     return F.cross_entropy(model(images), labels)

@@ -56,14 +56,22 @@ class League:
         self._kept = {name: values.to(device) for name, values in self._kept.items()}
         others = 1 - torch.eye(classes, device=device)
         self.imitated = 1e-3 * others * (wearers.count[:, None] > 0)
+        self._shown = torch.zeros(2, classes, device=device)  # as in any training; for the league
 
     def state(self) -> dict[str, Any]:
         players = self._players and vars(self._players)
-        return {"players": players, "kept": self._kept, "imitated": self.imitated}
+        state = {"players": players, "kept": self._kept, "imitated": self.imitated}
+        return state | {"shown": self._shown}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._players = state["players"] and Players(**state["players"])
-        self._kept, self.imitated = state["kept"], state["imitated"]
+        self._kept, self.imitated, self._shown = state["kept"], state["imitated"], state["shown"]
+
+    @property
+    def skew(self) -> Tensor:
+        """Per class, the log of how many times more often it was shown because of the league."""
+        usual, extra = self._shown
+        return (extra / usual.clamp(min=1e-30)).log1p()
 
     def _newcomers(self, draws: Draws) -> Players:
         """More often for the signs that are in trouble, and aimed at their likelier rivals."""
@@ -126,6 +134,15 @@ class League:
         images = self._wearers.wearing(worn.movedim(-1, 1), labels, draws)
         images = self._material.varied(resize(images, self._material.size), labels, draws)
         return images, labels, textures
+
+    def beside(self, labels: Tensor, count: int, draws: Draws) -> tuple[Tensor, Tensor]:
+        """Clean images to go with views of `labels`. Half are of the classes that are imitated."""
+        material, none = self._material, torch.zeros_like(self.imitated[0])
+        weights, usual = material.favouring(self.imitated.sum(0)), material.favouring(none)
+        parts = torch.stack([usual, weights - usual]) * count / weights.sum()
+        self._shown = self._shown.index_add(1, material.labels, parts)
+        self._shown[1] += F.one_hot(labels, len(none)).sum(0)
+        return material.batch(weights, count, draws)
 
     def learn(self, logits: Tensor, textures: Tensor, step: int, draws: Draws) -> None:
         """Move each sticker in play, given logits that begin with those of its `views`."""

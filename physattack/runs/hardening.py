@@ -91,6 +91,13 @@ def _usable(
     return photos, dataset
 
 
+def _unskew(network: Trainable, league: League) -> None:
+    """Logit adjustment (Menon et al., ICLR 2021). Without it, any doubtful sign is read as one of
+    the few classes that the league keeps showing."""
+    if (bias := network.final_bias()) is not None:
+        bias -= league.skew.view_as(bias)
+
+
 def _favour(network: Trainable, protected: Sequence[int], logits: float) -> None:
     if not logits:
         return
@@ -207,6 +214,8 @@ def harden_model(
             network, checkpoint = fresh_copy(), out / f".{name}.checkpoint"
             report = partial(progress, f"training the {name}")
             fine_tune(network, material, own, checkpoint, report, against)
+            if against:
+                _unskew(network, against)
             _favour(network, protected, plan.favour if own.method else 0)
             write_atomically(file := out / f"{name}{network.suffix}", network.export())
             record = _training_record(original, photos, dataset, _recipe(plan, own))

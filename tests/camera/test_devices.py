@@ -70,7 +70,8 @@ def test_a_round_of_the_league_stays_on_the_device(draws, drawn, monkeypatch):
     material = Material.of(drawn[:24], model.preprocessing).diversified(model.classes, 0)
     wearers = Wearers.of(drawn[:24], [1, 13, 14], 0.05, model, draws)
     league = League(wearers, material.to(draws.device), 16)
-    images, _, textures = league.views(draws)
+    images, labels, textures = league.views(draws)
+    assert league.beside(labels, 4, draws)[0].device.type == league.skew.device.type
     league.learn(model.differentiable(images), textures, 24, draws)
     assert league.views(draws)[0].device.type == league.imitated.device.type == draws.device.type
 

@@ -2,7 +2,7 @@ import onnx
 import pytest
 import torch
 import yaml
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 import physattack
@@ -130,6 +130,20 @@ def test_favour_is_added_to_the_protected_class_and_not_in_the_control(untrained
 
     hardened, control = (a - b for a, b in zip(leads(-1.5), leads(0), strict=True))
     assert (hardened + 1.5).abs().max() < 1e-3 and control.abs().max() < 1e-3
+
+
+def test_the_league_s_extra_showings_of_a_class_are_taken_out_of_its_bias(untrained):
+    """Half of a batch is stickered stops, and the clean half leans to their only rival."""
+    folder, data, network = untrained
+    plan = {"epochs": 1, "protect": ["stop"], "batch": 32, "learning_rate": 1e-9}
+    physattack.harden(folder / "card.yaml", data, folder / "a", **plan)
+    hardened, control = (
+        load_file(folder / f"a/{name}.safetensors")["5.bias"] - network[5].bias
+        for name in ("model", "control")
+    )
+    usual = 8 / 2  # of a batch: eight clean images as in any training, of two equal classes
+    expected = -torch.tensor([(usual + 16) / usual, (usual + 8) / usual]).log()
+    assert (hardened - expected).abs().max() < 0.01 and control.abs().max() < 1e-6
 
 
 def test_a_favour_that_cannot_be_given_is_refused_before_training(untrained):
