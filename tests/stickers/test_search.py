@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -102,7 +103,7 @@ def test_scouting_ranks_a_class_by_what_a_sticker_can_do_and_not_by_its_clean_sc
 def test_moving_the_shape_does_not_lose_what_holding_it_wins(seed):
     """Against this model, the cells that look best one by one make a worthless shape."""
     model, face, draws = (
-        load_card("reference-hardened"),
+        load_card(Path(__file__).with_name("rugged.yaml")),
         FACES["speed_limit_30"],
         Draws.seeded(seed),
     )
