@@ -16,15 +16,16 @@ training:
   recipe:
     method: sticker
     strength: 0.06
-    epochs: 32.0
-    learning_rate: 0.001
+    epochs: 100.0
+    learning_rate: 0.002
     protect:
     - stop
     - speed_limit_30
     seed: 0
-    favour: 2.0
-    steps: 4495
-    passes: 438712
+    favour: 3.0
+    batch: 96
+    steps: 9365
+    passes: 1404780
   drives:
     00000/00000: a9b58cc450f6e5c4
     00000/00001: d5b4b31f6e82be87
