@@ -22,7 +22,7 @@ training:
     - stop
     - speed_limit_30
     seed: 0
-    favour: 3.0
+    favour: 4.5
     batch: 96
     steps: 9365
     passes: 1404780
