@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about six hours, and resumes.
+# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about eight hours, and resumes.
 # Usage: benchmarks/all.sh [--quick] DATA [WORK], where DATA is laid out as that page says.
 # --quick runs every script at a tiny size, to check the set-up. Its figures mean nothing.
 set -euo pipefail
@@ -51,8 +51,8 @@ step stop-sign "$few" physattack run "$here/../protocols/stop-sign.yaml" --out "
 bench overfitted_fix "" "$work/stop"
 
 harden=(physattack harden reference "$train" --protect "stop,speed_limit_30")
-step harden-sticker "--epochs 0.05" "${harden[@]}" --epochs 32 --learning-rate 0.001 \
-  --favour 2 --out "$work/sticker"
+step harden-sticker "--epochs 0.05" "${harden[@]}" --epochs 100 --batch 96 \
+  --learning-rate 0.002 --favour 4.5 --out "$work/sticker"
 bench hardened "--seeds 1 --steps 8" "$train" "$test" "$work/sticker/control.yaml" reference-hardened
 step harden-pgd "--epochs 0.02" "${harden[@]}" --method pgd --epochs 2 --out "$work/pgd"
 bench pgd_training "--images 1" "$test" "$work/pgd"
