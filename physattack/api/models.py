@@ -98,11 +98,12 @@ def harden(
 ) -> pd.DataFrame:
     """Fine-tune a card's model on `data`, and a control, into `out/model.yaml` and `control.yaml`.
 
-    `plan` takes `method`, `strength`, `epochs`, `learning_rate`, `batch`, `protect`, `favour` and
-    `seed`. With a `test` set, it returns each model's accuracy, clean and on `samples` changed
-    images.
+    `plan` takes `method`, `strength`, `epochs`, `learning_rate`, `batch`, `protect`, `favour`,
+    `shift` and `seed`. With a `test` set, it returns each model's accuracy, clean and on `samples`
+    changed images.
     """
     plan["protect"] = tuple(map(str, plan.get("protect", ())))
+    plan["shift"] = {str(k): float(v) for k, v in (plan.get("shift") or {}).items()} or None
     return harden_model(
         model, Path(data), Path(out), Hardening(**plan), Path(test) if test else None, samples,
         choose_device(device), progress,

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import physattack
-from physattack.cli.options import DATA_HELP, MANY, MODEL_HELP, Device, numbers, words
+from physattack.cli.options import DATA_HELP, MANY, MODEL_HELP, Device, number, pairs, words
 from physattack.cli.terminal import print_table, showing_progress
 
 Seed = Annotated[int, Option(min=0, max=2**62)]
@@ -28,6 +28,10 @@ def harden(
         float,
         Option(help="Logits added to those afterwards: fewer stickers win, at some accuracy."),
     ] = 0.0,
+    shift: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=LOGITS", help="Logits added to any one class. Repeatable."),
+    ] = None,
     test: Annotated[Path | None, Option(help="Images to measure the gains and costs on.")] = None,
     samples: Annotated[int, Option(min=1, help="How many of them are attacked.")] = 100,
     epochs: float = 10.0,
@@ -37,11 +41,12 @@ def harden(
     device: Device = "auto",
 ) -> None:
     """Fine-tune a model against an attack, and a control without it. It resumes after a kill."""
-    amount = numbers([strength.replace(",", ".")], "--strength")[0] if strength else None
+    amount = number(strength.replace(",", "."), "--strength") if strength else None
+    shifts = {name: number(text, "--shift") for name, text in pairs(shift, "--shift").items()}
     with showing_progress() as progress:
         table = physattack.harden(
             model, data, out, test, samples, device, progress,
-            method=method.lower(), strength=amount, favour=favour, batch=batch,
+            method=method.lower(), strength=amount, favour=favour, shift=shifts, batch=batch,
             epochs=epochs, learning_rate=learning_rate, protect=words(protect), seed=seed,
         )  # fmt: skip
     if test:

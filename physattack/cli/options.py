@@ -22,13 +22,17 @@ def words(values: list[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, parts)))
 
 
-def numbers(values: list[str] | None, option: str) -> tuple[float, ...]:
+def number(text: str, option: str) -> float:
     from physattack.protocol.fields import parse_number
 
     try:
-        return tuple(parse_number(word) for word in words(values))
+        return float(parse_number(text))
     except ValueError as error:
         raise InputError(f"{option}: {error}.") from None
+
+
+def numbers(values: list[str] | None, option: str) -> tuple[float, ...]:
+    return tuple(number(word, option) for word in words(values))
 
 
 def pairs(values: list[str] | None, option: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """`harden`: fine-tune a model and its control, write their cards, and measure all three."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
@@ -49,6 +49,7 @@ class Hardening:
     """`strength` is ε, the area or sigma. `protect` names the classes that will be validated.
 
     `favour` is added to their logits after training, so that a doubtful sign leans towards them.
+    `shift` adds more logits to any classes, by name.
     """
 
     method: str = "sticker"
@@ -59,6 +60,7 @@ class Hardening:
     seed: int = 0
     favour: float = 0.0
     batch: int = BATCH
+    shift: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -69,8 +71,8 @@ class Hardening:
             raise InputError("--epochs must lie between 0 and 10,000, --learning-rate under 1.")
         if not 16 <= self.batch <= 8192:
             raise InputError("--batch must lie between 16 and 8,192.")
-        if not -10 <= self.favour <= 10:
-            raise InputError("--favour must lie between -10 and 10.")
+        if not all(-10 <= logits <= 10 for logits in (self.favour, *(self.shift or {}).values())):
+            raise InputError("--favour and --shift must lie between -10 and 10.")
 
 
 def _usable(
@@ -98,14 +100,23 @@ def _unskew(network: Trainable, league: League) -> None:
         bias -= league.skew.view_as(bias)
 
 
-def _favour(network: Trainable, protected: Sequence[int], logits: float) -> None:
-    if not logits:
-        return
-    if not protected:
+def _leaning(plan: Hardening, protected: Sequence[int], classes: Sequence[str]) -> torch.Tensor:
+    """The logits that `favour` and `shift` add to each class."""
+    if plan.favour and not protected:
         raise InputError("--favour needs --protect, to name the classes that it is for.")
+    logits = torch.zeros(len(classes))
+    logits[list(protected)] = plan.favour
+    for name, shift in (plan.shift or {}).items():
+        logits[require_class(name, classes, "--shift")] += shift
+    return logits
+
+
+def _lean(network: Trainable, logits: torch.Tensor) -> None:
+    if not logits.any():
+        return
     if (bias := network.final_bias()) is None:
-        raise InputError("--favour needs a model whose last layer has a bias.")
-    bias.view(-1)[sorted(set(protected))] += logits
+        raise InputError("--favour and --shift need a model whose last layer has a bias.")
+    bias += logits.to(bias).view_as(bias)
 
 
 def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
@@ -114,6 +125,7 @@ def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
         "protect": list(plan.protect),
         "strength": regimen.strength,
         "favour": plan.favour if regimen.method else 0.0,
+        "shift": plan.shift if regimen.method else None,
         "steps": regimen.steps,
         "passes": regimen.passes,
     }
@@ -188,7 +200,8 @@ def harden_model(
     fresh_copy = partial(
         trainable, original, source.file, source.factory, source.card.output, source.card.allow_code
     )
-    _favour(fresh_copy(), protected, plan.favour)  # refusals come before the folder is made
+    leaning = _leaning(plan, protected, original.classes)
+    _lean(fresh_copy(), leaning)  # refusals come before the folder is made
     method, steps = METHODS[plan.method], math.ceil(plan.epochs * len(photos) / plan.batch)
     strength, material = (
         plan.strength or method.strength,
@@ -216,7 +229,8 @@ def harden_model(
             fine_tune(network, material, own, checkpoint, report, against)
             if against:
                 _unskew(network, against)
-            _favour(network, protected, plan.favour if own.method else 0)
+            if own.method:
+                _lean(network, leaning)
             write_atomically(file := out / f"{name}{network.suffix}", network.export())
             record = _training_record(original, photos, dataset, _recipe(plan, own))
             write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))

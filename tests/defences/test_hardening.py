@@ -132,6 +132,21 @@ def test_favour_is_added_to_the_protected_class_and_not_in_the_control(untrained
     assert (hardened + 1.5).abs().max() < 1e-3 and control.abs().max() < 1e-3
 
 
+def test_a_shift_moves_one_class_on_top_of_the_favour_and_is_recorded(untrained):
+    folder, data, network = untrained
+    plan = ["--epochs", 0.1, "--method", "noise", "--learning-rate", 1e-9, "--protect", "stop"]
+    leaning = ["--favour", 1, "--shift", "Yield=-2,5", "--shift", "stop=0.5"]
+    command("harden", folder / "card.yaml", data, "--out", folder / "a", *plan, *leaning)
+    for name, moved, shift in (
+        ("model", [1.5, -2.5], {"Yield": -2.5, "stop": 0.5}),
+        ("control", [0, 0], None),
+    ):
+        bias = load_file(folder / f"a/{name}.safetensors")["5.bias"] - network[5].bias
+        assert bias.tolist() == pytest.approx(moved, abs=1e-5)
+        card = yaml.safe_load((folder / f"a/{name}.yaml").read_text())
+        assert card["training"]["recipe"]["shift"] == shift
+
+
 def test_the_league_s_extra_showings_of_a_class_are_taken_out_of_its_bias(untrained):
     """Half of a batch is stickered stops, and the clean half leans to their only rival."""
     folder, data, network = untrained
@@ -151,6 +166,10 @@ def test_a_favour_that_cannot_be_given_is_refused_before_training(untrained):
     card, out = folder / "card.yaml", folder / "out"
     with pytest.raises(physattack.InputError, match="--favour needs --protect"):
         physattack.harden(card, data, out, favour=1)
+    with pytest.raises(physattack.InputError, match="--shift: the model has no class 'yeild'"):
+        physattack.harden(card, data, out, shift={"yeild": 1})
+    with pytest.raises(physattack.InputError, match="between -10 and 10"):
+        physattack.harden(card, data, out, shift={"yield": float("nan")})
     (folder / "squashed.py").write_text(FACTORY.replace("(392, 2)", "(392, 2), nn.Tanh()"))
     card.write_text(card.read_text().replace("net.py", "squashed.py"))
     with pytest.raises(physattack.InputError, match="last layer has a bias"):
