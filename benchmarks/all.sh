@@ -52,7 +52,7 @@ bench overfitted_fix "" "$work/stop"
 
 harden=(physattack harden reference "$train" --protect "stop,speed_limit_30")
 step harden-sticker "--epochs 0.05" "${harden[@]}" --epochs 100 --batch 96 \
-  --learning-rate 0.002 --favour 4.5 --out "$work/sticker"
+  --learning-rate 0.002 --favour 1.5 --shift speed_limit_80=-3 --out "$work/sticker"
 bench hardened "--seeds 1 --steps 8" "$train" "$test" "$work/sticker/control.yaml" reference-hardened
 step harden-pgd "--epochs 0.02" "${harden[@]}" --method pgd --epochs 2 --out "$work/pgd"
 bench pgd_training "--images 1" "$test" "$work/pgd"

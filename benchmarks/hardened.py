@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from common import print_table
-from sticker_cells import LIMIT_30, LIMIT_80, STOP, Cell
+from sticker_cells import LIMIT_30, LIMIT_50, LIMIT_80, STOP, Cell
 
 from physattack.data.datasets import Dataset
 from physattack.data.splits import Split
@@ -33,7 +33,8 @@ CASES = {
     "limit 30, 5%": Case(LIMIT_30, 0.05, every_seed=True),
     "limit 30, 5%, three times the steps": Case(LIMIT_30, 0.05, every_seed=True, effort=3),
     "limit 30, 5%, searched on the tuning drives": Case(LIMIT_30, 0.05, split=Split.TUNING),
-    "limit 30 as 80, 5%": Case(LIMIT_30, 0.05, LIMIT_80),
+    "limit 30 as 80, 5%": Case(LIMIT_30, 0.05, LIMIT_80, every_seed=True),
+    "limit 30 as 50, 5%": Case(LIMIT_30, 0.05, LIMIT_50, every_seed=True),
     "stop, 10%": Case(STOP, 0.1),
     "limit 30, 10%": Case(LIMIT_30, 0.1),
 }

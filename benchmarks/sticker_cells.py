@@ -30,7 +30,7 @@ from physattack.stickers.search import Search
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, Problem, texture_of
 
-STOP, LIMIT_30, LIMIT_80 = 14, 1, 5
+STOP, LIMIT_30, LIMIT_50, LIMIT_80 = 14, 1, 2, 5
 VIEWS = 16
 ART_SIDE = 128  # cells across the face: fine enough to hold ART's patch and area as they are
 

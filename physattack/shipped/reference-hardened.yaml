@@ -22,8 +22,10 @@ training:
     - stop
     - speed_limit_30
     seed: 0
-    favour: 4.5
+    favour: 1.5
     batch: 96
+    shift:
+      speed_limit_80: -3.0
     steps: 9365
     passes: 1404780
   drives:
