@@ -1,0 +1,3 @@
+file: small.onnx
+size: 16
+classes: [stop, yield]
