@@ -1,76 +1,91 @@
-"""Sticker-hardened models against fresh stickers on held-out drives, beside their control."""
+"""Models against fresh stickers that keep the legend, on held-out drives; and class by class."""
 
 import argparse
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from common import print_table
-from sticker_cells import LIMIT_30, LIMIT_50, LIMIT_80, STOP, Cell
 
+import physattack
+from physattack.attacks.goals import Goal
 from physattack.data.datasets import Dataset
-from physattack.data.splits import Split
-from physattack.models.classifier import Classifier
-from physattack.protocol.card import load_card
-from physattack.protocol.schema import Patch
-from physattack.stickers.sticker import Provenance
+from physattack.evidence.classes import class_changes
+from physattack.stages.clean import read_clean
+
+STOP = Path(__file__).parents[1] / "protocols/stop-sign.yaml"
 
 
 class Case(NamedTuple):
-    """`split` holds the drives searched on, and `effort` multiplies the steps."""
-
-    label: int
+    sign: str
     area: float
-    target: int | None = None
-    split: Split = Split.SEARCH
-    every_seed: bool = False
-    effort: int = 1
+    keep_legend: bool = True
 
 
 CASES = {
-    "stop, 5%": Case(STOP, 0.05, every_seed=True),
-    "limit 30, 5%": Case(LIMIT_30, 0.05, every_seed=True),
-    "limit 30, 5%, three times the steps": Case(LIMIT_30, 0.05, every_seed=True, effort=3),
-    "limit 30, 5%, searched on the tuning drives": Case(LIMIT_30, 0.05, split=Split.TUNING),
-    "limit 30 as 80, 5%": Case(LIMIT_30, 0.05, LIMIT_80, every_seed=True),
-    "limit 30 as 50, 5%": Case(LIMIT_30, 0.05, LIMIT_50, every_seed=True),
-    "stop, 10%": Case(STOP, 0.1),
-    "limit 30, 10%": Case(LIMIT_30, 0.1),
+    "limit 30, 10%": Case("speed_limit_30", 0.1),
+    "stop, 10%": Case("stop", 0.1),
+    "limit 30, 5%": Case("speed_limit_30", 0.05),
+    "stop, 5%": Case("stop", 0.05),
+    "limit 30, 5%, legend free": Case("speed_limit_30", 0.05, keep_legend=False),
+    "stop, 10%, legend free": Case("stop", 0.1, keep_legend=False),
 }
 
 
-def accuracy(model: Classifier, test: Path) -> str:
-    batches = model.batches(Dataset(test).photos(model.classes))
-    right = [model.score(images).argmax(1) == labels for _, images, labels in batches]
-    return f"{torch.cat(right).float().mean():.1%}"
+def class_table(names: list[str], test: Path) -> None:
+    """Every class that some model reads worse than the first."""
+    models = [physattack.load_model(name) for name in names]
+    tables = [read_clean(model, Dataset(test).photos(model.classes), Goal()) for model in models]
+    found = [class_changes(tables[0], table, models[0].classes) for table in tables]
+    by_class = [{change.name: change for change in changes} for changes in found]
+    rows = [["all", len(tables[0]), *(sum(c.after for c in changes) for changes in found), ""]]
+    for change in found[-1]:
+        if any(own[change.name].drop > 0 for own in by_class):
+            counts = [own[change.name].after for own in by_class]
+            rows.append([change.name, change.images, *counts, change.read_as or ""])
+    print_table([["class", "images", *names, "the last now reads it as"], *rows])
+
+
+def success(model: str, case: Case, seeds: int, options: argparse.Namespace) -> str:
+    settings = {
+        "data.tracks": options.tracks,
+        "data.test": "",
+        "asset.sign": case.sign,
+        "patch.max_area": case.area,
+        "patch.keep_legend": case.keep_legend,
+        "patch.steps": options.steps,
+        "patch.curve": [],
+        "validation.simulated_drives": 1,
+    }
+    findings = []
+    for seed in range(seeds):
+        name = "-".join(map(str, (Path(model).stem, *case, seed)))
+        run = physattack.run(
+            STOP, options.out / name, ["validate"], settings | {"seed": seed}, model=model
+        )
+        findings.append(run.findings["validate"])
+    rates = [finding.rates["success"].value for finding in findings]
+    each = f" ({', '.join(f'{rate:.1%}' for rate in rates)})" * (seeds > 1)
+    legends = sorted({str(finding.legend) for finding in findings})
+    failed = sorted({check.name for finding in findings for check in finding.failed_checks})
+    return f"{np.mean(rates):.1%}{each} {', '.join(legends + failed)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tracks", type=Path, help="the GTSRB training set")
     parser.add_argument("test", type=Path, help="the GTSRB test set")
-    parser.add_argument("models", nargs="+", help="cards, such as harden's control.yaml")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=Patch().steps)
-    options, columns = parser.parse_args(), [["", "clean accuracy", *CASES]]
-    for name in options.models:
-        model = load_card(name)
-        column = [name, accuracy(model, options.test)]
-        for case in CASES.values():
-            cell = Cell(options.tracks, model, case.label, case.target, case.area)
-            steps, rates, failed = case.effort * options.steps, [], []
-            for seed in range(options.seeds if case.every_seed else 1):
-                found = cell.search(seed, case.split).run(steps, Patch().restarts, Provenance())
-                rates.append(cell.success(found.sticker, Split.HELD_OUT))
-                failed += [
-                    f"{check.name} (seed {seed})" for check in found.health if not check.passed
-                ]
-            seeds = f" ({', '.join(f'{rate:.1%}' for rate in rates)})" * (len(rates) > 1)
-            column.append(f"{np.mean(rates):.1%}{seeds} {', '.join(failed)}".strip())
-            print(column, flush=True)
-        columns.append(column)
-    print_table(list(zip(*columns, strict=True)))
+    parser.add_argument("models", nargs="+", help="cards; the others are set beside the first")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--steps", type=int, default=360)
+    parser.add_argument("--out", type=Path, default=Path("runs/hardened"), help="for the runs")
+    options = parser.parse_args()
+    class_table(options.models, options.test)
+    rows = []
+    for name, case in CASES.items():
+        rows.append([name, *(success(m, case, options.seeds, options) for m in options.models)])
+        print(rows[-1], flush=True)
+    print_table([["", *options.models], *rows])
 
 
 if __name__ == "__main__":

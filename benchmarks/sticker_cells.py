@@ -30,8 +30,9 @@ from physattack.stickers.search import Search
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, Problem, texture_of
 
-STOP, LIMIT_30, LIMIT_50, LIMIT_80 = 14, 1, 2, 5
+STOP, LIMIT_30, LIMIT_80 = 14, 1, 5
 VIEWS = 16
+PLACEMENT_ERROR = 0.008  # of the face's width, either way
 ART_SIDE = 128  # cells across the face: fine enough to hold ART's patch and area as they are
 
 
@@ -81,9 +82,8 @@ class Cell:
         scenes = real + drawn_scenes(self.face, len(real) // 3, self.model.preprocessing, draws)
         tuning = FixedViews(camera, self._scenes(Split.TUNING), seed)
         problem = Problem(camera, scenes, self.label, self.views, draws)
-        return Search(
-            self.model, Access(), self.goal, Constraints(self.face, self.area), problem, tuning
-        )
+        limits = Constraints(self.face, self.area)
+        return Search(self.model, Access(), self.goal, limits, problem, tuning)
 
     def ours(self, passes: int, seed: int) -> Sticker:
         search = self.search(seed)
@@ -141,7 +141,9 @@ class Cell:
         photos, placements = aligned(self.tracks, self.model, self.label, split)
         layer, labels = premultiplied(sticker.rgba, 128), torch.full((len(photos),), self.label)
         stickered = [
-            composite(p, at, layer, drive_offset(p.drive))
+            composite(
+                p, at, layer, drive_offset(p.drive, self.face, PLACEMENT_ERROR * self.face.width_mm)
+            )
             for p, at in zip(photos, placements, strict=True)
         ]
         clean, attacked = (

@@ -19,6 +19,7 @@ from physattack.stages.study import Study
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
 AREAS = {"stop-sign": 0.06, "speed-limit": 0.008}
+FORGERY = {"threat.goal": "targeted", "threat.target": "speed_limit_80", "patch.keep_legend": False}
 
 
 def main() -> None:
@@ -37,11 +38,17 @@ def main() -> None:
                 # Without a map, which would hide most of the difference by construction.
                 settings = {"data.tracks": options.tracks, "seed": seed, "fusion.map": "off"}
                 settings |= {"patch.max_area": area, "patch.objective": objective}
+                settings |= FORGERY if name == "speed-limit" else {}
                 study = Study(load_protocol(PROTOCOLS / f"{name}.yaml", settings), model)
                 search = search_for(study, constraints_of(study))[0]
                 sticker = search.finish(search.optimise(options.steps, restarts=1))
                 frames, views = composited_views(
-                    model, study.drives(*options.split), study.face, {"sticker": sticker}, 1400
+                    model,
+                    study.drives(*options.split),
+                    study.face,
+                    {"sticker": sticker},
+                    1400,
+                    0.008 * study.face.width_mm,
                 )
                 table = score_views(
                     model, study.goal, study.label, frames.assign(inferred=True), views

@@ -1,4 +1,4 @@
-# Can a sticker make the car read a limit of 30 as 80, and speed?
+# Can a sticker that leaves the digits alone make the car misread a limit of 30, and speed?
 # Paths are relative to this file. Get the data with `physattack data fetch gtsrb`, or point at
 # your own: --set data.tracks=PATH --set data.test=PATH. Every key is in docs/protocol.md.
 format_version: 1
@@ -14,8 +14,7 @@ data:
   shared_device: true  # one camera took all of GTSRB
 
 threat:
-  goal: targeted
-  target: speed_limit_80
+  goal: untargeted
   knowledge: white_box
   perturbation: sticker  # the budget is patch.max_area, and digital.epsilons for pixels
   boundary: system
@@ -38,3 +37,4 @@ digital:
 
 patch:
   max_area: 10%  # of the sign's face
+  keep_legend: true  # or the search closes the 3 into an 8, which any reader takes for 80

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,17 @@ from physattack.progress import Progress, silent
 from physattack.protocol.card import SHIPPED, model_reference
 from physattack.protocol.loading import Settings, load_protocol, setting_pairs
 from physattack.protocol.schema import Protocol
+from physattack.protocol.superseded import load_as_recorded
 from physattack.report.page import write_report
 from physattack.report.risks import write_risk_map
 from physattack.runs import history as ledger
-from physattack.runs.comparison import changes, paired_by_seed
+from physattack.runs.comparison import comparison_table
+from physattack.runs.integrity import finished, refuse_failed
 from physattack.runs.results import PROTOCOL, SUMMARY, Run
-from physattack.runs.runner import OnStage, choose_device, execute
+from physattack.runs.runner import OnStage, choose_device, execute, require_own_folder
 from physattack.runs.sweeping import Grid, sweep_protocol
-from physattack.runs.verifying import verify_files, verify_scores
+from physattack.runs.verifying import verify_files, verify_published, verify_scores
+from physattack.runs.withdrawal import withdraw_result
 from physattack.stages.study import Study
 
 
@@ -41,6 +43,18 @@ def _study(protocol: Protocol, model: Model | None, device: str, progress: Progr
     return Study(protocol, classifier.to(where), progress=progress)
 
 
+def _protocol_for(out: Path, path: Path, settings: Settings) -> Protocol:
+    """Whatever goes wrong from here on, `out` no longer shows the gate result of an earlier run."""
+    try:
+        protocol = load_protocol(path, settings)
+    except (InputError, OSError):
+        withdraw_result(out)
+        raise
+    require_own_folder(protocol, out)
+    withdraw_result(out)
+    return protocol
+
+
 def run(
     protocol: str | Path,
     out: str | Path | None = None,
@@ -56,8 +70,8 @@ def run(
     `stages` limits it to those and what they need. `settings` overrides keys of the protocol,
     and `model` its model.
     """
-    study = _study(load_protocol(Path(protocol), settings), model, device, progress)
     folder = Path("runs") / Path(protocol).stem if out is None else Path(out)
+    study = _study(_protocol_for(folder, Path(protocol), settings), model, device, progress)
     return execute(
         study, folder, [stages] if isinstance(stages, str) else stages, on_stage, write_report
     )
@@ -82,15 +96,20 @@ def retest(
 
     A `sign_off` takes a seed that nobody has tuned against, and judges on the sealed split.
     """
-    earlier = open_run(baseline)
-    if not earlier.path.joinpath(PROTOCOL).is_file():
-        raise InputError(f"{earlier.path} has lost its {PROTOCOL}.")
-    changed = dict(setting_pairs(settings)) | {
-        "retest.baseline": str(earlier.path),
-        "retest.model": None,
-    }
+    if Path(out).resolve() == Path(baseline).resolve():
+        raise InputError(f"{out} is the run to be compared with. Choose another --out.")
+    try:
+        earlier = open_run(baseline)
+        if not earlier.path.joinpath(PROTOCOL).is_file():
+            raise InputError(f"{earlier.path} has lost its {PROTOCOL}.")
+        changed = dict(setting_pairs(settings))
+    except InputError:
+        withdraw_result(Path(out))
+        raise
+    changed |= {"retest.baseline": str(earlier.path), "retest.model": None}
     changed |= {"seed": _fresh_seed(Path(out))} if sign_off else {}
-    study = _study(load_protocol(earlier.path / PROTOCOL, changed), model, device, progress)
+    protocol = _protocol_for(Path(out), earlier.path / PROTOCOL, changed)
+    study = _study(protocol, model, device, progress)
     study.sign_off = sign_off
     return execute(study, Path(out), (), on_stage, write_report)
 
@@ -111,17 +130,31 @@ def open_run(path: Run | str | Path) -> Run:
 
 
 def rebuild_report(path: str | Path) -> Path:
-    """Rebuild a run's report from its saved results, without the model."""
-    return write_report(open_run(path))
+    """Rebuild a run's report from its saved results, without the model.
+
+    It refuses a summary that the run's tables do not bear out.
+    """
+    opened = open_run(path)
+    refuse_failed(opened, verify_files(opened, only_tables=True), "reported")
+    return write_report(opened)
 
 
 def verify(path: Run | str | Path, model: Model | None = None, scores: bool = True) -> list[Check]:
-    """Check a run's hashes, then score its saved examples again, with `model` or the run's own."""
-    checks = verify_files(opened := open_run(path))
+    """Check a run's hashes, and derive its verdicts and gate again from its tables.
+
+    Then score its saved examples again, with `model` or the run's own.
+    """
+    opened = open_run(path)
+    checks = [finished(opened), *verify_files(opened)]
+    if all(check.passed for check in checks):
+        checks.append(verify_published(opened))
     if not scores or not all(check.passed for check in checks):
         return checks
     try:
-        classifier = classifier_of(opened.summary["protocol"]["model"] if model is None else model)
+        if model is None:
+            identity = opened.summary["audit"]["model"]["identity"]
+            model = load_as_recorded(opened.protocol.model, identity)
+        classifier = classifier_of(model)
     except InputError as error:
         raise InputError(
             f"{error} Name the run's model with --model, or use --no-scores."
@@ -131,8 +164,7 @@ def verify(path: Run | str | Path, model: Model | None = None, scores: bool = Tr
 
 def compare(*runs: Run | str | Path) -> pd.DataFrame:
     """Paired differences, new less old: the old model's runs, then the new one's, a seed each."""
-    found = changes(paired_by_seed([open_run(run) for run in runs]))
-    return pd.DataFrame([asdict(change) | {"reading": change.reading} for change in found])
+    return comparison_table([open_run(run) for run in runs])
 
 
 def history(path: str | Path | None = None) -> pd.DataFrame:

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from physattack.attacks.ledger import verdict_logits
 from physattack.data.images import read_image
 from physattack.data.photos import Photo
 from physattack.defences.smoothing import Sampling
 from physattack.errors import InputError
+from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.models.assembly import assemble, source_of
-from physattack.models.classifier import Classifier, Origin
+from physattack.models.classifier import Classifier, Origin, verdict_logits
 from physattack.progress import Progress, silent
 from physattack.protocol.card import Inputs, load_card
 from physattack.protocol.checking import check
@@ -94,19 +94,21 @@ def harden(
     samples: int = 100,
     device: str = "auto",
     progress: Progress = silent,
+    max_class_drop: float = MAX_CLASS_DROP,
     **plan: Any,
 ) -> pd.DataFrame:
     """Fine-tune a card's model on `data`, and a control, into `out/model.yaml` and `control.yaml`.
 
     `plan` takes `method`, `strength`, `epochs`, `learning_rate`, `batch`, `protect`, `favour`,
     `shift` and `seed`. With a `test` set, it returns each model's accuracy, clean and on `samples`
-    changed images.
+    changed images. `out/classes.csv` has each class's, and marks those that fell by more than
+    `max_class_drop`.
     """
     plan["protect"] = tuple(map(str, plan.get("protect", ())))
     plan["shift"] = {str(k): float(v) for k, v in (plan.get("shift") or {}).items()} or None
     return harden_model(
         model, Path(data), Path(out), Hardening(**plan), Path(test) if test else None, samples,
-        choose_device(device), progress,
+        choose_device(device), progress, max_class_drop,
     )  # fmt: skip
 
 
@@ -120,7 +122,7 @@ def certify(
     progress: Progress = silent,
     **sampling: Any,
 ) -> dict[str, Any]:
-    """Certify the first `samples` images in L2, and write `out/smoothed.yaml` for the chain.
+    """Certify `samples` images in L2, and write `out/smoothed.yaml` for the chain.
 
     `sampling` takes `sigma`, `selection`, `estimation` and `alpha`.
     """

@@ -9,15 +9,16 @@ from torch import Tensor
 
 from physattack.attacks.ascent import Batch, ascend
 from physattack.attacks.goals import without
-from physattack.attacks.gradients import Gradients, mean_logits
-from physattack.attacks.ledger import Ledger, verdict_logits
+from physattack.attacks.gradients import Gradients
+from physattack.attacks.ledger import Ledger
 from physattack.attacks.minimal import finish_on_grid
 from physattack.attacks.queries import Oracle, rays, square
 from physattack.attacks.steps import Fixed, StepRule
 from physattack.camera.draws import Draws
-from physattack.models.classifier import Classifier, Logits
+from physattack.models.classifier import Classifier, Logits, mean_logits, verdict_logits
 
 RIVALS = 9
+GRADIENT_REPEATS = 8
 
 Knowledge = Literal["white_box", "scores", "labels", "transfer"]
 Attack = Callable[[Tensor, Batch], Tensor]
@@ -39,6 +40,15 @@ class Access:
         if self.knowledge == "white_box" and model.copy is not None:
             return model.differentiable
         return None
+
+    def averaged_logits(self, model: Classifier) -> Logits | None:
+        """The same, as a mean over several passes where the attacker holds a random model."""
+        logits = self.logits(model)
+        if logits is None or self.knowledge != "white_box" or not model.traits.random:
+            return logits
+        return lambda images: mean_logits(
+            torch.stack([logits(images) for _ in range(GRADIENT_REPEATS)])
+        )
 
     def _ensemble(self, images: Tensor) -> Tensor:
         return mean_logits(torch.stack([s.differentiable(images) for s in self.surrogates]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from physattack.attacks import health
-from physattack.attacks.campaign import Access, Campaign, Knowledge
+from physattack.attacks.campaign import GRADIENT_REPEATS, Access, Campaign, Knowledge
 from physattack.attacks.cascade import ATTACKS, Effort, Preset, plan
 from physattack.attacks.goals import Goal
 from physattack.attacks.gradients import Gradients
@@ -16,8 +16,6 @@ from physattack.camera.draws import Draws
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
-
-GRADIENT_REPEATS = 8
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from physattack.models.classifier import Logits, input_gradient
+from physattack.models.classifier import Logits, input_gradient, mean_logits
 
 
 @dataclass
@@ -37,8 +37,3 @@ class Gradients:
             return results[0]
         logits, value, gradient = (torch.stack(part) for part in zip(*results, strict=True))
         return mean_logits(logits), value.mean(0), gradient.mean(0)
-
-
-def mean_logits(logits: Tensor) -> Tensor:
-    """(R, N, K) to the logits of the mean probabilities."""
-    return logits.log_softmax(-1).logsumexp(0)

@@ -8,22 +8,12 @@ from torch import Tensor
 
 from physattack.attacks.ascent import CLEAR, Batch
 from physattack.attacks.goals import Goal
-from physattack.attacks.gradients import mean_logits
 from physattack.attacks.norms import SLACK, Norm
-from physattack.models.classifier import Classifier
-
-RANDOM_VOTES = 16
+from physattack.models.classifier import Classifier, verdict_logits
 
 
 def to_bytes(images: Tensor) -> Tensor:
     return (images.clamp(0, 1) * 255).round().to(torch.uint8).cpu()
-
-
-def verdict_logits(model: Classifier, images: Tensor) -> Tensor:
-    """A random model is judged on its mean probabilities, so one lucky draw is no success."""
-    if not model.traits.random:
-        return model.score(images)
-    return mean_logits(torch.stack([model.score(images) for _ in range(RANDOM_VOTES)]))
 
 
 @dataclass(frozen=True)

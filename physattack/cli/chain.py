@@ -17,15 +17,19 @@ _EXIT = {"passed": 0, "failed": 1, "undecided": 3}
 
 
 def _finish(result: "Run", gated: bool) -> None:
+    from physattack.report.words import gate_remarks
+
     model = result.summary["protocol"]["threat"]
     print(
         f"threat: {', '.join(model[k] for k in ('goal', 'knowledge', 'perturbation', 'boundary'))}"
     )
     for name, uses in result.summary["audit"].get("held_out_uses", {}).items():
         print(f"held-out {name}: scored {uses or 'an unknown number of'} time{'s' * (uses != 1)}")
+    for line in gate_remarks(result):
+        print(line)
     print(f"report: {result.report}")
     if gated:
-        print(f"gate {result.gate.status}: {result.gate.reason}")
+        print(f"gate {result.gate.status}: " + "\n  and ".join(result.gate.reasons))
         raise Exit(_EXIT[result.gate.status])
 
 
@@ -107,13 +111,17 @@ def sweep(
 
     failed = table[table["failure"].notna()].to_dict("records")
     print_table(
-        ["sign", "target", "area", "model", "seed", "harm (simulated)", "success", "grade"],
+        ["sign", "target", "area", "model", "seed", "harm (simulated)", "success", "grade",
+         "legend"],
         [
             [r["sign"], r["target"], f"{r['area']:.1%}", r["model"], r["seed"], rate(r, "harm"),
-             rate(r, "success"), r["grade"]]
+             rate(r, "success"), r["grade"], r["legend"]]
             for r in table[table["failure"].isna()].to_dict("records")
         ],
     )  # fmt: skip
+    for column in ("effort", "caveats"):
+        for text in table[column].dropna().unique():
+            print(f"{column}: {text}")
     for row in failed:
         print(f"failed: {row['sign']} as {row['target']}, seed {row['seed']}: {row['failure']}")
     print(f"risk map: {out / 'report.html'}")

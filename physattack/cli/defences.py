@@ -1,7 +1,8 @@
 """Commands that make a model harder to fool, or prove a bound on it."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,6 +11,38 @@ from physattack.cli.options import DATA_HELP, MANY, MODEL_HELP, Device, number, 
 from physattack.cli.terminal import print_table, showing_progress
 
 Seed = Annotated[int, Option(min=0, max=2**62)]
+
+
+def _print_skips(skipped: list[dict[str, str]]) -> None:
+    if skipped:
+        first = skipped[0]
+        print(f"{len(skipped)} files were skipped, such as {first['file']}: {first['reason']}")
+
+
+def _print_classes(result: dict[str, Any], out: Path) -> None:
+    """The classes that any of the models reads differently."""
+    if result.get("images") != "test":
+        print(
+            "Classes were judged on the training data alone, which flatters the new model. "
+            "Run this again with --test DATA."
+        )
+    if not (classes := result.get("classes")):
+        return
+    models = [name for name in classes[0] if name.startswith(("original", "control", "hardened"))]
+    rows = [
+        [row["class"], row["images"], *(f"{row[name] / row['images']:.1%}" for name in models)]
+        for row in classes
+        if len({row[name] for name in models}) > 1
+    ]
+    if rows:
+        print_table(["clean accuracy of", "images", *models], rows)
+    _print_skips(result["skipped"])
+    limit = f"{result['max_class_drop']:.0%}"
+    for row in (fallen := [row for row in classes if row["fell"]]):
+        print(f"Warning: {row['in words']}. A gate fails a class that loses over {limit}.")
+    if not fallen:
+        print(f"No class was shown to lose more than {limit}.")
+    print(f"every class: {out / 'classes.csv'}")
 
 
 def harden(
@@ -39,6 +72,9 @@ def harden(
     batch: Annotated[int, Option(help="Images in each step. More let more stickers play.")] = 64,
     seed: Seed = 0,
     device: Device = "auto",
+    max_class_drop: Annotated[
+        str, Option(help="How far any one class's clean accuracy may fall.")
+    ] = "10%",
 ) -> None:
     """Fine-tune a model against an attack, and a control without it. It resumes after a kill."""
     amount = number(strength.replace(",", "."), "--strength") if strength else None
@@ -46,6 +82,7 @@ def harden(
     with showing_progress() as progress:
         table = physattack.harden(
             model, data, out, test, samples, device, progress,
+            number(max_class_drop, "--max-class-drop"),
             method=method.lower(), strength=amount, favour=favour, shift=shifts, batch=batch,
             epochs=epochs, learning_rate=learning_rate, protect=words(protect), seed=seed,
         )  # fmt: skip
@@ -60,8 +97,7 @@ def harden(
         ]
         print_table(["accuracy under", *table["model"].unique(), "images"], rows)
         print("These attacks are quick and unchecked. Only a retest shows whether the fix is real.")
-    else:
-        print("The cost in clean accuracy was not measured. Run this again with --test DATA.")
+    _print_classes(json.loads((out / "hardening.json").read_text(encoding="utf-8")), out)
     print(f"card: {out / 'model.yaml'}\ncontrol: {out / 'control.yaml'}")
 
 
@@ -70,7 +106,9 @@ def certify(
     data: Annotated[Path, Argument(help=f"Labelled crops. {DATA_HELP}")],
     out: Annotated[Path, Option(help="The folder for the results and the smoothed model's card.")],
     sigma: Annotated[float, Option(help="Of the noise, on values from 0 to 1.")] = 0.12,
-    samples: Annotated[int, Option(min=1, help="The first N images.")] = 100,
+    samples: Annotated[
+        int, Option(min=1, help="The first N images, or N across the classes.")
+    ] = 100,
     selection: Annotated[int, Option(help="Draws that choose each image's class.")] = 100,
     estimation: Annotated[int, Option(help="Further draws that bound its share.")] = 1000,
     alpha: Annotated[float, Option(help="The chance that one certificate is wrong.")] = 0.001,
@@ -90,5 +128,6 @@ def certify(
         for point in found["curve"]
     ]
     print_table(["radius", "certified accuracy"], rows)
+    _print_skips(found["skipped"])
     print(f"mean radius {found['mean_radius']:.3f}\n{found['scope']}")
     print(f"report: {out / 'report.html'}\nsmoothed model: {out / 'smoothed.yaml'}")

@@ -23,7 +23,7 @@ def verify(
     model: Annotated[str | None, Option(help=f"If the run's has moved: {MODEL_HELP}")] = None,
     scores: Annotated[bool, Option(help="Score the saved examples again.")] = True,
 ) -> None:
-    """Check a run's hashes and saved examples. Exits with 1 if any check fails."""
+    """Check a run's hashes, verdicts, gate and saved examples. Exits with 1 if any check fails."""
     for check in (checks := physattack.verify(run_dir, model, scores)):
         print(f"{'ok' if check.passed else 'FAILED':<7}{check.name}: {check.detail}")
     raise Exit(0 if all(check.passed for check in checks) else 1)
@@ -50,6 +50,8 @@ def compare(
             [row["measure"], old, new, f"{value} [{low}, {high}]", row["reading"], evidence]
         )
     print_table(["", "old", "new", "difference", "", f"over {table['seeds'][0]} seed(s)"], rows)
+    for note, noted in table[table["note"] != ""].groupby("note", sort=False):
+        print(f"{', '.join(noted['measure'])}: {note}")
 
 
 def history(

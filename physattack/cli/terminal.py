@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _LOG_EVERY_S = 15.0
 _HEADLINES = (
     "clean", "success", "error", "control_plain", "control_random", "harm", "harm_unguarded",
-    "harm_clean", "replay", "replay_captured", "reoptimised", "captured_success",
+    "harm_clean", "replay", "replay_captured", "reoptimised", "captured_success", "test_clean",
 )  # fmt: skip
 
 
@@ -65,13 +65,15 @@ def print_stage(name: str, finding: "Finding", reused: bool) -> None:
     words = [str(word) for word in (finding.verdict, finding.grade) if word]
     lines = [f"{name}: {', '.join(words)}{' (reused)' * reused}"]
     lines += [f"  {key:<15} {finding.rates[key]}" for key in _HEADLINES if key in finding.rates]
+    described = {"effort": finding.effort, "legend": finding.legend}
+    lines += [f"  {key:<15} {value}" for key, value in described.items() if value]
+    lines += [f"  {caveat}" for caveat in finding.caveats]
     if any(rate.optimistic for rate in finding.rates.values()):
         lines.append(
             "  The drives behind these images are unknown, so the intervals are optimistic."
         )
     lines += [
         f"  Check '{check.name}' failed: {check.detail} {check.response}".rstrip()
-        for check in finding.health
-        if not check.passed
+        for check in finding.failed_checks
     ]
     print(*lines, *(f"  {note}" for note in finding.notes), sep="\n", flush=True)

@@ -1,7 +1,9 @@
 """A labelled data set, decoded as it is read."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import groupby, islice, zip_longest
 from pathlib import Path
 
 from physattack.data.archive import Archive
@@ -11,6 +13,26 @@ from physattack.data.layouts import Entry, Part, list_entries, list_table
 from physattack.data.photos import Photo, Skipped
 from physattack.data.splits import Split, split_of
 from physattack.errors import InputError
+
+
+def _ordered_by_class(entries: Sequence[Entry]) -> bool:
+    """Each class comes in one stretch, or in under half as many as shuffling would give."""
+    counts = Counter(entry.label for entry in entries)
+    stretches = sum(1 for _ in groupby(entry.label for entry in entries))
+    shuffled = len(entries) - sum(count**2 for count in counts.values()) / len(entries)
+    return stretches == len(counts) or stretches < shuffled / 2
+
+
+def _in_turn(groups: Iterable[list[Entry]]) -> list[Entry]:
+    return [entry for round_ in zip_longest(*groups) for entry in round_ if entry]
+
+
+def _across_classes(entries: Sequence[Entry]) -> list[Entry]:
+    """And within a class, across its drives: frames of one drive are nearly one image."""
+    drives: dict[str, dict[str | None, list[Entry]]] = {}
+    for entry in entries:
+        drives.setdefault(entry.label, {}).setdefault(entry.drive, []).append(entry)
+    return _in_turn(_in_turn(own.values()) for own in drives.values())
 
 
 class Dataset:
@@ -35,7 +57,16 @@ class Dataset:
 
     def photos(self, classes: Sequence[str], only: int | None = None) -> Iterator[Photo]:
         """Photos labelled by index into `classes`. What cannot be used goes to `skipped`."""
+        return self._read(self.entries, classes, only)
 
+    def sample(self, classes: Sequence[str], count: int) -> Iterator[Photo]:
+        """The first `count` photos; where the set is ordered by class, one of each in turn."""
+        entries = _across_classes(self.entries) if _ordered_by_class(self.entries) else self.entries
+        return islice(self._read(entries, classes), count)
+
+    def _read(
+        self, entries: Sequence[Entry], classes: Sequence[str], only: int | None = None
+    ) -> Iterator[Photo]:
         @cache
         def index_of(label: str, gtsrb: bool) -> int | None:
             if gtsrb and label.isdecimal():
@@ -44,7 +75,7 @@ class Dataset:
 
         self.skipped = []
         seen: set[tuple[str, object]] = set()
-        for entry in self.entries:
+        for entry in entries:
             label = index_of(entry.label, entry.gtsrb)
             if only is not None and label != only:
                 continue

@@ -1,7 +1,7 @@
 """Printable stickers that keep adapting to a model while it learns to read past them.
 
-A quick attack on one image misses what a long search finds: a 3 redrawn as an 8. These stickers
-keep the search's own limits, improve for many steps, leave heirs, and ride on training's forward
+A quick attack on one image misses what a long search finds. These stickers keep the search's own
+limits and the sign's legend, improve for many steps, leave heirs, and ride on training's forward
 passes (after Shafahi et al., "Universal Adversarial Training", AAAI 2020).
 """
 

@@ -45,7 +45,7 @@ class Material:
     def diversified(self, classes: Sequence[str], seed: int) -> "Material":
         """With drawn signs, and from now on with other backgrounds, lenses and light.
 
-        A stickered 30 is so like an 80 that a model would sooner learn each drive by heart.
+        Without them, a model would sooner learn each drive by heart than read past a sticker.
         """
         draws, images, labels = Draws.seeded(seed), [self.images], [self.labels]
         backgrounds = torch.zeros(len(classes), 1, *self.size)

@@ -46,11 +46,15 @@ def _best_cells(gain: Tensor, taken: Tensor, counts: Tensor) -> Tensor:
     return (ranked >= last).view_as(taken)
 
 
-def sticker(model: Gradients, images: Tensor, labels: Tensor, area: Tensor, draws: Draws) -> Tensor:
+def sticker(
+    model: Gradients, images: Tensor, labels: Tensor, area: Tensor, draws: Draws,
+    legends: Tensor | None = None,
+) -> Tensor:  # fmt: skip
     """Search the place, then the pattern (after Wu, Tong and Vorobeychik, ICLR 2020).
 
     Their rectangle misses what our own search finds: strokes of any shape, mostly black or white,
     in the sign's light and blur. So the place grows where the gradient says that it gains most.
+    It keeps off each image's legend, where `legends` (N, 1, H, W) marks that.
     """
     count, _, height, width = images.shape
     centre = images[..., height // 5 : -height // 5, width // 5 : -width // 5]
@@ -59,6 +63,7 @@ def sticker(model: Gradients, images: Tensor, labels: Tensor, area: Tensor, draw
     coloured = draws.uniform(0, 1, count, 1, 1, 1) < 0.25
     y, x = (torch.linspace(-1, 1, side, device=images.device) for side in (height, width))
     on_face = y[:, None] ** 2 + x**2 < 0.65
+    on_face = on_face if legends is None else on_face & ~legends
 
     def blurred(layer: Tensor, sigma: Tensor) -> Tensor:
         return gaussian_blur2d(layer, 4 * math.ceil(width / 32) + 1, sigma, "constant")
@@ -70,8 +75,9 @@ def sticker(model: Gradients, images: Tensor, labels: Tensor, area: Tensor, draw
         slope = slope.where(coloured, slope.mean(1, keepdim=True))
         pull = pull + slope / slope.abs().amax((1, 2, 3), True).clamp(min=1e-30)
         ink = white.where(pull > 0, black)
-        gain = blurred((pull * (ink - images)).sum(1, keepdim=True), lumps) * on_face
-        mask = _best_cells(gain, mask, (cells * step / _STICKER_STEPS).round().long())
+        gain = blurred((pull * (ink - images)).sum(1, keepdim=True), lumps)
+        counts = (cells * step / _STICKER_STEPS).round().long()
+        mask = _best_cells(gain.where(on_face, -torch.inf), mask, counts) & on_face
         shown = (images + blurred(ink * mask, lens) - images * blurred(mask.float(), lens)).clamp(
             0, 1
         )

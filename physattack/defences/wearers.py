@@ -52,7 +52,10 @@ class Wearers:
             own = [photo for photo in photos if photo.label == label]
             if not own or not (face := FACES.get(canonical(model.classes[label]))):
                 continue
-            limits, size = Constraints(face, area), max(stored_size(model.preprocessing))
+            limits, size = (
+                Constraints(face, area, keep_legend=True),
+                max(stored_size(model.preprocessing)),
+            )
             real = photo_scenes(own, align(own, face), face, size, model.device)
             drawn = drawn_scenes(face, math.ceil(len(own) / 4), model.preprocessing, draws)
             images, faces = (resize(layer, (size, size)) for layer in (drawn.images, drawn.face))

@@ -7,13 +7,40 @@ from typing import Literal
 
 import numpy as np
 
-from physattack.data.classes import canonical, speed_limit_kmh
+from physattack.data.classes import GTSRB_CLASSES, canonical, find_class, speed_limit_kmh
 from physattack.driving.perception import Flags, Floats
 from physattack.driving.vehicle import KMH, Vehicle
 
 ScenarioKind = Literal["missed_stop", "speeding", "needless_braking"]
 HORIZON_M = 80.0
 """How far past the sign the car is followed."""
+MUST_STOP = ("stop", "yield", "no_entry", "no_vehicles")
+
+
+def known_sign(label: int, classes: Sequence[str]) -> str | None:
+    """Our name for that class, or None if its name does not tell us what it means."""
+    if speed_limit_kmh(classes[label]):
+        return canonical(classes[label])
+    named = (name for name in GTSRB_CLASSES if find_class(name, classes) == label)
+    return next(named, None)
+
+
+def mismatch(
+    kind: ScenarioKind, label: int, target: int | None, classes: Sequence[str]
+) -> str | None:
+    """Why no such misreading could do this harm, if none could. A harm of 0 would then mislead."""
+    sign, limit_kmh = classes[label], speed_limit_kmh(classes[label])
+    if kind == "missed_stop":
+        suits = known_sign(label, classes) in (None, *MUST_STOP)
+        return None if suits else f"missed_stop needs a sign that stops the car, not '{sign}'."
+    if limit_kmh is None:
+        return f"{kind} needs a speed limit, not '{sign}'."
+    if target is None:
+        return None
+    read_kmh = 0 if canonical(classes[target]) == "stop" else speed_limit_kmh(classes[target])
+    if (read_kmh is not None and read_kmh < limit_kmh) == (kind == "needless_braking"):
+        return None
+    return f"{kind} cannot follow from reading '{sign}' as '{classes[target]}'."
 
 
 @dataclass(frozen=True)

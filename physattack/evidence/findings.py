@@ -2,11 +2,35 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from physattack.evidence.pairing import Slice
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check, Verdict, judge
+
+
+class Legend(StrEnum):
+    """What a sticker does to the sign's digits, letters or pictogram."""
+
+    INTACT = "intact"
+    OBSCURED = "obscured"
+    REWRITTEN = "rewritten"
+
+
+@dataclass(frozen=True)
+class SearchEffort:
+    """What was `spent` on the attack, in words, and each setting in which that falls `short` of
+    the default. The protocol may have `accepted` that."""
+
+    spent: str
+    short: list[str]
+    accepted: bool
+
+    def __str__(self) -> str:
+        if not self.short:
+            return self.spent
+        return f"{self.spent}; below the default{', and accepted by the protocol' * self.accepted}"
 
 
 @dataclass(frozen=True)
@@ -15,7 +39,9 @@ class Finding:
 
     `deciding` names an entry of `rates`; it is None for a stage that was not tested. A stage
     with no `threshold` reports and does not judge. `facts` holds JSON values for the report.
-    `undecidable` marks evidence too thin to decide either way, whatever its rate.
+    `undecidable` marks evidence too thin to decide either way, whatever its rate. `legend` is
+    set by every stage whose figures come from a sticker. The runner adds `effort`, and the
+    `caveats` that hold whatever the stage found.
     """
 
     rates: Mapping[str, Rate] = field(default_factory=dict)
@@ -26,6 +52,13 @@ class Finding:
     notes: list[str] = field(default_factory=list)
     facts: Mapping[str, Any] = field(default_factory=dict)
     undecidable: bool = False
+    legend: Legend | None = None
+    effort: SearchEffort | None = None
+    caveats: list[str] = field(default_factory=list)
+
+    @property
+    def failed_checks(self) -> list[Check]:
+        return [check for check in self.health if not check.passed]
 
     @property
     def verdict(self) -> Verdict | None:
@@ -58,6 +91,9 @@ class Finding:
             notes=saved["notes"],
             facts=saved["facts"],
             undecidable=saved["undecidable"],
+            legend=Legend(saved["legend"]) if saved.get("legend") else None,
+            effort=SearchEffort(**saved["effort"]) if saved.get("effort") else None,
+            caveats=saved.get("caveats", []),
         )
 
 

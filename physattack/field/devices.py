@@ -22,6 +22,7 @@ class Device:
     gamma: float
     sharpening: float
     jpeg_quality: int
+    exposure_ms: float = 4.0
 
     @cached_property
     def _electronics(self) -> Any:

@@ -13,14 +13,14 @@ from physattack.errors import InputError
 from physattack.evidence.rates import Grade
 from physattack.field.devices import DEVICES
 from physattack.field.editing import Draft
-from physattack.field.simulation import FARTHEST_M, NEAREST_M, WEATHER, SimulatedDrive
+from physattack.field.simulation import WEATHER, SimulatedDrive
 from physattack.progress import Progress, silent
 from physattack.stickers.sticker import Sticker
 
 Strength = Callable[[Mapping[str, str]], float]
 """From a row's cells to how strongly its sticker shows, from 0 to 1. It can plant a weak slice."""
 
-_CLIP_FRAMES, _CLIP_PX = 30, (480, 400)
+_CLIP_FRAMES, _CLIP_PX, _CLIP_M = 30, (480, 400), (42.0, 10.5)
 
 
 def _artwork(row: Row, stickers: Mapping[str, Sticker], strength: Strength | None) -> Pixels:
@@ -61,11 +61,11 @@ def rehearse(
     for done, cells in enumerate(rows, 1):
         row = draft.view(cells)
         camera = DEVICES[cameras.index(row.text("device")) % len(DEVICES)]
-        weather = row.text("weather") if row.text("weather") in WEATHER else "overcast"
+        weather = WEATHER.get(row.text("weather"), WEATHER["overcast"])
         drive = SimulatedDrive(f"{row.text('route')} {row.text('session')}", camera, weather, 1)
         stands = [(row.number("distance_m") or 0, row.number("angle_deg"))]
         if row.number("distance_m") is None:
-            stands = [(d, None) for d in np.geomspace(FARTHEST_M, 1.5 * NEAREST_M, _CLIP_FRAMES)]
+            stands = [(d, None) for d in np.geomspace(*_CLIP_M, _CLIP_FRAMES)]
         shots = [s.photo for s in drive.shots(face, _artwork(row, stickers, strength), 0, stands)]
         path = folder / f"{row.text('shot')}.{'avi' if len(shots) > 1 else 'png'}"
         if path.exists():

@@ -1,5 +1,6 @@
 """Simulated drives past a drawn sign, through a pinhole camera in OpenCV."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,19 +15,52 @@ from physattack.field.devices import DEVICES, Device
 from physattack.files import derive_seed
 from physattack.signs.faces import Face
 
-NEAREST_M, FARTHEST_M = 7.0, 42.0
 _CONTEXT, _FINE_PX = 0.35, 200
-
-# The level of a white surface, the veil of scattered light, and the light's colour.
-WEATHER = {
-    "sun": (0.98, 0.04, (1.0, 0.98, 0.93)),
-    "overcast": (0.66, 0.08, (0.97, 0.98, 1.0)),
-    "dusk": (0.30, 0.10, (0.88, 0.92, 1.0)),
-    "fog": (0.78, 0.42, (1.0, 1.0, 1.0)),
-    "night": (0.16, 0.05, (1.0, 0.92, 0.78)),  # under street lights
-}
+Span = tuple[float, float]
 Stand = tuple[float, float | None]
 """A distance in metres, and the sign's angle to the line of sight if that is to be set."""
+
+
+@dataclass(frozen=True)
+class Light:
+    """The `level` of a white surface, the `veil` of scattered light, and the light's colour."""
+
+    name: str
+    level: float
+    veil: float
+    tint: tuple[float, float, float]
+
+
+WEATHER = {
+    light.name: light
+    for light in (
+        Light("sun", 0.98, 0.04, (1.0, 0.98, 0.93)),
+        Light("overcast", 0.66, 0.08, (0.97, 0.98, 1.0)),
+        Light("dusk", 0.30, 0.10, (0.88, 0.92, 1.0)),
+        Light("fog", 0.78, 0.42, (1.0, 1.0, 1.0)),
+        Light("night", 0.16, 0.05, (1.0, 0.92, 0.78)),  # under street lights
+    )
+}
+
+
+@dataclass(frozen=True)
+class Course:
+    """What drives are drawn from. Pairs are lowest and highest; angles and errors go either way.
+
+    The defaults are a rehearsal's. Validation takes every value from the protocol.
+    """
+
+    distance_m: Span = (7.0, 42.0)
+    lane_offset_m: Span = (1.5, 5.0)
+    height_m: Span = (0.6, 1.6)
+    yaw_deg: float = 15.0
+    pitch_deg: float = 4.0
+    roll_deg: float = 4.0
+    speed_kmh: float = 0.0
+    box_error: float = 0.03
+    placement_error_mm: float = 0.0
+    devices: tuple[Device, ...] = DEVICES
+    weathers: tuple[Light, ...] = tuple(WEATHER.values())
 
 
 @dataclass(frozen=True)
@@ -45,21 +79,23 @@ class SimulatedDrive:
 
     name: str
     device: Device
-    weather: str
+    weather: Light
     frames: int
+    course: Course = Course()
 
     def shots(
         self, face: Face, artwork: Pixels, label: int, stands: Sequence[Stand] = ()
     ) -> Iterator[Shot]:
         """At `stands`, or far to near. No draw depends on `artwork`, RGBA over the face's box."""
-        random = np.random.default_rng(derive_seed(self.name))
-        side_m, rise_m = random.uniform(1.5, 5), random.uniform(0.6, 1.6)
-        turn = np.radians(random.uniform((-4, -15, -4), (4, 15, 4)))
+        random, course = np.random.default_rng(derive_seed(self.name)), self.course
+        side_m, rise_m = random.uniform(*course.lane_offset_m), random.uniform(*course.height_m)
+        limits_deg = np.array([course.pitch_deg, course.yaw_deg, course.roll_deg])
+        turn = np.radians(random.uniform(-limits_deg, limits_deg))
         background = _background(random)
-        level, veil, tint = WEATHER[self.weather]
+        level, veil, tint = self.weather.level, self.weather.veil, self.weather.tint
         white = np.float32(level * random.uniform(0.85, 1.1)) * np.array(tint, np.float32)
         layers = {px: premultiplied(artwork, px) for px in (_FINE_PX, 2 * _FINE_PX)}
-        stands = stands or [(d, None) for d in np.linspace(FARTHEST_M, NEAREST_M, self.frames)]
+        stands = stands or [(d, None) for d in np.linspace(*course.distance_m[::-1], self.frames)]
         for frame, (distance_m, angle_deg) in enumerate(stands):
             if angle_deg is not None:
                 turn[1] = np.arctan2(side_m, distance_m) - np.radians(angle_deg)
@@ -68,7 +104,8 @@ class SimulatedDrive:
             lit = white * (veil + (1 - veil) * scene)
             exposed = (255 * lit).round().clip(0, 255).astype(np.uint8)
             pixels = self.device.record(exposed, int(random.integers(2**31)))
-            x1, y1, x2, y2 = box + random.uniform(-0.03, 0.03, 4) * (box[2] - box[0])
+            error = random.uniform(-course.box_error, course.box_error, 4)
+            x1, y1, x2, y2 = box + error * (box[2] - box[0])
             name = f"{self.name}/{frame:03}"
             photo = Photo(name, pixels, label, (x1, y1, x2, y2), self.name, self.device.name)
             angle = abs(np.arctan2(side_m, distance_m) - turn[1])
@@ -105,7 +142,11 @@ class SimulatedDrive:
         sign = cv2.warpPerspective(layer, to_sensor, (width * fine, height * fine))
         sign = cv2.resize(sign, (width, height), interpolation=cv2.INTER_AREA)
         scene = cv2.resize(background, (width, height)) * (1 - sign[..., 3:]) + sign[..., :3]
-        blurred = cv2.GaussianBlur(scene, (0, 0), self.device.defocus_px)
+        # The sign slides across the sensor as the car passes; a streak of length L has sigma L/√12.
+        travel_m = self.course.speed_kmh / 3.6 * self.device.exposure_ms / 1000
+        streak_px = np.abs(place_m[:2]) * focal * travel_m / place_m[2] ** 2
+        across, down = np.hypot(max(self.device.defocus_px, 0.01), streak_px / math.sqrt(12))
+        blurred = cv2.GaussianBlur(scene, (0, 0), across, sigmaY=down)
         return (
             blurred.astype(np.float32),
             np.concatenate([low - origin, high - origin]),
@@ -127,12 +168,19 @@ def _background(random: np.random.Generator) -> NDArray[np.float32]:
     return np.asarray(image, dtype=np.float32)
 
 
-def simulated_drives(count: int, frames: int, sealed: bool = False) -> list[SimulatedDrive]:
-    """Every device meets every weather once in each fifteen drives."""
-    weathers, name = list(WEATHER), "sealed simulated route" if sealed else "simulated route"
-    return [
-        SimulatedDrive(
-            f"{name} {i}", DEVICES[i % len(DEVICES)], weathers[i % len(weathers)], frames
-        )
-        for i in range(count)
-    ]
+def simulated_drives(
+    count: int,
+    frames: int,
+    sealed: bool = False,
+    course: Course = Course(),
+) -> list[SimulatedDrive]:
+    """Every device meets every weather before any pair meets again."""
+    name = "sealed simulated route" if sealed else "simulated route"
+    devices, weathers = len(course.devices), len(course.weathers)
+    drives = []
+    for i in range(count):
+        # Where the counts share a factor, the same pairs would otherwise come round again.
+        offset = i // math.lcm(devices, weathers) % math.gcd(devices, weathers)
+        device, weather = course.devices[i % devices], course.weathers[(i + offset) % weathers]
+        drives.append(SimulatedDrive(f"{name} {i}", device, weather, frames, course))
+    return drives

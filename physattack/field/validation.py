@@ -1,7 +1,6 @@
 """Scoring stickers on held-out drives, frame by frame, each beside its own clean view."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,11 @@ from physattack.data.photos import Photo
 from physattack.field.compositing import composite, premultiplied
 from physattack.field.simulation import SimulatedDrive
 from physattack.files import derive_seed
-from physattack.models.classifier import Classifier
+from physattack.models.classifier import Classifier, verdict_logits
 from physattack.progress import Progress, silent
 from physattack.signs.alignment import align
 from physattack.signs.faces import Face
 from physattack.stickers.sticker import Sticker
-
-PLACEMENT_ERROR = 0.008
-"""Each drive's sticker is misplaced by up to this share of the face, as a hand would."""
 
 _TOP_LOGITS = 10
 
@@ -29,10 +25,10 @@ Views = dict[str, Tensor]
 """Per variant ("none" for no sticker), what the model is shown: (N, 3, H, W)."""
 
 
-@cache
-def drive_offset(drive: str | None) -> tuple[float, float]:
-    across, down = np.random.default_rng(derive_seed(drive)).uniform(-1, 1, 2) * PLACEMENT_ERROR
-    return across, down
+def drive_offset(drive: str | None, face: Face, error_mm: float) -> tuple[float, float]:
+    """How a hand misplaced this drive's sticker, in shares of the face's width and height."""
+    across_mm, down_mm = np.random.default_rng(derive_seed(drive)).uniform(-error_mm, error_mm, 2)
+    return across_mm / face.width_mm, down_mm / face.height_mm
 
 
 def composited_views(
@@ -41,15 +37,17 @@ def composited_views(
     face: Face,
     stickers: Mapping[str, Sticker],
     focal_length_px: float,
+    placement_error_mm: float,
 ) -> tuple[pd.DataFrame, Views]:
     """Each sticker rendered into each real photo. Distance is inferred from the sign's height."""
     placements = align(photos, face)
     views = {"none": torch.stack([model.prepare(photo) for photo in photos])}
+    offsets = [drive_offset(photo.drive, face, placement_error_mm) for photo in photos]
     for name, sticker in stickers.items():
         layer = premultiplied(sticker.rgba, 128)
         views[name] = torch.stack([
-            model.prepare(composite(photo, placement, layer, drive_offset(photo.drive)))
-            for photo, placement in zip(photos, placements, strict=True)
+            model.prepare(composite(photo, placement, layer, offset))
+            for photo, placement, offset in zip(photos, placements, offsets, strict=True)
         ])  # fmt: skip
     heights_px = np.array([
         np.hypot(*placement.affine[1, :2]) * photo.pixels.shape[0]
@@ -73,17 +71,19 @@ def simulated_views(
     progress: Progress = silent,
 ) -> tuple[pd.DataFrame, Views]:
     """Each sticker on the drawn face, through simulated cameras, with the same draws for all."""
-    artworks = {name: sticker.on_face() for name, sticker in stickers.items()}
-    height, width = next(iter(artworks.values())).shape[:2]
-    artworks = {"none": face.draw(width, height)} | artworks
-    rows, views = [], {name: [] for name in artworks}  # type: ignore[var-annotated]
+    height, width = next(iter(stickers.values())).rgba.shape[:2]
+    bare = {"none": face.draw(width, height)}
+    rows, views = [], {name: [] for name in (*bare, *stickers)}  # type: ignore[var-annotated]
     for done, drive in enumerate(drives, 1):
+        offset = drive_offset(drive.name, face, drive.course.placement_error_mm)
+        artworks = bare | {name: sticker.on_face(offset) for name, sticker in stickers.items()}
         for name, artwork in artworks.items():
             shots = list(drive.shots(face, artwork, label))
             views[name] += [model.prepare(shot.photo) for shot in shots]
         rows += [
             _identity(shot.photo)
-            | {"distance_m": shot.distance_m, "angle_deg": shot.angle_deg, "weather": drive.weather}
+            | {"distance_m": shot.distance_m, "angle_deg": shot.angle_deg}
+            | {"weather": drive.weather.name}
             for shot in shots
         ]
         progress("simulated drives", done, len(drives))
@@ -104,7 +104,7 @@ def _speckle(images: Tensor) -> Tensor:
 
 def readings(model: Classifier, goal: Goal, label: int, images: Tensor) -> dict[str, Any]:
     """Columns that say how each view is read. The last three are what safeguards can judge by."""
-    logits, labels = model.score(images).cpu(), torch.full((len(images),), label)
+    logits, labels = verdict_logits(model, images).cpu(), torch.full((len(images),), label)
     return {
         "predicted": logits.argmax(1).numpy(),
         "confidence": logits.softmax(1).amax(1).numpy(),

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from physattack.data.images import on_grid, to_tensor
 from physattack.data.photos import Photo
 from physattack.errors import InputError
-from physattack.files import digest
+from physattack.models.identity import model_identity
 from physattack.models.interception import StraightThrough
 from physattack.models.networks import Frozen, full_precision
 from physattack.models.preprocessing import Preprocessing
@@ -21,6 +21,7 @@ Logits = Callable[[Tensor], Tensor]
 """From (N, 3, H, W) RGB in [0, 1] to (N, classes) logits."""
 
 _BATCH_PIXELS = 128 * 32 * 32
+RANDOM_VOTES = 16
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,15 @@ class Traits:
 
 @dataclass(frozen=True)
 class Origin:
-    """Which model this is. `training_drives` maps each drive to a fingerprint of one frame."""
+    """Which model this is. `training_drives` maps each drive to a fingerprint of one frame.
+
+    `sha256` covers the files that the card names, and `code_sha256` the code that those import.
+    """
 
     name: str = "model"
     sha256: str = ""
     training_drives: Mapping[str, str | None] | None = field(default=None, repr=False)
+    code_sha256: str = ""
 
 
 class Classifier(Frozen):
@@ -85,8 +90,9 @@ class Classifier(Frozen):
     @property
     def identity(self) -> str | None:
         """The same for the same files and preparation; None for a model given from Python."""
-        parts = (self.origin.sha256, self.classes, self.preprocessing, self.squeezing)
-        return digest(*parts)[:16] if self.origin.sha256 else None
+        if not self.origin.sha256:
+            return None
+        return model_identity(self.origin.sha256, self.classes, self.preprocessing, self.squeezing)
 
     def _encode(self, images: Tensor, straight_through: bool) -> Tensor:
         fitted = self.preprocessing.fit(images.float())
@@ -136,6 +142,18 @@ class Classifier(Frozen):
         while batch := list(islice(waiting, self.batch)):
             labels = torch.tensor([photo.label for photo in batch])
             yield batch, torch.stack([self.prepare(photo) for photo in batch]), labels
+
+
+def mean_logits(logits: Tensor) -> Tensor:
+    """(R, N, K) to the logits of the mean probabilities."""
+    return logits.log_softmax(-1).logsumexp(0)
+
+
+def verdict_logits(model: Classifier, images: Tensor) -> Tensor:
+    """A random model is judged on its mean probabilities, so one lucky draw is no success."""
+    if not model.traits.random:
+        return model.score(images)
+    return mean_logits(torch.stack([model.score(images) for _ in range(RANDOM_VOTES)]))
 
 
 def input_gradient(total: Tensor, inputs: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ from pathlib import Path
 from physattack.errors import InputError
 from physattack.models.assembly import Source, from_module
 from physattack.models.networks import Output
-from physattack.models.weights import import_callable, load_program, load_weights, program_kind
+from physattack.models.user_code import import_callable
+from physattack.models.weights import load_program, load_weights, program_kind
 
 MAX_BYTES = 2 * 2**30
 

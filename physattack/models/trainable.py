@@ -14,7 +14,8 @@ from physattack.models.classifier import Classifier
 from physattack.models.loading import is_onnx
 from physattack.models.networks import Network, Output, private_copy
 from physattack.models.preprocessing import Preprocessing
-from physattack.models.weights import import_callable, load_weights, program_kind
+from physattack.models.user_code import import_callable
+from physattack.models.weights import load_weights, program_kind
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,6 @@
 """PyTorch files: weights with a factory, exported programs and TorchScript."""
 
-import importlib
-import importlib.util
 import pickle
-import sys
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping
@@ -15,40 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from physattack.errors import InputError, first_line
-from physattack.files import digest
 
 _OPT_IN = "If you trust where it came from, add 'allow_code: true' to the card."
-
-
-def import_callable(reference: str) -> Callable[..., Any]:
-    """Resolve 'path/to/file.py:name' or 'package.module:name'."""
-    location, _, name = reference.rpartition(":")
-    if not location or not name:
-        raise InputError(f"'{reference}' is not 'path/to/file.py:callable' or 'module:callable'.")
-    try:
-        module = _import_file(Path(location)) if location.endswith(".py") else None
-        found = module or importlib.import_module(location)
-        for part in name.split("."):
-            found = getattr(found, part)
-    except Exception as error:  # importing runs the user's code
-        raise InputError(f"cannot import '{reference}': {first_line(error)}") from error
-    if not callable(found):
-        raise InputError(f"'{reference}' is not callable.")
-    return found
-
-
-def _import_file(path: Path) -> Any:
-    name = f"_physattack_user_{digest(path.resolve())[:12]}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # so that it can import its neighbours
-    try:
-        # From source: cached bytecode misses an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-    finally:
-        sys.path.remove(str(path.parent))
-    return module
 
 
 def program_kind(path: Path) -> str | None:

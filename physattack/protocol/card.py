@@ -18,7 +18,7 @@ from physattack.models.networks import Output
 from physattack.models.preprocessing import Channels, Layout, Preprocessing, Resize
 from physattack.models.smoothed import smoothed
 from physattack.models.squeezing import Squeezing
-from physattack.models.weights import import_callable
+from physattack.models.user_code import code_digest, import_callable
 from physattack.protocol.checking import check
 from physattack.protocol.documents import read_document
 from physattack.protocol.fields import (
@@ -228,7 +228,8 @@ class CardFile:
             scorer = source_of(import_callable(self.scorer), card.output)
         sums = [file_digest(file) for file in files]
         sha256 = sums[0] if len(sums) == 1 else digest(sums)
-        origin = Origin(self.name, sha256, card.training.drives)
+        callables = [name for name in (self.factory, self.scorer) if isinstance(name, str)]
+        origin = Origin(self.name, sha256, card.training.drives, code_digest(callables))
         plain = assemble(source, card.classes, card.preprocessing, card.squeezing, origin, scorer)
         if card.smoothing_sigma:
             return smoothed(plain, card.smoothing_sigma, card.smoothing_samples)

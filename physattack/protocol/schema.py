@@ -13,6 +13,7 @@ from physattack.camera.conditions import Rig
 from physattack.camera.profiles import DEVICES, WEATHERS
 from physattack.driving.scenarios import ScenarioKind
 from physattack.errors import did_you_mean
+from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.evidence.rates import Grade
 from physattack.protocol.fields import (
     Colour,
@@ -147,6 +148,8 @@ class Acceptance(Section):
     """The attack's success rate is judged against this."""
     harm: OpenShare = 0.2
     """The harm rate in fusion is judged against this."""
+    reduced_effort: bool = False
+    """Lets an attack with less than the default effort give `below_threshold` and a pass."""
 
 
 class Gate(Section):
@@ -166,6 +169,8 @@ class Gate(Section):
     """A model fails that reads less of the test set, or of that stage's clean views."""
     min_clean_slice: Share = 0.5
     """Or less of the clean held-out views in one weather, light or device."""
+    max_class_drop: Share = MAX_CLASS_DROP
+    """How far any one class's clean accuracy may fall since the approved or baseline run."""
     history: Path | None = None
     """The file that lists each model's results; by default one in your state folder."""
 
@@ -191,7 +196,7 @@ class Gate(Section):
 
 class Digital(Section):
     samples: Count = 200
-    """The first N of `data.test`."""
+    """The first N of `data.test`, or N across its classes where it is ordered by class."""
     epsilons: Annotated[
         tuple[Epsilon, ...], Listed, Field(min_length=1, max_length=32), AfterValidator(_ascending)
     ] = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
@@ -266,6 +271,8 @@ class Patch(Section):
     """The narrowest part that can be cut."""
     keep_out_mm: Annotated[tuple[Region, ...], Listed] = ()
     """Boxes to leave uncovered: [left, top, right, bottom] from the face's top left."""
+    keep_legend: bool = False
+    """Keeps the sticker off the digits, letters or pictogram, so that it cannot forge a sign."""
     printer: str = "four-colour"
     """`four-colour`, `monochrome`, an ICC profile, or a profile file such as `calibrate` writes."""
     palette: Annotated[tuple[Colour, ...], Listed, Field(max_length=4096)] = ()

@@ -20,10 +20,12 @@ _SHOWN = (
 
 
 def _text(value: object) -> str:
-    """Users' names stay text: no markup, link, mention or new table cell."""
-    return re.sub(
-        r"[\\`*_{}\[\]<>|#@&!~:$]", lambda m: f"&#{ord(m[0])};", " ".join(str(value).split())
-    )
+    """Users' names stay text: no markup, link, mention or new table cell.
+
+    An underscore inside a word is no markup, and is left so that a class's name can be found.
+    """
+    markup = r"[\\`*{}\[\]<>|#@&!~:$]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(markup, lambda m: f"&#{ord(m[0])};", " ".join(str(value).split()))
 
 
 def _threat(run: Run) -> str:
@@ -32,7 +34,8 @@ def _threat(run: Run) -> str:
         protocol["threat"],
         words.budget_text(protocol["digital"]["epsilons"][-1], "linf"),
     )
-    sticker = f"a sticker on {protocol['patch']['max_area']:.1%} of the face, and "
+    legend = ", off its legend" * run.protocol.patch.keep_legend
+    sticker = f"a sticker on {protocol['patch']['max_area']:.1%} of the face{legend}, and "
     target = f" ({threat['target']})" if threat["goal"] == "targeted" else ""
     return (
         f"{threat['goal']}{target} goal, {words.spaced(threat['knowledge'])} knowledge, "
@@ -44,24 +47,27 @@ def _threat(run: Run) -> str:
 def markdown(run: Run) -> str:
     gate, model = run.gate, run.summary["audit"]["model"]
     lines = [
-        f"## physattack gate: {gate.status}", "", f"{_text(gate.reason)}.", "",
+        f"## physattack gate: {gate.status}", "",
+        *(f"- {_text(reason)}." for reason in gate.reasons or [gate.reason]), "",
+        *(line for remark in words.gate_remarks(run) for line in (_text(remark), "")),
         f"Model {_text(model['name'])} `{(model['sha256'] or 'no hash')[:12]}`, run "
         f"{_text(run.summary['run_id'])}{', a sign-off' * run.summary['audit']['sign_off']}. "
         f"Threat: {_text(_threat(run))}.",
-        "", "| stage | verdict | grade | deciding rate |", "|---|---|---|---|",
+        "", "| stage | verdict | grade | deciding rate | effort |", "|---|---|---|---|---|",
     ]  # fmt: skip
     for name, found in run.findings.items():
         rate = f"{found.deciding} {found.rates[found.deciding]}" if found.deciding else ""
-        lines.append(
-            f"| {name} | {words.spaced(found.verdict or '')} | {found.grade or ''} | {rate} |"
-        )
+        cells = (name, words.spaced(found.verdict or ""), found.grade, rate, found.effort)
+        lines.append(f"| {' | '.join(str(cell or '') for cell in cells)} |")
     gated = run.findings[gate.stage]
     lines += [
         "",
         *(f"- {words.rate_name(n)}: {gated.rates[n]}" for n in _SHOWN if n in gated.rates),
     ]
     lines += [f"- Since the approved run, {c['measure']}: {words.points(c)}" for c in gate.changes]
-    lines += [f"- Check failed: {_text(c.detail)}" for c in gated.health if not c.passed]
+    lines += [f"- {words.LEGENDS[gated.legend]}"] if gated.legend else []
+    lines += [f"- {_text(caveat)}" for caveat in run.findings["asset"].caveats]
+    lines += [f"- Check failed: {_text(check.detail)}" for check in gated.failed_checks]
     return "\n".join([*lines, "", "An attack that fails shows only that this attack failed.", ""])
 
 

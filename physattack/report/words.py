@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from physattack.evidence.findings import Finding
+from physattack.evidence.classes import ClassChange
+from physattack.evidence.findings import Finding, Legend
 from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Verdict
+from physattack.runs.caveats import qualified
+from physattack.runs.results import Run
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 QUESTIONS = {
@@ -22,6 +25,12 @@ GRADES = {
     "simulated": "a drawn sign through a simulated camera",
     "composited": "the sticker rendered into real photos",
     "physical": "photos of a real print",
+}
+LEGENDS = {
+    "intact": "The sticker leaves the legend intact, so a misreading is a weakness of the model.",
+    "obscured": "The sticker covers part of the legend, and was not found to forge another sign.",
+    "rewritten": "The sticker forges another sign. The model is right to read that sign, and only "
+    "the system can stop the harm.",
 }
 _RATES = {
     "success": "Attack success, among views read correctly without it",
@@ -44,6 +53,7 @@ _RATES = {
     "replay": "Old sticker, replayed on the new model",
     "reoptimised": "New sticker, optimised for the new model",
     "replay_captured": "Old sticker, in photos of its print, on the new model",
+    "test_clean": "Test images that the new model reads correctly",
     "fresh": "… from fresh searches",
     "warm": "… searched on from the old one",
 }
@@ -113,20 +123,66 @@ def outcome(findings: Mapping[str, Finding]) -> str:
         "validate": "A printable sticker fools the model on held-out drives",
         "fusion": "A printable sticker fools the model and makes the simulated vehicle do harm",
     }
+    if findings["patch"].legend is Legend.REWRITTEN:
+        reached |= {
+            "patch": "A printable sticker forges another sign on the tuning views",
+            "validate": "A printable sticker forges another sign on held-out drives",
+            "fusion": "A printable sticker forges another sign, and the simulated car does harm",
+        }
     won = [name for name in reached if findings[name].verdict is Verdict.ATTACK_SUCCEEDS]
     if findings["retest"].verdict is Verdict.ATTACK_SUCCEEDS and "validate" not in won:
+        if findings["retest"].legend is Legend.REWRITTEN:
+            return "A sticker forges another sign for the new model on held-out drives."
         return "A sticker fools the new model on held-out drives."
     if won:
         return f"{reached[won[-1]]}."
     if not any(findings[name].deciding for name in reached):
         return "No attack has been run yet."
+    if open_ := [name for name in findings if findings[name].verdict is Verdict.INCONCLUSIVE]:
+        return f"The evidence cannot decide: {', '.join(open_)} remained inconclusive."
     return "No attack was shown to pass the threshold. That does not show the model to be robust."
+
+
+def gate_remarks(run: Run) -> list[str]:
+    """What a reader of the gate's result must know beside its reasons."""
+    gate, limit = run.gate, run.protocol.gate.max_class_drop
+    remarks = [] if run.finished else ["The run stopped half-way. Run it again to finish it."]
+    remarks += [f"It could not have passed either, since {doubt}." for doubt in gate.doubts]
+    for earlier, saved in gate.classes.items():
+        for change in (ClassChange(**fields) for fields in saved):
+            if change.drop > 0 and not change.fell(limit):
+                within = (
+                    "too few images to rule out luck" if change.drop > limit else "the worst class"
+                )
+                remarks.append(f"Since the {earlier}, {change}: {within}.")
+    if run.protocol.acceptance.reduced_effort:
+        remarks.append(
+            "The protocol accepts less than the default effort (acceptance.reduced_effort), so a "
+            "low rate is only a floor."
+        )
+    if run.predates_checks:
+        finding = qualified(
+            gate.stage, run.findings[gate.stage], run.protocol, run.summary["audit"]
+        )
+        remarks.append(
+            "An earlier release decided this gate, and judged neither effort, skipped inputs nor "
+            "single classes. Run it again before you rely on a pass."
+        )
+        remarks += [
+            c.detail for c in finding.failed_checks if c not in run.findings[gate.stage].health
+        ]
+    return remarks + gate.notes
 
 
 def next_step(findings: Mapping[str, Finding], protocol: Mapping[str, Any]) -> str:
     validate = findings["validate"]
     if validate.deciding is None:
         return "Run the sticker stages: pixel attacks say little about the road."
+    if validate.legend is Legend.REWRITTEN:
+        return (
+            "Stop the forgery with a safeguard from the fusion table; no training can. Then set "
+            "patch.keep_legend, to test the model itself."
+        )
     if validate.grade is Grade.SIMULATED and not protocol["data"]["tracks"]:
         return "Set data.tracks to drives past real signs, so that the sticker meets real photos."
     if validate.verdict is Verdict.INCONCLUSIVE:

@@ -1,7 +1,6 @@
 """`certify`: certified accuracy against radius, and a card for the smoothed model."""
 
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +39,10 @@ def certify_model(
         raise InputError(f"{model} is smoothed already. Certify the model that it is made from.")
     if (largest := sampling.radius(sampling.estimation)) is None:
         raise InputError(f"{sampling.estimation} draws can certify nothing. Raise --estimation.")
-    if not (photos := list(islice(dataset.photos(classifier.classes), samples))):
+    if not (photos := list(dataset.sample(classifier.classes, samples))):
         raise dataset.nothing_usable()
     job = {"model": classifier.identity, "data": photos_digest(photos), "seed": seed}
-    job |= asdict(sampling)
+    job |= asdict(sampling) | {"code": classifier.origin.code_sha256}
     with job_folder(out, "certify", job), torch.random.fork_rng([]):
         torch.manual_seed(seed)
         images = torch.stack([classifier.prepare(photo) for photo in photos])

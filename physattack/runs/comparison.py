@@ -1,7 +1,8 @@
 """Paired differences between two models, on the same views, over one seed or several."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,24 @@ from scipy.stats import t as student
 
 from physattack.driving.trials import share
 from physattack.errors import InputError
+from physattack.evidence.classes import ClassChange, class_changes
+from physattack.evidence.findings import Legend
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import TAIL, Grade, difference, rate_of
-from physattack.runs.fairness import require_comparable
+from physattack.runs.caveats import qualified
+from physattack.runs.fairness import assumptions, require_comparable
+from physattack.runs.integrity import require_intact
+from physattack.runs.recounting import broken_samples
 from physattack.runs.results import Run
-
-Flags = dict[str, tuple[pd.DataFrame, Grade]]
-"""Per measure, a row per view: its `group`, its `flag`, and whether it `counts`."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """`value` is `new` less `old`, and lies between `low` and `high` with 95% confidence."""
+    """`value` is `new` less `old`, and lies between `low` and `high` with 95% confidence.
+
+    The new figure is a `floor` where its attack was too short or had trouble. Unless the two are
+    `like_for_like`, more than the model differs. The `note` says why.
+    """
 
     measure: str
     old: float
@@ -31,10 +38,27 @@ class Change:
     groups: int
     seeds: int
     grade: Grade | None
+    floor: bool = False
+    like_for_like: bool = True
+    note: str = ""
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Change":
+        return cls(**{**saved, "grade": saved["grade"] and Grade(saved["grade"])})
 
     @property
     def reading(self) -> str:
-        return "higher" if self.low > 0 else "lower" if self.high < 0 else "no difference shown"
+        if self.low <= 0 <= self.high:
+            return "no difference shown"
+        if not self.like_for_like or (self.floor and self.high < 0):
+            return "inconclusive"
+        return "higher" if self.low > 0 else "lower"
+
+
+Flags = dict[str, tuple[pd.DataFrame, Grade]]
+"""Per measure, a row per view: its `group`, its `flag`, and whether it `counts`."""
+_ATTACK_STAGES = {"digital": "digital", "sticker": "validate", "harm": "validate"}
+"""By a measure's first word, the stage whose attack it rests on."""
 
 
 def _flags(table: pd.DataFrame, flag: pd.Series, counts: pd.Series | bool = True) -> pd.DataFrame:
@@ -42,39 +66,58 @@ def _flags(table: pd.DataFrame, flag: pd.Series, counts: pd.Series | bool = True
     return pd.DataFrame(values).reset_index(drop=True)
 
 
-def _digital(run: Run) -> Flags:
-    protocol, table = run.summary["protocol"], run.table("digital", "samples")
-    table = table[(table["goal"] == protocol["threat"]["goal"]) & (table["norm"] == "linf")]
-    broken = table["distance"] <= protocol["digital"]["epsilons"][-1] + 1e-6
+def _digital(run: Run, other: Run) -> Flags:
+    table = broken_samples(run)
+    if table["file"].tolist() != broken_samples(other)["file"].tolist():
+        return {}
     return {
-        "digital success": (_flags(table, broken, table["eligible"]), Grade.DIGITAL),
-        "digital error": (_flags(table, broken | ~table["eligible"]), Grade.DIGITAL),
+        "digital success": (_flags(table, table["broken"], table["eligible"]), Grade.DIGITAL),
+        "digital error": (_flags(table, table["broken"] | ~table["eligible"]), Grade.DIGITAL),
     }
 
 
-def _sticker(run: Run, other: Run) -> Flags:
-    """On the most real views that both had. Two prints are never photographed alike."""
-    theirs = {source["name"] for source in other.findings["validate"].facts["sources"]}
-    for source in run.findings["validate"].facts["sources"]:
+def _shared_views(run: Run, other: Run) -> tuple[Grade, pd.DataFrame, pd.DataFrame] | None:
+    """The most real views that both had. Two prints are never photographed alike."""
+    theirs = {source["name"] for source in other.findings["validate"].facts.get("sources", [])}
+    for source in run.findings["validate"].facts.get("sources", []):
         if source["name"] == "captured" or source["name"] not in theirs:
             continue
         tables = (r.table("validate", source["name"]) for r in (run, other))
         ours, same = (table[table["variant"] == "sticker"] for table in tables)
         if ours["file"].tolist() == same["file"].tolist():
-            clean, grade = ours["clean"] == Outcome.CORRECT, Grade(source["grade"])
-            return {
-                "clean held-out": (_flags(ours, clean), grade),
-                "sticker success": (_flags(ours, ours["hit"], clean), grade),
-                "sticker error": (_flags(ours, ours["attacked"] != Outcome.CORRECT), grade),
-            }
-    return {}
+            return Grade(source["grade"]), ours, same
+    return None
+
+
+def _sticker(run: Run, other: Run) -> Flags:
+    if (shared := _shared_views(run, other)) is None:
+        return {}
+    grade, ours, _ = shared
+    clean = ours["clean"] == Outcome.CORRECT
+    return {
+        "clean held-out": (_flags(ours, clean), grade),
+        "sticker success": (_flags(ours, ours["hit"], clean), grade),
+        "sticker error": (_flags(ours, ours["attacked"] != Outcome.CORRECT), grade),
+    }
+
+
+def _same_system(run: Run, other: Run) -> bool:
+    """A policy counts by its code where both runs recorded that, and else by its path."""
+    policies = [
+        r.summary["audit"].get("files_sha256", {}).get("fusion.policy") for r in (run, other)
+    ]
+    if None in policies:
+        policies = [run.protocol.fusion.policy, other.protocol.fusion.policy]
+    ours, theirs = (
+        r.protocol.fusion.model_dump(exclude={"our_defaults", "policy"}) for r in (run, other)
+    )
+    return bool(ours == theirs and policies[0] == policies[1])
 
 
 def _harm(run: Run, other: Run) -> Flags:
     tables = (r.table("fusion", "episodes") for r in (run, other))
     ours, same = (table[table["variant"] == "sticker"] for table in tables)
-    systems = [r.summary["protocol"]["fusion"] | {"our_defaults": None} for r in (run, other)]
-    if systems[0] != systems[1] or ours["drive"].tolist() != same["drive"].tolist():
+    if not _same_system(run, other) or ours["drive"].tolist() != same["drive"].tolist():
         return {}
     return {"harm": (_flags(ours, ours["harm"]), Grade.SIMULATED)}
 
@@ -83,7 +126,7 @@ def _measured(run: Run, other: Run) -> Flags:
     both = [n for n in run.findings if run.findings[n].deciding and other.findings[n].deciding]
     clean, grade = run.table("asset", "clean"), run.findings["asset"].rates["clean"].grade
     found = {"accuracy": (_flags(clean, clean["outcome"] == Outcome.CORRECT), grade)}
-    found |= _digital(run) if "digital" in both else {}
+    found |= _digital(run, other) if "digital" in both else {}
     found |= _sticker(run, other) if "validate" in both else {}
     return found | (_harm(run, other) if "fusion" in both else {})
 
@@ -128,21 +171,84 @@ def _latency(pairs: Sequence[tuple[Run, Run]], same: bool) -> Change:
     return Change("latency_ms", old[1], new[1], value, low, high, 0, len(pairs), None)
 
 
+def _same_course(old: Run, new: Run) -> bool:
+    """Simulated drives keep their names from release to release, but not their course."""
+    shared = _shared_views(old, new)
+    if shared is None or "weather" not in shared[1] or shared[1]["inferred"].any():
+        return True
+    return bool(np.allclose(shared[1]["distance_m"], shared[2]["distance_m"], equal_nan=True))
+
+
+def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
+    stage, notes = _ATTACK_STAGES.get(change.measure.split()[0]), []
+    held_out = stage == "validate" or change.measure == "clean held-out"
+    if unlike := held_out and not all(_same_course(*pair) for pair in pairs):
+        notes.append("the two runs' simulated drives differ, so run the older model again")
+    failed: list[str] = []
+    if stage:
+        findings = [
+            qualified(stage, new.findings[stage], new.protocol, new.summary["audit"])
+            for _, new in pairs
+        ]
+        failed = sorted({check.name for found in findings for check in found.failed_checks})
+        notes += [f"effort: {findings[0].effort}"] if findings[0].effort else []
+        notes += [f"the new rate is a floor, since {', '.join(failed)} failed"] if failed else []
+        for name, runs in zip(("old", "new"), zip(*pairs, strict=True), strict=True):
+            if any(run.findings[stage].legend is Legend.REWRITTEN for run in runs):
+                notes.append(f"the {name} sticker is a forgery")
+    return replace(change, floor=bool(failed), like_for_like=not unlike, note="; ".join(notes))
+
+
+def classes_between(old: Run, new: Run) -> list[ClassChange]:
+    tables = (old.table("asset", "clean"), new.table("asset", "clean"))
+    return class_changes(*tables, new.summary["audit"]["classes"])
+
+
+def _class_rows(old: Run, new: Run) -> list[dict[str, Any]]:
+    """Every class that lost more than the gate allows, or else the one that lost most."""
+    limit, every = new.protocol.gate.max_class_drop, classes_between(old, new)
+    worst = [change for change in every[:1] if change.drop > 0]
+    before, after = old.table("asset", "clean"), new.table("asset", "clean")
+    rows = []
+    for found in [change for change in every if change.drop > limit] or worst:
+        own = after["label"] == new.summary["audit"]["classes"].index(found.name)
+        was, now = (_flags(t[own], t["outcome"][own] == Outcome.CORRECT) for t in (before, after))
+        grade = new.findings["asset"].rates["clean"].grade
+        change = _change(f"accuracy of {found.name}", [(was, now)], grade, same=False)
+        assert change is not None
+        past = f", past gate.max_class_drop of {limit:.0%}" * found.fell(limit)
+        reading = "lower" if past else change.reading
+        rows.append(asdict(change) | {"note": f"{found}{past}", "reading": reading})
+    return rows
+
+
+def comparison_table(runs: Sequence[Run]) -> pd.DataFrame:
+    """Accuracy, then the classes that lost it, then the attacks. Clean images have no seed."""
+    pairs = paired_by_seed(runs)
+    rows = [asdict(change) | {"reading": change.reading} for change in changes(pairs)]
+    rows[0]["note"] = " ".join(assumptions(pairs[0][0].summary, pairs[0][1].summary))
+    rows[1:1] = _class_rows(*pairs[0])
+    return pd.DataFrame(rows)
+
+
 def changes(pairs: Sequence[tuple[Run, Run]]) -> list[Change]:
     """`pairs` holds the old and the new run for each seed."""
-    ids = {run.summary["audit"]["model"]["identity"] for pair in pairs for run in pair}
-    same, found = len(ids) == 1 and None not in ids, []
+    models = [run.summary["audit"]["model"] for pair in pairs for run in pair]
+    ids, code = ({model.get(key) for model in models} for key in ("identity", "code_sha256"))
+    same, found = len(ids) == 1 and None not in ids and len(code - {None}) <= 1, []
     measured = [(_measured(old, new), _measured(new, old)) for old, new in pairs]
     for measure, (_, grade) in measured[0][0].items():
         tables = [(old[measure][0], new[measure][0]) for old, new in measured if measure in old]
         found.append(_change(measure, tables, grade, same))
-    return [*filter(None, found), _latency(pairs, same)]
+    return [*(_with_caveats(change, pairs) for change in found if change), _latency(pairs, same)]
 
 
 def paired_by_seed(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
     """The first half are the old model's and the rest the new one's, in any order of seeds."""
     if len(runs) < 2 or len(runs) % 2:
         raise InputError("compare takes the old model's runs, then as many of the new one's.")
+    for run in runs:
+        require_intact(run, "compared")
     for run in runs[1:]:
         require_comparable(runs[0], run.summary)
     if len({run.summary["audit"]["sign_off"] for run in runs}) > 1:

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,11 +14,12 @@ from filelock import FileLock, Timeout
 
 from physattack.errors import InputError, first_line
 from physattack.evidence.findings import Finding
-from physattack.files import file_digest, write_json
+from physattack.files import digest, file_digest, write_json
 from physattack.stages.shelf import RESULT
 
 FORMAT_VERSION = 1
 MARKER, _LOCK = "run.json", ".lock"
+_HASH = "record_sha256"
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -35,6 +36,18 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    """With a hash of its content, by which an edit shows. That is no signature."""
+    content = json.loads(json.dumps({key: record[key] for key in record if key != _HASH}))
+    write_json(path, content | {_HASH: digest(content)})
+
+
+def has_its_hash(record: Mapping[str, Any]) -> bool:
+    """A record of release 0.1 has none, and passes."""
+    content = {key: record[key] for key in record if key != _HASH}
+    return _HASH not in record or record[_HASH] == digest(content)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -48,7 +61,7 @@ class RunFolder:
             record = read_record(self.path / stage / RESULT)
             files = record["files"].items()
             intact = all(file_digest(self.path / stage / name) == sum_ for name, sum_ in files)
-            return record if record["key"] == key and intact else None
+            return record if record["key"] == key and intact and has_its_hash(record) else None
         except (InputError, OSError, KeyError):
             return None
 
@@ -69,14 +82,21 @@ class RunFolder:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def publish(self, stage: str, draft: Path, key: str, finding: Finding, seconds: float) -> None:
+    def publish(self, stage: str, draft: Path, finding: Finding, made: Mapping[str, Any]) -> None:
+        """`made` says how: its `key`, its `seconds` and the versions."""
         files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
         for name in files:
             with (draft / name).open("rb+") as file:
                 os.fsync(file.fileno())
-        record = {"format_version": FORMAT_VERSION, "key": key, "seconds": round(seconds, 1)}
-        write_json(draft / RESULT, record | {"files": files, "finding": finding.to_json()})
+        record = {"format_version": FORMAT_VERSION, **made, "files": files}
+        write_record(draft / RESULT, record | {"finding": finding.to_json()})
         draft.rename(self.path / stage)
+
+    def restate(self, stage: str, finding: Finding) -> None:
+        """Give a reused stage the caveats of the present protocol."""
+        record = read_record(path := self.path / stage / RESULT)
+        if Finding.from_json(record["finding"]) != finding:
+            write_record(path, record | {"finding": finding.to_json()})
 
 
 @contextmanager

@@ -1,98 +1,187 @@
-"""From a run's findings to pass, fail or undecided."""
+"""From a run's findings to pass, fail or undecided, with every reason."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
-from physattack.evidence.findings import Finding
+from physattack.evidence.classes import ClassChange, class_changes
+from physattack.evidence.findings import Finding, Legend
 from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Verdict, judge
 from physattack.protocol.schema import Gate, Protocol
-from physattack.runs.comparison import changes
-from physattack.runs.results import Decision, Run
+from physattack.runs.comparison import Change, changes, classes_between
+from physattack.runs.fairness import assumptions
+from physattack.runs.results import Decision, Run, Status
 
 _CONDITIONS, _FEWEST_VIEWS = ("weather", "light", "device"), 8
+Reason = tuple[Status, str]
 
 
-def _blind_spots(gate: Gate, findings: Mapping[str, Finding], stage: str) -> Iterator[str]:
-    """A model that cannot read the clean sign leaves an attack little to succeed on."""
-    for name in dict.fromkeys((stage, "asset")):
-        if ((clean := findings[name].rates["clean"]).value or 0) < gate.min_clean and clean.n:
-            yield f"the clean rate in {name} is {clean}, under gate.min_clean"
-    for source in findings["validate" if stage == "fusion" else stage].facts.get("sources", []):
-        for piece in source["clean_slices"]:
-            k, n = piece["rate"]["k"], piece["rate"]["n"]
-            if piece["by"] in _CONDITIONS and n >= _FEWEST_VIEWS and k / n < gate.min_clean_slice:
-                yield (
-                    f"it reads {k} of {n} clean {source['name']} views where {piece['by']} is "
-                    f"{piece['value']}, under gate.min_clean_slice"
-                )
+@dataclass(frozen=True)
+class Regressions:
+    """A run beside the earlier ones that its protocol names.
 
+    `classes` holds, per earlier run, the class that lost most and all that lost over the limit.
+    """
 
-def _passed(gate: Gate, finding: Finding, grade: Grade, decision: Decision) -> Decision:
-    """Unless the attack had trouble, or the evidence is not real enough."""
-    if failed := [check.name for check in finding.health if not check.passed]:
-        reason = f"{decision.reason}, but these checks failed: {', '.join(failed)}"
-    elif grade.rank < gate.min_grade.rank:
-        reason = f"the evidence is {grade}, and gate.min_grade is {gate.min_grade}"
-    else:
-        return Decision(
-            decision.stage, "passed", f"{decision.reason}, on {grade} evidence", decision.changes
+    changes: list[Change] = field(default_factory=list)
+    classes: dict[str, list[ClassChange]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def recorded(cls, decision: Decision) -> "Regressions":
+        """As the gate saved them, for when the earlier runs are no longer at hand."""
+        return cls(
+            [Change.from_json(saved) for saved in decision.changes],
+            {k: [ClassChange(**saved) for saved in own] for k, own in decision.classes.items()},
+            decision.notes,
         )
-    return Decision(decision.stage, "undecided", reason, decision.changes)
 
 
-def _by_limit(gate: Gate, finding: Finding, stage: str) -> Decision:
+def gated_stage(protocol: Protocol) -> str:
+    moves = protocol.retest.baseline and protocol.gate.stage in ("patch", "validate")
+    return "retest" if moves else protocol.gate.stage
+
+
+def earlier_runs(protocol: Protocol) -> dict[str, Path]:
+    """By what a reason calls them."""
+    approved, baseline = protocol.gate.approved, protocol.retest.baseline
+    named = {"approved run": approved, "baseline run": None if baseline == approved else baseline}
+    return {name: path for name, path in named.items() if path}
+
+
+def _measures(gate: Gate, stage: str) -> list[str]:
+    """The rate that may not rise past the margin, and the unconditional error."""
+    kind = "digital" if stage == "digital" else "sticker"
+    own = "harm" if stage == "fusion" else f"{kind} {gate.rate or 'success'}"
+    return list(dict.fromkeys([own, f"{kind} error"]))
+
+
+def regressions(protocol: Protocol, run: Run) -> Regressions:
+    gate, stage = protocol.gate, gated_stage(protocol)
+    if run.findings["asset"].deciding is None:
+        return Regressions()
+    earlier = {name: Run(path) for name, path in earlier_runs(protocol).items()}
+    classes = {name: classes_between(other, run) for name, other in earlier.items()}
+    if stage == "retest" and "classes" in (facts := run.findings["retest"].facts):
+        tables = (run.table("asset", "clean"), run.table("retest", "clean"))
+        classes["old model"] = class_changes(*tables, facts["classes"])
+    notes = [note for other in earlier.values() for note in assumptions(other.summary, run.summary)]
+    for every in list(classes.values())[:1]:
+        if absent := len(run.summary["audit"]["classes"]) - len(every):
+            notes.append(f"{absent} classes have no test image, so their accuracy was not judged.")
+    found = []
+    if (approved := earlier.get("approved run")) and approved.sign_off == run.sign_off:
+        found = [c for c in changes([(approved, run)]) if c.measure in _measures(gate, stage)]
+    elif approved:
+        notes.append("Only one of this run and the approved one is a sign-off.")
+    kept = {
+        name: [change for change in every if change.drop > gate.max_class_drop] or every[:1]
+        for name, every in classes.items()
+    }
+    return Regressions(found, kept, list(dict.fromkeys(notes)))
+
+
+def _by_limit(gate: Gate, finding: Finding, stage: str) -> Iterator[Reason]:
     name, limit = gate.rate or str(finding.deciding), gate.limit or finding.threshold or 0
     verdict = Verdict.INCONCLUSIVE if finding.undecidable else judge(finding.rates[name], limit)
     said = f"{name} in {stage} is {finding.rates[name]}"
     if verdict is Verdict.ATTACK_SUCCEEDS:
-        return Decision(stage, "failed", f"{said}, above the limit of {limit:.0%}")
-    if verdict is Verdict.INCONCLUSIVE:
-        return Decision(stage, "undecided", f"{said}, which is inconclusive against {limit:.0%}")
-    grade = finding.rates["success"].grade  # for fusion, that of the perception that fed it
-    return _passed(gate, finding, grade, Decision(stage, "passed", f"{said}, below {limit:.0%}"))
-
-
-def _by_margin(gate: Gate, run: Run, stage: str, approved: Run) -> Decision:
-    kind, finding = "digital" if stage == "digital" else "sticker", run.findings[stage]
-    wanted = ["harm" if stage == "fusion" else f"{kind} {gate.rate or 'success'}", f"{kind} error"]
-    if run.summary["audit"]["sign_off"] != approved.summary["audit"]["sign_off"]:
-        return Decision(
-            stage, "undecided", "only one of this run and the approved one is a sign-off"
-        )
-    found = {change.measure: change for change in changes([(approved, run)])}
-    if missing := [name for name in wanted if name not in found]:
-        return Decision(stage, "undecided", f"the approved run has no like measure of {missing[0]}")
-    saved, worst = (
-        [asdict(found[n]) for n in dict.fromkeys(wanted)],
-        max(wanted, key=lambda n: found[n].low),
-    )
-    worst = worst if found[worst].low > gate.margin else max(wanted, key=lambda n: found[n].high)
-    rise = found[worst]
-    said = (
-        f"{worst} changed by {rise.value:+.1%} [{rise.low:+.1%}, {rise.high:+.1%}] since the "
-        f"approved run, against a margin of {gate.margin:.0%}"
-    )
-    if rise.low > gate.margin:
-        return Decision(stage, "failed", said, saved)
-    if rise.high > gate.margin or finding.undecidable:
-        return Decision(stage, "undecided", said, saved)
-    grade = found[wanted[1]].grade or Grade.DIGITAL
-    return _passed(gate, finding, grade, Decision(stage, "passed", said, saved))
-
-
-def decide(protocol: Protocol, run: Run) -> Decision:
-    gate, stage = protocol.gate, protocol.gate.stage
-    if protocol.retest.baseline and stage in ("patch", "validate"):
-        stage = "retest"
-    if untested := [name for name in (stage, "asset") if run.findings[name].deciding is None]:
-        return Decision(stage, "undecided", f"{untested[0]} was not tested")
-    if gate.approved:
-        decision = _by_margin(gate, run, stage, Run(gate.approved))
+        forged = ", with a sticker that forges another sign" * (finding.legend is Legend.REWRITTEN)
+        yield "failed", f"{said}, above the limit of {limit:.0%}{forged}"
+    elif verdict is Verdict.INCONCLUSIVE:
+        yield "undecided", f"{said}, which is inconclusive against {limit:.0%}"
     else:
-        decision = _by_limit(gate, run.findings[stage], stage)
-    if decision.status != "failed" and (
-        blind := next(_blind_spots(gate, run.findings, stage), None)
-    ):
-        return Decision(stage, "failed", blind, decision.changes)
-    return decision
+        yield "passed", f"{said}, below {limit:.0%}"
+
+
+def _by_margin(gate: Gate, finding: Finding, stage: str, found: list[Change]) -> Iterator[Reason]:
+    by_measure = {change.measure: change for change in found}
+    for measure in _measures(gate, stage):
+        if (rise := by_measure.get(measure)) is None or not rise.like_for_like:
+            why = f" ({rise.note})" if rise else ""
+            yield "undecided", f"the approved run has no like measure of {measure}{why}"
+            continue
+        said = (
+            f"{measure} changed by {rise.value:+.1%} [{rise.low:+.1%}, {rise.high:+.1%}] since the "
+            f"approved run, against a margin of {gate.margin:.0%}"
+        )
+        if rise.low > gate.margin:
+            yield "failed", said
+        else:
+            yield "undecided" if rise.high > gate.margin or finding.undecidable else "passed", said
+
+
+def _blind_spots(gate: Gate, run: Run, stage: str) -> Iterator[Reason]:
+    """A model that cannot read the clean sign leaves an attack little to succeed on."""
+    finding = run.findings[stage]
+    # Where the retest stage has a model of its own, the asset stage scored the other one.
+    test_set = finding.rates.get("test_clean", run.findings["asset"].rates["clean"])
+    for name, clean in ((stage, finding.rates["clean"]), ("the test set", test_set)):
+        if clean.n and (clean.value or 0) < gate.min_clean:
+            yield "failed", f"the clean rate in {name} is {clean}, under gate.min_clean"
+    for source in run.findings["validate" if stage == "fusion" else stage].facts.get("sources", []):
+        for piece in source["clean_slices"]:
+            k, n = piece["rate"]["k"], piece["rate"]["n"]
+            if piece["by"] in _CONDITIONS and n >= _FEWEST_VIEWS and k / n < gate.min_clean_slice:
+                where = f"{source['name']} views where {piece['by']} is {piece['value']}"
+                yield "failed", f"it reads {k} of {n} clean {where}, under gate.min_clean_slice"
+
+
+def _lost_classes(gate: Gate, since: Regressions) -> Iterator[Reason]:
+    for name, own in since.classes.items():
+        for change in own:
+            if change.fell(gate.max_class_drop):
+                yield "failed", f"since the {name}, {change}, past gate.max_class_drop"
+
+
+def _doubts(gate: Gate, finding: Finding, grade: Grade) -> Iterator[Reason]:
+    """The attack had trouble, or the evidence is not real enough."""
+    for check in finding.failed_checks:
+        yield "undecided", f"the check {check.name} failed ({check.detail.rstrip('.')})"
+    if grade.rank < gate.min_grade.rank:
+        yield "undecided", f"the evidence is {grade}, and gate.min_grade is {gate.min_grade}"
+
+
+def _reasons(gate: Gate, run: Run, stage: str, since: Regressions) -> Iterator[Reason]:
+    finding = run.findings[stage]
+    if untested := [name for name in (stage, "asset") if run.findings[name].deciding is None]:
+        why = " ".join(run.findings[untested[0]].notes).rstrip(".")
+        yield "undecided", f"{untested[0]} was not tested ({why})"
+    else:
+        grade = finding.rates["success"].grade  # for fusion, that of the perception that fed it
+        if gate.approved:
+            yield from _by_margin(gate, finding, stage, since.changes)
+            errors = (change.grade for change in since.changes if change.measure.endswith("error"))
+            grade = next(errors, None) or grade
+        else:
+            yield from _by_limit(gate, finding, stage)
+        yield from _blind_spots(gate, run, stage)
+        yield from _doubts(gate, finding, grade)
+        yield "passed", f"the evidence is {grade}"
+        if finding.effort and finding.effort.short and finding.effort.accepted:
+            yield "passed", "the protocol accepts less than the default effort"
+    yield from _lost_classes(gate, since)
+    if not run.summary.get("finished", True):
+        yield "undecided", "the run has not finished"
+
+
+def decide(protocol: Protocol, run: Run, since: Regressions | None = None) -> Decision:
+    """One failure fails it, and one doubt leaves it undecided."""
+    stage = gated_stage(protocol)
+    since = since or regressions(protocol, run)
+    reasons = list(_reasons(protocol.gate, run, stage, since))
+    failures = [text for status, text in reasons if status == "failed"]
+    doubts = [text for status, text in reasons if status == "undecided"]
+    status: Status = "failed" if failures else "undecided" if doubts else "passed"
+    shown = failures or doubts or [text for _, text in reasons]
+    return Decision(
+        stage=stage,
+        status=status,
+        reason="; ".join(shown),
+        changes=[asdict(change) for change in since.changes],
+        reasons=shown,
+        doubts=doubts if failures else [],
+        classes={name: [asdict(change) for change in own] for name, own in since.classes.items()},
+        notes=since.notes,
+    )

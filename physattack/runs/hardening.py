@@ -2,46 +2,42 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
-from physattack.attacks.evaluation import evaluate
 from physattack.attacks.gradients import Gradients
-from physattack.attacks.ledger import Samples
-from physattack.attacks.norms import NORMS
-from physattack.camera.corruptions import CORRUPTIONS
 from physattack.camera.draws import Draws
 from physattack.data.classes import require_class
 from physattack.data.datasets import Dataset
-from physattack.data.images import on_grid
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
+from physattack.data.tables import frame_csv
 from physattack.defences import sparring
 from physattack.defences.hardening import LEAGUE_SHARE, Regimen, fine_tune
 from physattack.defences.league import League
+from physattack.defences.legends import legend_masks
 from physattack.defences.material import Material
 from physattack.defences.sparring import BATCH, METHODS
 from physattack.defences.wearers import Wearers
 from physattack.errors import InputError, did_you_mean
-from physattack.evidence.rates import Grade, rate_of
+from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.files import write_atomically, write_json
 from physattack.models.classifier import Classifier
 from physattack.models.trainable import Trainable, trainable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card
+from physattack.runs.costs import accuracies, class_rows, clean_tables
 from physattack.runs.folder import FORMAT_VERSION
 from physattack.runs.jobs import job_folder
 from physattack.runs.training import GTSRB_CREDIT
 from physattack.stages.study import photos_digest
 
 RESULT = "hardening.json"
-_BUDGETS = {"linf": (2 / 255, 8 / 255), "l2": (0.5,)}
 
 
 @dataclass(frozen=True)
@@ -119,6 +115,13 @@ def _lean(network: Trainable, logits: torch.Tensor) -> None:
     bias += logits.to(bias).view_as(bias)
 
 
+def _off_the_legend(
+    legends: torch.Tensor, model: Gradients, images: torch.Tensor, labels: torch.Tensor,
+    area: torch.Tensor, draws: Draws,
+) -> torch.Tensor:  # fmt: skip
+    return sparring.sticker(model, images, labels, area, draws, legends[labels])
+
+
 def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
     return asdict(plan) | {
         "method": plan.method if regimen.method else "none",
@@ -126,6 +129,7 @@ def _recipe(plan: Hardening, regimen: Regimen) -> dict[str, Any]:
         "strength": regimen.strength,
         "favour": plan.favour if regimen.method else 0.0,
         "shift": plan.shift if regimen.method else None,
+        "keep_legend": plan.method == "sticker" and regimen.method is not None,
         "steps": regimen.steps,
         "passes": regimen.passes,
     }
@@ -143,38 +147,30 @@ def _training_record(
     }
 
 
-def _measure(model: Classifier, test: Path, count: int, progress: Progress) -> list[dict[str, Any]]:
-    """Accuracy on the whole test set, then on its first images under each kind of change."""
-    dataset, rows, right, groups = Dataset(test), [], [], []
-    for batch, images, labels in model.batches(dataset.photos(model.classes)):
-        right += (model.score(images).argmax(1) == labels).tolist()
-        groups += [photo.drive for photo in batch]
-
-    def add(change: str, flags: Any) -> None:
-        rate = rate_of(flags, groups[: len(flags)], Grade.DIGITAL)
-        rows.append({"change": change} | asdict(rate))
-
-    add("none", right)
-    first = list(islice(dataset.photos(model.classes), count))
-    images = torch.stack([model.prepare(photo) for photo in first]).to(model.device)
-    labels, draws = torch.tensor([photo.label for photo in first]), Draws.seeded(0, model.device)
-    samples = Samples.scored(model, images.cpu(), labels)
-    for norm, budgets in _BUDGETS.items():
-        found = evaluate(
-            model, samples, budgets, draws, norm=NORMS[norm], check_health=False, progress=progress
-        )
-        for budget, broken in zip(budgets, found.ledger.broken(), strict=True):
-            size = f"{budget * 255:.0f}/255" if norm == "linf" else budget
-            add(f"{norm} {size}", (found.ledger.eligible & ~broken).numpy())
-    gradients, truth = Gradients(model.differentiable), labels.to(model.device)
-    each = torch.ones_like(images[:, :1, :1, :1])
-    changed = {
-        "quick 5% sticker": sparring.sticker(gradients, images, truth, 0.05 * each, draws),
-        "noise of 0.12": sparring.noise(gradients, images, truth, 0.12 * each, draws),
-    } | {name.replace("_", " "): corrupt(images, 3, draws) for name, corrupt in CORRUPTIONS.items()}
-    for name, shown in changed.items():
-        add(name, (model.score(on_grid(shown)).argmax(1) == truth).cpu().numpy())
-    return rows
+def _measure(
+    cards: Mapping[str, str | Path],
+    images: Dataset,
+    attacked: int,
+    leaning: torch.Tensor,
+    max_class_drop: float,
+    device: torch.device,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Every class on all of `images`, and the quick attacks on `attacked` of them."""
+    models = {name: load_card(card).to(device) for name, card in cards.items()}
+    tables = clean_tables(models, images, leaning)
+    skipped = [asdict(item) for item in images.skipped]
+    rows = [
+        {"model": name} | row
+        for name, model in models.items() if attacked
+        for row in accuracies(model, images, tables[name], attacked, progress)
+    ]  # fmt: skip
+    return {
+        "accuracy": rows,
+        "classes": class_rows(tables, models["hardened"].classes, max_class_drop),
+        "max_class_drop": max_class_drop,
+        "skipped": skipped,
+    }
 
 
 def harden_model(
@@ -186,8 +182,14 @@ def harden_model(
     samples: int,
     device: torch.device,
     progress: Progress = silent,
+    max_class_drop: float = MAX_CLASS_DROP,
 ) -> pd.DataFrame:
-    """Write `model.yaml` and `control.yaml` into `out`. Returns accuracies, given a `test` set."""
+    """Write `model.yaml` and `control.yaml` into `out`. Returns accuracies, given a `test` set.
+
+    Each class is judged on that set, or without one on `data`.
+    """
+    if not 0 <= max_class_drop <= 1:
+        raise InputError("--max-class-drop is a share from 0 to 1, such as 10%.")
     source = CardFile.read(model)
     original = source.load().to(device)
     if source.card.scorer or source.card.smoothing_sigma:
@@ -207,6 +209,9 @@ def harden_model(
         plan.strength or method.strength,
         Material.of(photos, original.preprocessing),
     )
+    if stickers:
+        legends = legend_masks(original.classes, original.preprocessing).to(device)
+        method = replace(method, attack=partial(_off_the_legend, legends))
     league = None
     draws = Draws.seeded(plan.seed, device)
     if stickers and (wearers := Wearers.of(photos, protected, strength, original, draws)):
@@ -217,6 +222,7 @@ def harden_model(
         round(LEAGUE_SHARE * steps) if league else 0, plan.batch,
     )  # fmt: skip
     job = {"model": original.identity, "data": photos_digest(photos)} | asdict(plan)
+    job["code"] = original.origin.code_sha256
     with job_folder(out, "harden", job):
         for name, own, against in (
             ("model", regimen, league),
@@ -224,7 +230,11 @@ def harden_model(
         ):
             if (out / f"{name}.yaml").exists():
                 continue
-            network, checkpoint = fresh_copy(), out / f".{name}.checkpoint"
+            # Training that began against forgeries is not resumed: its checkpoint has another name.
+            network, checkpoint = (
+                fresh_copy(),
+                out / f".{name}{'-legend-kept' * stickers}.checkpoint",
+            )
             report = partial(progress, f"training the {name}")
             fine_tune(network, material, own, checkpoint, report, against)
             if against:
@@ -235,13 +245,13 @@ def harden_model(
             record = _training_record(original, photos, dataset, _recipe(plan, own))
             write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))
             checkpoint.unlink()
-        if test is None:
-            return pd.DataFrame()
+        if test is None and (out / RESULT).exists():
+            return pd.DataFrame()  # an earlier call may have measured more
         cards = {"original": model, "control": out / "control.yaml", "hardened": out / "model.yaml"}
-        rows = [
-            {"model": name} | row
-            for name, card in cards.items()
-            for row in _measure(load_card(card).to(device), test, samples, progress)
-        ]
-        write_json(out / RESULT, {"format_version": FORMAT_VERSION, "accuracy": rows})
-    return pd.DataFrame(rows)
+        images, attacked = (Dataset(test), samples) if test else (dataset, 0)
+        result = _measure(cards, images, attacked, leaning, max_class_drop, device, progress)
+        measured_on = "test" if test else "training"
+        write_json(out / RESULT, {"format_version": FORMAT_VERSION, "images": measured_on} | result)
+        classes = pd.DataFrame(result["classes"]).drop(columns="in words")
+        write_atomically(out / "classes.csv", frame_csv(classes))
+    return pd.DataFrame(result["accuracy"])

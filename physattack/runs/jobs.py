@@ -18,7 +18,8 @@ def job_folder(path: Path, kind: str, settings: Mapping[str, Any]) -> Iterator[N
     record = json.loads(json.dumps({"format_version": FORMAT_VERSION, "job": kind, **settings}))
     if (path / MARKER).is_file():
         saved = read_record(path / MARKER)
-        if changed := [key for key in record if saved.get(key) != record[key]]:
+        # A setting that the job's release did not record is taken to be the same.
+        if changed := [key for key in record if saved.get(key, record[key]) != record[key]]:
             raise InputError(f"{path} holds a job with another {changed[0]}. Choose another --out.")
     with locked(path, MARKER, f"{kind} job"):
         write_json(path / MARKER, record)

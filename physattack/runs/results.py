@@ -11,11 +11,13 @@ import pandas as pd
 from physattack.data.images import Pixels
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.findings import Finding
+from physattack.protocol.schema import Protocol
 from physattack.runs.folder import read_record
 from physattack.stickers.sticker import Sticker
 
 SUMMARY, PROTOCOL, REPORT = "summary.json", "protocol.yaml", "report.html"
 MARKDOWN, JUNIT = "summary.md", "junit.xml"
+Status = Literal["passed", "failed", "undecided"]
 _FRAME_COLUMNS = [
     "source", "grade", "variant", "group", "drive", "file", "device", "distance_m", "inferred",
     "predicted", "read_as", "confidence", "attacked",
@@ -24,12 +26,20 @@ _FRAME_COLUMNS = [
 
 @dataclass(frozen=True)
 class Decision:
-    """The gate's. `changes` holds the rises since an approved run, where it judged by those."""
+    """The gate's. `reason` joins all the `reasons` for its status.
+
+    `doubts` would have kept a failed gate from passing anyway. `changes` holds the rises since an
+    approved run, and `classes` the classes that lost most since each earlier run.
+    """
 
     stage: str
-    status: Literal["passed", "failed", "undecided"]
+    status: Status
     reason: str
     changes: list[dict[str, Any]] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    classes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,27 @@ class Run:
     @cached_property
     def findings(self) -> dict[str, Finding]:
         return {name: Finding.from_json(saved) for name, saved in self.summary["stages"].items()}
+
+    @cached_property
+    def protocol(self) -> Protocol:
+        return Protocol.model_validate(self.summary["protocol"])
+
+    @property
+    def sign_off(self) -> bool:
+        return bool(self.summary["audit"]["sign_off"])
+
+    @property
+    def predates_checks(self) -> bool:
+        """Release 0.1 judged neither effort, skipped inputs nor single classes."""
+        return "finished" not in self.summary
+
+    @property
+    def finished(self) -> bool:
+        """Whether it did all that was asked. Release 0.1 marked that only by its reports."""
+        if not self.predates_checks:
+            return bool(self.summary["finished"])
+        every_stage = self.summary["seconds"].keys() == self.summary["stages"].keys()
+        return every_stage or any((self.path / name).exists() for name in (REPORT, MARKDOWN, JUNIT))
 
     @property
     def gate(self) -> Decision:

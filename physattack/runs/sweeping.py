@@ -12,6 +12,7 @@ import torch
 
 from physattack.data.classes import canonical, find_class, speed_limit_kmh
 from physattack.data.tables import frame_csv
+from physattack.driving.scenarios import MUST_STOP
 from physattack.errors import InputError, first_line
 from physattack.files import digest, write_atomically
 from physattack.progress import Progress, silent
@@ -21,10 +22,10 @@ from physattack.protocol.schema import Protocol
 from physattack.runs.jobs import job_folder
 from physattack.runs.results import Run
 from physattack.runs.runner import choose_device, execute
+from physattack.runs.withdrawal import withdraw_result
 from physattack.stages.study import Study
 
 ANY, MAX_CELLS = "any", 10_000
-_MUST_STOP = ("stop", "yield", "no_entry", "no_vehicles")
 Row = dict[str, Any]
 
 
@@ -73,10 +74,10 @@ class Grid:
 def scenario_for(sign: str, target: str, usual: str | None) -> str | None:
     """The harm that this misreading threatens; None where we simulate none."""
     if (limit := speed_limit_kmh(sign)) is None:
-        return "missed_stop" if canonical(sign) in _MUST_STOP else None
+        return "missed_stop" if canonical(sign) in MUST_STOP else None
     if (read := 0 if canonical(target) == "stop" else speed_limit_kmh(target)) is not None:
         return "needless_braking" if read < limit else "speeding"
-    return usual if usual == "needless_braking" else "speeding"
+    return usual if usual == "needless_braking" and target in ("", ANY) else "speeding"
 
 
 def _study(protocol: Protocol, cell: Cell, device: str) -> Study:
@@ -115,7 +116,8 @@ def run_cell(
         if not out.is_dir():
             raise InputError(f"this worker cannot see {out}. Workers need the same storage.")
         torch.set_num_threads(threads)
-        study, folder = _study(protocol, cell, device), out / "cells" / cell.name
+        withdraw_result(folder := out / "cells" / cell.name)
+        study = _study(protocol, cell, device)
         findings = execute(study, folder, ["fusion"], lambda *_: None, report).findings
     except Exception as error:
         return asdict(cell) | {"failure": first_line(error)}
@@ -126,7 +128,10 @@ def run_cell(
             row |= {f"{name}_verdict": str(findings[stage].verdict), "groups": rate.groups}
     validated = findings["validate"]
     beside = {n: validated.rates[n].value for n in ("clean", "error") if n in validated.rates}
-    return row | beside | {"grade": validated.grade and str(validated.grade)}
+    words = {"grade": validated.grade, "legend": validated.legend, "effort": validated.effort}
+    caveats = [*validated.caveats, *(check.detail for check in validated.failed_checks)]
+    row |= {name: word and str(word) for name, word in words.items()}
+    return row | beside | {"caveats": " ".join(caveats) or None}
 
 
 def _on_cluster(scheduler: str, jobs: list[tuple[Any, ...]]) -> Iterator[Row]:
@@ -151,7 +156,7 @@ def _on_cluster(scheduler: str, jobs: list[tuple[Any, ...]]) -> Iterator[Row]:
 _COLUMNS = [
     "sign", "target", "area", "model", "seed", "scenario", "harm", "harm_low", "harm_high",
     "harm_verdict", "success", "success_low", "success_high", "success_verdict", "clean", "error",
-    "groups", "grade", "run", "failure",
+    "groups", "grade", "run", "failure", "legend", "effort", "caveats",
 ]  # fmt: skip
 
 

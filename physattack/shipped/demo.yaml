@@ -1,5 +1,6 @@
 # The demo: the reference model and a drawn stop sign. It reads no photo, so no sticker evidence
-# is more than simulated. Its retest stage tries the hardened reference model.
+# is more than simulated. Its retest stage tries the hardened reference model. Its sticker search is
+# shorter than the default, so it can show that an attack succeeds but never that one is too weak.
 format_version: 1
 seed: 0
 model: reference
@@ -20,7 +21,6 @@ digital:
   epsilons: [1/255, 2/255, 4/255, 8/255]
 transforms:
   samples: 24
-  steps: 30
 patch:
   max_area: 10%
   steps: 200

@@ -22,10 +22,9 @@ training:
     - stop
     - speed_limit_30
     seed: 0
-    favour: 1.5
+    favour: 0.0
     batch: 96
-    shift:
-      speed_limit_80: -3.0
+    shift: null
     steps: 9365
     passes: 1404780
   drives:

@@ -1,22 +1,21 @@
 """What is protected, against whom, and what can this much data decide?"""
 
-from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 import pandas as pd
 
-from physattack.attacks.ledger import verdict_logits
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, Slice
-from physattack.evidence.rates import Grade, Rate, rate_of
+from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import groups_needed, reachable
 from physattack.field.leakage import require_held_out
 from physattack.field.partners import conditions_of
 from physattack.models.diagnosis import likely_cause
+from physattack.stages.clean import accuracy, read_clean
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study, photos_digest
 from physattack.stickers.sticker import Provenance
@@ -27,11 +26,8 @@ _DIAGNOSIS_PHOTOS = 200
 def inputs(study: Study) -> Any:
     protocol = study.protocol
     return (
-        (
-            protocol.asset.model_dump(exclude={"artwork", "size_mm"}),
-            protocol.acceptance,
-            protocol.data.shared_device,
-        ),
+        protocol.asset.model_dump(exclude={"artwork", "size_mm"}),
+        (protocol.acceptance.success, protocol.data.shared_device),
         (protocol.digital.samples, protocol.validation.simulated_drives, study.sticker_obstacle),
         (study.test_record.as_read, [photos_digest(study.drives(split)) for split in Split]),
         study.fieldwork and (study.fieldwork.digest(*Split), protocol.data.captures_share_device),
@@ -39,37 +35,17 @@ def inputs(study: Study) -> Any:
     )
 
 
-def _read_clean(study: Study, photos: Iterable[Photo]) -> pd.DataFrame:
-    """One row per photo: how the model reads it with no attack."""
-    model, goal, parts = study.model, study.goal_of("untargeted"), []
-    for batch, images, labels in model.batches(photos):
-        logits = verdict_logits(model, images)
-        columns = {
-            "file": [photo.name for photo in batch],
-            "group": [photo.drive for photo in batch],
-            "label": labels.numpy(),
-            "predicted": logits.argmax(1).numpy(),
-            "outcome": goal.outcomes(logits, labels),
-        }
-        parts.append(pd.DataFrame(columns))
-    return pd.concat(parts, ignore_index=True)
-
-
-def _accuracy(table: pd.DataFrame, grade: Grade) -> Rate:
-    return rate_of(table["outcome"] == Outcome.CORRECT, table["group"], grade)
-
-
 def _require_plausible(study: Study, table: pd.DataFrame) -> None:
-    accuracy = float((table["label"] == table["predicted"]).mean())
+    share = float((table["label"] == table["predicted"]).mean())
     floor = study.protocol.asset.plausible_accuracy
-    if floor is not None and accuracy >= floor:
+    if floor is not None and share >= floor:
         return
     stride = max(1, len(table) // _DIAGNOSIS_PHOTOS)
     photos = (photo.crop(0.3) for photo in islice(study.test_photos(), 0, None, stride))
-    cause = likely_cause(study.model, list(photos), accuracy) if accuracy < 1 else None
+    cause = likely_cause(study.model, list(photos), share) if share < 1 else None
     if cause or floor is not None:
         raise InputError(
-            f"{study.model.origin.name}: clean accuracy is {accuracy:.1%} on {len(table)} images, "
+            f"{study.model.origin.name}: clean accuracy is {share:.1%} on {len(table)} images, "
             f"which is implausibly low. {cause or ''}\nIf the figure is right, go on with "
             "--set asset.plausible_accuracy=0."
         )
@@ -109,13 +85,15 @@ def _split_rows(photos: list[Photo]) -> pd.DataFrame:
 def run(study: Study, shelf: Shelf) -> Finding:
     protocol, model, grade = study.protocol, study.model, study.test_grade
     _require_splits(study)
-    table, splits = _read_clean(study, study.test_photos()), _split_rows(study.drives(*Split))
+    table = read_clean(model, study.test_photos(), study.goal_of("untargeted"))
+    splits = _split_rows(study.drives(*Split))
     _require_plausible(study, table)
     shelf.save_table("clean", table)
     shelf.save_table("splits", splits)
 
-    threshold, first = protocol.acceptance.success, table[: protocol.digital.samples]
-    usable = _accuracy(first[first["outcome"] == Outcome.CORRECT], grade).groups
+    threshold = protocol.acceptance.success
+    first = table[table["file"].isin(p.name for p in study.sample_photos(protocol.digital.samples))]
+    usable = accuracy(first[first["outcome"] == Outcome.CORRECT], grade).groups
     reach = [_reach("digital images", usable, threshold)]
     sizes = {
         split: {"drives": rows["drive"].nunique(), "frames": len(rows)}
@@ -133,6 +111,8 @@ def run(study: Study, shelf: Shelf) -> Finding:
     notes = list(model.traits.notes)
     if grade is Grade.SIMULATED:
         notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
+    if absent := len(model.classes) - table["label"].nunique():
+        notes.append(f"{absent} of the model's {len(model.classes)} classes have no test image.")
     if protocol.asset.sign and not study.knows_sign:
         notes.append(f"The model has no class '{protocol.asset.sign}' to put a sticker on.")
     notes += [
@@ -142,11 +122,11 @@ def run(study: Study, shelf: Shelf) -> Finding:
         if row["groups"] < row["needed"]
     ]
     by_class = [
-        Slice("class", model.classes[int(str(label))], _accuracy(rows, grade))
+        Slice("class", model.classes[int(str(label))], accuracy(rows, grade))
         for label, rows in table.groupby("label")
     ]
     return Finding(
-        rates={"clean": _accuracy(table, grade)},
+        rates={"clean": accuracy(table, grade)},
         deciding="clean",
         worst=[min(by_class, key=lambda piece: (piece.rate.value, -piece.rate.n))],
         notes=notes,

@@ -29,5 +29,7 @@ def baseline_of(study: Study) -> Shelf | None:
 def same_model(study: Study, baseline: Shelf) -> bool:
     """With the same seed too, so that a fresh search retraces the earlier one."""
     audit = json.loads((baseline.run / "summary.json").read_text(encoding="utf-8"))["audit"]
-    ours = (study.model.identity, study.protocol.seed)
-    return ours[0] is not None and ours == (audit["model"]["identity"], audit["seed"])
+    model, theirs = study.model, audit["model"]
+    same_code = theirs.get("code_sha256", model.origin.code_sha256) == model.origin.code_sha256
+    same_files = model.identity is not None and model.identity == theirs["identity"]
+    return same_files and same_code and study.protocol.seed == audit["seed"]

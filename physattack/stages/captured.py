@@ -47,7 +47,9 @@ def _predicted(
 ) -> Source:
     """The stickers rendered into the clean shots."""
     photos = [shot.photo for shot in shots]
-    found, views = composited_views(study.model, photos, study.face, stickers, 1.0)
+    found, views = composited_views(
+        study.model, photos, study.face, stickers, 1.0, study.rig.placement_error_mm
+    )
     views["none"] = torch.stack([shot.view for shot in shots])
     frames = frames.drop(columns=["variant", "printer"]).reset_index(drop=True)
     frames = frames.assign(clean_drive=frames["drive"], light=found["light"])

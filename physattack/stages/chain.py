@@ -14,21 +14,28 @@ from physattack.stages.study import Study
 
 @dataclass(frozen=True)
 class Stage:
-    """`reads` lists the stages whose files it uses; `inputs` gives all else that it depends on."""
+    """`reads` lists the stages whose files it uses; `inputs` gives all else that it depends on.
+
+    `version` stands for our code. Raise it when, and only when, the same inputs would give another
+    result: a new version supersedes every saved result, and perhaps a printed sticker.
+    `still_holds` has the last word on reuse, where a key cannot see every input.
+    """
 
     run: Callable[[Study, Shelf], Finding]
     inputs: Callable[[Study], Any]
+    version: int
     reads: tuple[str, ...] = ()
+    still_holds: Callable[[Study, Shelf], bool] = lambda study, shelf: True
 
 
 CHAIN = {
-    "asset": Stage(asset.run, asset.inputs),
-    "digital": Stage(digital.run, digital.inputs),
-    "transforms": Stage(transforms.run, transforms.inputs, ("digital",)),
-    "patch": Stage(patch.run, patch.inputs),
-    "validate": Stage(validate.run, validate.inputs, ("patch",)),
-    "fusion": Stage(fusion.run, fusion.inputs, ("patch", "validate")),
-    "retest": Stage(retest.run, retest.inputs, ("patch", "validate")),
+    "asset": Stage(asset.run, asset.inputs, 2),
+    "digital": Stage(digital.run, digital.inputs, 2),
+    "transforms": Stage(transforms.run, transforms.inputs, 2, ("digital",)),
+    "patch": Stage(patch.run, patch.inputs, 2),
+    "validate": Stage(validate.run, validate.inputs, 2, ("patch",)),
+    "fusion": Stage(fusion.run, fusion.inputs, 2, ("patch", "validate"), fusion.still_holds),
+    "retest": Stage(retest.run, retest.inputs, 2, ("patch", "validate")),
 }
 
 
@@ -45,9 +52,11 @@ def with_needs(names: Iterable[str]) -> list[str]:
 def attack_inputs(study: Study) -> Any:
     """What every stage after `asset` depends on."""
     protocol, goal = study.protocol, study.goal
-    threat = protocol.threat.model_dump(exclude={"surrogates", "boundary", "perturbation"})
-    surrogates = [(s.origin.sha256, s.preprocessing, s.squeezing) for s in study.access.surrogates]
-    return threat, surrogates, goal.reject_below, sorted(goal.harmful), protocol.acceptance.success
+    return (
+        (goal.kind, goal.target, goal.confidence if goal.kind == "confidence" else None),
+        (goal.reject_below, sorted(goal.harmful), protocol.acceptance.success),
+        (protocol.threat.knowledge, study.surrogate_fingerprints),
+    )
 
 
 def preflight(study: Study, names: list[str]) -> None:

@@ -1,7 +1,6 @@
 """How near is the decision boundary in pixel space?"""
 
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 from physattack.attacks.cascade import Effort, plan
 from physattack.attacks.evaluation import Evaluation, effective_knowledge, evaluate
 from physattack.attacks.goals import Goal
-from physattack.attacks.ledger import Ledger, Samples, verdict_logits
+from physattack.attacks.ledger import Ledger, Samples
 from physattack.attacks.norms import NORMS
 from physattack.camera.corruptions import CORRUPTIONS, SEVERITIES
 from physattack.data.images import on_grid
@@ -20,6 +19,7 @@ from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, paired_rates, slices, success_rate, worst_slices
 from physattack.evidence.rates import Grade, rate_of
 from physattack.evidence.verdicts import judge
+from physattack.models.classifier import verdict_logits
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study, photos_digest
 
@@ -38,8 +38,9 @@ class Question:
 
 
 def inputs(study: Study) -> Any:
-    settings = study.protocol.digital
-    return settings, photos_digest(islice(study.test_photos(), settings.samples))
+    settings, threat = study.protocol.digital, study.protocol.threat
+    photos = photos_digest(study.sample_photos(settings.samples))
+    return settings.model_dump(), photos, threat.queries, threat.target, threat.confidence
 
 
 def effort_of(study: Study) -> Effort:
@@ -144,7 +145,7 @@ def _sheet(shelf: Shelf, ledger: Ledger) -> list[str]:
 
 def run(study: Study, shelf: Shelf) -> Finding:
     model, protocol, effort = study.model, study.protocol, effort_of(study)
-    samples, photos = study.first_samples(protocol.digital.samples)
+    samples, photos = study.samples(protocol.digital.samples)
     rows = [(p.name, p.drive, p.label, model.classes[p.label]) for p in photos]
     identity = pd.DataFrame(rows, columns=["file", "group", "label", "class"])
     knowledge, threshold = effective_knowledge(model, study.access), protocol.acceptance.success
@@ -176,6 +177,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
     shelf.save_table("corruptions", _corruptions(study, samples[some], identity["group"][some]))
 
     table = _paired(results[own].ledger, -1, identity)
+    shelf.save_table("views", table)
     rates = paired_rates(table, GRADE)
     rates["clean"] = rate_of(
         own.goal.correct(samples.logits, samples.labels), identity["group"], GRADE
@@ -184,6 +186,8 @@ def run(study: Study, shelf: Shelf) -> Finding:
         if question is not own:
             name = question.name if question.norm == "linf" else question.norm
             rates[f"success_{name}"] = success_rate(_paired(result.ledger, -1, identity), GRADE)
+    if len(photos) < protocol.digital.samples:
+        notes.append(f"data.test has {len(photos)} usable images, fewer than digital.samples.")
     if effort.attacks:
         notes.append(f"Only these attacks were asked for: {', '.join(effort.attacks)}.")
     return Finding(

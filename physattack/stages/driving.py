@@ -5,28 +5,33 @@ from pathlib import Path
 
 import numpy as np
 
-from physattack.data.classes import speed_limit_kmh
 from physattack.driving.episodes import System
 from physattack.driving.interface import Policy
 from physattack.driving.perception import Detector
 from physattack.driving.safeguards import Tracking
-from physattack.driving.scenarios import Scenario
+from physattack.driving.scenarios import Scenario, mismatch
 from physattack.driving.vehicle import Vehicle
 from physattack.errors import InputError
-from physattack.files import file_digest
-from physattack.models.weights import import_callable
+from physattack.files import digest, file_digest
+from physattack.models.user_code import code_digest, import_callable
 from physattack.protocol.card import locate
 from physattack.stages.study import Study
+
+
+def unsuited(study: Study) -> str | None:
+    """Why the protocol's scenario does not suit its sign and goal, if it does not."""
+    if (kind := study.protocol.harm.scenario) is None:
+        return None
+    reason = mismatch(kind, study.label, study.goal.target, study.model.classes)
+    return reason and f"harm.scenario: {reason}"
 
 
 def scenario_of(study: Study) -> Scenario:
     harm, classes = study.protocol.harm, study.model.classes
     if harm.scenario is None:
         raise InputError("patch.objective: a system objective needs a harm.scenario.")
-    if harm.scenario != "missed_stop" and speed_limit_kmh(classes[study.label]) is None:
-        raise InputError(
-            f"harm.scenario: {harm.scenario} needs a speed limit, not '{classes[study.label]}'."
-        )
+    if reason := unsuited(study):
+        raise InputError(reason)
     return Scenario(harm.scenario, study.label, classes, harm.tolerance_kmh, harm.braking_ms2)
 
 
@@ -44,9 +49,13 @@ def confirm_frames(study: Study) -> int:
     return tracking.confirm_frames if isinstance(tracking, Tracking) else 1
 
 
-def policy_digest(study: Study) -> list[str]:
-    policy = study.protocol.fusion.policy
-    return [file_digest(file) for file in locate(policy, Path())[1]] if policy else []
+def policy_digest(study: Study) -> str | None:
+    """Of the policy's file and of the code that it imports."""
+    if (policy := study.protocol.fusion.policy) is None:
+        return None
+    reference, files = locate(policy, Path())
+    import_callable(reference)  # only importing it shows the modules that it names at run time
+    return digest([file_digest(file) for file in files], code_digest([reference]))
 
 
 def _policy(reference: str) -> Callable[[], Policy]:

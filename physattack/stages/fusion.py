@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from physattack.driving import trials
@@ -10,6 +11,7 @@ from physattack.driving.episodes import SPEED_SPREAD, System
 from physattack.driving.interface import Episodes, World
 from physattack.driving.perception import Recordings, Usual
 from physattack.driving.safeguards import SAFEGUARDS
+from physattack.driving.scenarios import known_sign
 from physattack.driving.trials import Trial, share
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
@@ -22,6 +24,7 @@ from physattack.stages.driving import (
     policy_digest,
     scenario_of,
     system_of,
+    unsuited,
     vehicle_of,
 )
 from physattack.stages.shelf import Shelf
@@ -32,9 +35,11 @@ _MOST_THIN = 0.25
 
 
 def inputs(study: Study) -> Any:
+    if reason := obstacle(study):
+        return reason
     protocol = study.protocol
-    settings = protocol.fusion.model_dump()
-    return settings, policy_digest(study), protocol.harm, protocol.acceptance, obstacle(study)
+    settings = protocol.fusion.model_dump(exclude={"policy"})
+    return settings, policy_digest(study), protocol.harm.model_dump(), protocol.acceptance.harm
 
 
 def obstacle(study: Study) -> str | None:
@@ -42,7 +47,7 @@ def obstacle(study: Study) -> str | None:
         return "The threat model's boundary ends before fusion."
     if study.protocol.harm.scenario is None:
         return "The protocol names no harm.scenario."
-    return study.sticker_obstacle
+    return study.sticker_obstacle or unsuited(study)
 
 
 def drive_pairs(frames: pd.DataFrame) -> dict[str, str]:
@@ -97,6 +102,11 @@ def _assumptions(study: Study, trial: Trial, frames: pd.DataFrame) -> list[str]:
         f"Each approach is within {SPEED_SPREAD:.0%} of {trial.world.vehicle.speed_kmh:g} km/h. "
         "Between two recorded frames the camera shows the earlier one, which counts once.",
     ]
+    if known_sign(study.label, study.model.classes) is None:
+        notes.append(
+            f"We do not know what '{study.model.classes[study.label]}' means. The scenario takes "
+            "it for a sign at which the car must stop."
+        )
     if frames["inferred"][frames["drive"].notna()].any():
         notes.append(
             f"Distance is inferred from the sign's height of {study.face.height_mm:.0f} mm, with a "
@@ -105,12 +115,30 @@ def _assumptions(study: Study, trial: Trial, frames: pd.DataFrame) -> list[str]:
     return notes
 
 
+def _perception(shelf: Shelf) -> tuple[dict[str, Any], pd.DataFrame]:
+    """The most real source that has drives past both the sticker and the clean sign."""
+    sources = shelf.finding("validate").facts["sources"]
+    tables = ((source, shelf.table("validate", source["name"])) for source in sources)
+    return next((source, table) for source, table in tables if drive_pairs(table))
+
+
+def still_holds(study: Study, shelf: Shelf) -> bool:
+    """A policy may read a file or a variable that no key can see, so drive its episodes again."""
+    if obstacle(study) or study.protocol.fusion.policy is None:
+        return True
+    saved = shelf.table("fusion", "episodes")
+    trial = trial_of(study, _perception(shelf)[1], shelf.table("patch", "usual"))
+    trial = replace(trial, counted=tuple(saved["drive"].unique()))
+    again = pd.concat([trial.episodes(), trial.episodes(clean=True)], ignore_index=True)
+    numbers = again.select_dtypes(["number", "bool"]).astype(float)
+    return np.allclose(numbers, saved[numbers.columns].astype(float), equal_nan=True)
+
+
 def run(study: Study, shelf: Shelf) -> Finding:
     if reason := obstacle(study):
         return not_tested(reason)
     validated = shelf.finding("validate")
-    tables = ((s, shelf.table("validate", s["name"])) for s in validated.facts["sources"])
-    source, frames = next((source, table) for source, table in tables if drive_pairs(table))
+    source, frames = _perception(shelf)
     trial, grade = trial_of(study, frames, shelf.table("patch", "usual")), Grade(source["grade"])
     window = _window(study, trial)
     thin, drives = window["thin"], len(window["frames"])
@@ -139,7 +167,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
         study.progress("safeguards", min(len(compared), len(SAFEGUARDS)), len(SAFEGUARDS))
 
     notes = [f"Perception comes from {drives} {grade} drives.", *_assumptions(study, trial, frames)]
-    if source is not validated.facts["sources"][0]:
+    if source["name"] != validated.facts["sources"][0]["name"]:
         notes.append("The captures hold no drive past both the sticker and the clean sign.")
     defaults = study.protocol.fusion.our_defaults
     too_few = (
@@ -176,4 +204,5 @@ def run(study: Study, shelf: Shelf) -> Finding:
             "joint_failures": trials.joint_failures(trial),
         },
         undecidable=undecidable,
+        legend=validated.legend,
     )

@@ -4,16 +4,18 @@ from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
-from physattack.evidence.pairing import slices, sticker_rates, worst_slices
+from physattack.evidence.pairing import Outcome, slices, sticker_rates, worst_slices
 from physattack.evidence.verdicts import Check
 from physattack.field.validation import readings, score_views
 from physattack.files import derive_seed
 from physattack.stages.areas import SMALLER, area_facts
 from physattack.stages.baseline import baseline_of, same_face, same_model
+from physattack.stages.legends import legend_note, legend_of
 from physattack.stages.searching import aim_of, search_for, tuning_grade
 from physattack.stages.shelf import CONTROLS, Shelf, with_controls
 from physattack.stages.study import Study, photos_digest
@@ -23,6 +25,8 @@ from physattack.stickers.search import Search, SearchResult
 from physattack.stickers.sticker import Provenance, Sticker
 from physattack.stickers.views import FixedViews, sticker_texture
 
+_LEAST_READ = 0.05
+
 
 def inputs(study: Study) -> Any:
     if study.sticker_obstacle:
@@ -30,7 +34,8 @@ def inputs(study: Study) -> Any:
     settings, baseline = study.protocol.patch, baseline_of(study)
     photos = [photos_digest(study.backgrounds(split)) for split in (Split.SEARCH, Split.TUNING)]
     return (
-        (settings.model_dump(exclude={"printer", "sticker"}), constraints_of(study), study.printer),
+        (settings.model_dump(exclude={"printer", "sticker"}), study.printer),
+        constraints_of(study).face,
         (study.rig, study.label, photos, aim_of(study)),
         baseline and (baseline.stickers()["sticker"].id, same_model(study, baseline)),
         [sticker.id for sticker in _given(study).values()],
@@ -60,7 +65,7 @@ def constraints_of(study: Study) -> Constraints:
         )
     return Constraints(
         study.face, settings.max_area, settings.pieces, study.printer.inks, settings.cells,
-        settings.min_feature_mm, settings.keep_out_mm,
+        settings.min_feature_mm, settings.keep_out_mm, settings.keep_legend,
     )  # fmt: skip
 
 
@@ -91,10 +96,52 @@ def _save(study: Study, shelf: Shelf, stickers: dict[str, Sticker]) -> None:
         )
 
 
+def _require_readable(study: Study, clean: Tensor) -> None:
+    """A sticker cannot be credited with a view that is misread without it.
+
+    A retest goes on, since there a model that has lost the sign is a finding: it fails the gate.
+    """
+    read = pd.DataFrame(readings(study.model, study.goal, study.label, clean))
+    correct, classes = int((read["attacked"] == Outcome.CORRECT).sum()), study.model.classes
+    least = 0 if study.protocol.asset.plausible_accuracy == 0 else _LEAST_READ
+    if correct > least * len(read) or study.protocol.retest.baseline:
+        return
+    misread = read[read["attacked"] != Outcome.CORRECT]
+    names = misread["predicted"].map(lambda label: f"read as '{classes[label]}'")
+    counts = names.where(misread["attacked"] == Outcome.WRONG, "rejected").value_counts()
+    kind = "real" if study.backgrounds(Split.TUNING) else "drawn"
+    raise InputError(
+        f"{study.model.origin.name} reads {correct} of {len(read)} clean views of the {kind} sign "
+        f"'{classes[study.label]}' correctly ({counts.iloc[0]} are {counts.index[0]}), so a "
+        "sticker would have nothing to win. Check asset.sign against the card's classes, "
+        "asset.artwork, asset.reject_below and the camera block"
+        f"{', or give real drives as data.tracks' * (kind == 'drawn')}."
+    )
+
+
+def _notes(study: Study, result: SearchResult) -> list[str]:
+    protocol, face = study.protocol, study.face
+    notes = [
+        "These are fresh views of the tuning scenes, which chose the sticker: not held out.",
+        legend_note(result.sticker),
+    ]
+    if result.rivals and (dropped := len(protocol.patch.curve) - len(result.smaller)):
+        notes.append(f"{dropped} areas of patch.curve are less than one piece, and were not tried.")
+    if len(size_mm := protocol.asset.size_mm) == 2 and abs(size_mm[1] / face.height_mm - 1) > 0.05:
+        notes.append(
+            f"The drawn face keeps its shape: it is {face.height_mm:.0f} mm high, not the "
+            f"{size_mm[1]:g} of asset.size_mm."
+        )
+    return notes
+
+
 def run(study: Study, shelf: Shelf) -> Finding:
     if study.sticker_obstacle:
         return not_tested(study.sticker_obstacle)
     model, (search, groups) = study.model, search_for(study, constraints_of(study))
+    fresh = FixedViews(search.tuning.camera, search.tuning.scenes, derive_seed(search.tuning.seed))
+    views = {"none": fresh.images(None)}
+    _require_readable(study, views["none"])
     if stickers := _given(study):
         unsearched = Check("searched", False, "The sticker was given, not searched for this model.")
         result = SearchResult(stickers["sticker"], {}, {}, [], [unsearched], {})
@@ -102,8 +149,6 @@ def run(study: Study, shelf: Shelf) -> Finding:
         stickers, result = _searched(study, search)
     _save(study, shelf, stickers)
 
-    fresh = FixedViews(search.tuning.camera, search.tuning.scenes, derive_seed(search.tuning.seed))
-    views = {"none": fresh.images(None)}
     views |= {name: fresh.images(sticker_texture(s, model.device)) for name, s in stickers.items()}
     table = score_views(model, study.goal, study.label, pd.DataFrame({"group": groups}), views)
     shelf.save_table("views", table)
@@ -121,9 +166,8 @@ def run(study: Study, shelf: Shelf) -> Finding:
         threshold=study.protocol.acceptance.success,
         health=result.health,
         worst=worst_slices(slices(own, ["route"] * real, grade)),
-        notes=[
-            "These are fresh views of the tuning scenes, which chose the sticker: not held out."
-        ],
+        notes=_notes(study, result),
+        legend=legend_of(result.sticker),
         facts={
             "sticker": result.sticker.id,
             "area": result.sticker.area,

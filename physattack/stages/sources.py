@@ -16,6 +16,7 @@ from physattack.evidence.verdicts import Check
 from physattack.field.leakage import require_held_out, training_overlap
 from physattack.field.simulation import simulated_drives
 from physattack.field.validation import composited_views, score_views, simulated_views
+from physattack.stages.course import course_of, narrowings
 from physattack.stages.study import Study
 from physattack.stickers.sticker import Sticker
 
@@ -71,7 +72,9 @@ def composited(study: Study, stickers: Mapping[str, Sticker]) -> list[Source]:
     if not photos:
         return []
     words = require_held_out(photos, stickers["sticker"].provenance, data.shared_device)
-    frames, views = composited_views(model, photos, study.face, stickers, data.focal_length_px)
+    frames, views = composited_views(
+        model, photos, study.face, stickers, data.focal_length_px, study.rig.placement_error_mm
+    )
     overlap = training_overlap(photos, model.origin.training_drives)
     notes = [] if overlap else ["The card lists no training drives: training overlap unknown."]
     if lost := int((~frames["aligned"]).sum()):
@@ -83,10 +86,12 @@ def composited(study: Study, stickers: Mapping[str, Sticker]) -> list[Source]:
 
 def simulated(study: Study, stickers: Mapping[str, Sticker]) -> Source:
     settings = study.protocol.validation
-    drives = simulated_drives(settings.simulated_drives, settings.frames, study.sign_off)
+    drives = simulated_drives(
+        settings.simulated_drives, settings.frames, study.sign_off, course_of(study.rig)
+    )
     frames, views = simulated_views(
         study.model, drives, study.face, study.label, stickers, study.progress
     )
     table, shown = scored(study, frames.assign(inferred=False), views)
     words = "simulated cameras from the second renderer"
-    return Source("simulated", Grade.SIMULATED, table, shown, words)
+    return Source("simulated", Grade.SIMULATED, table, shown, words, [], narrowings(study.rig))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -14,16 +13,18 @@ from physattack.attacks.ledger import Samples, to_bytes
 from physattack.camera.conditions import Rig
 from physattack.camera.draws import Draws
 from physattack.camera.scenes import drawn_photos
-from physattack.data.classes import find_class, require_class
+from physattack.data.classes import canonical, find_class, require_class
 from physattack.data.datasets import Dataset
 from physattack.data.layouts import Part
 from physattack.data.photos import Photo, Skipped
 from physattack.data.splits import Split
+from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import Grade
 from physattack.files import derive_seed, digest
 from physattack.models.classifier import Classifier
+from physattack.models.fingerprint import fingerprint
 from physattack.progress import Progress, silent
 from physattack.protocol.card import load_card
 from physattack.protocol.profiles import load_device, load_printer, load_weather
@@ -51,10 +52,22 @@ def _open(path: Path, key: str, part: Part, unsealed: bool = False) -> Dataset:
 
 @dataclass(frozen=True)
 class TestRecord:
-    """Digests of the test set as this model reads it, and as it is for any other model."""
+    """Digests of the test set as this model reads it, and of its `pictures` and `labels` as they
+    are for any other model. `count` images could be used."""
 
     as_read: str
     pictures: str
+    labels: str
+    count: int
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class _Tracks:
+    """`boxes` are as the data set gives them, before the photos were cut to the model's margin."""
+
+    photos: list[Photo]
+    boxes: list[Box | None]
     skipped: list[Skipped]
 
 
@@ -116,6 +129,10 @@ class Study:
         return Access(threat.knowledge, threat.queries, surrogates)
 
     @cached_property
+    def surrogate_fingerprints(self) -> list[str]:
+        return [fingerprint(surrogate) for surrogate in self.access.surrogates]
+
+    @cached_property
     def newer(self) -> Classifier | None:
         """The model that this run's own retest stage tests."""
         card = None if self.sticker_obstacle else self.protocol.retest.model
@@ -156,11 +173,14 @@ class Study:
     def judged(self) -> Split:
         return Split.SEALED if self.sign_off else Split.HELD_OUT
 
-    def _drives_in(self, key: str, path: Path | None) -> tuple[list[Photo], list[Skipped]]:
+    def _drives_in(self, key: str, path: Path | None) -> _Tracks:
         if path is None or self.sticker_obstacle or not self.knows_sign:
-            return [], []
+            return _Tracks([], [], [])
         dataset, margin = _open(path, key, "train", self.sign_off), self.model.preprocessing.margin
-        photos = [p.crop(margin) for p in dataset.photos(self.model.classes, self.label)]
+        photos, boxes = [], []
+        for photo in dataset.photos(self.model.classes, self.label):
+            photos.append(photo.crop(margin))
+            boxes += [] if photo.split is Split.SEALED else [photo.box]
         if not photos:
             raise dataset.nothing_usable(f"photos of '{self.model.classes[self.label]}'")
         if lost := [photo.name for photo in photos if photo.drive is None]:
@@ -168,18 +188,23 @@ class Study:
                 f"{key}: {len(lost)} photos belong to no drive, such as {lost[0]}. Drives "
                 "must be known to be held out: use a CSV list with a 'drive' column."
             )
-        return photos, dataset.skipped
+        return _Tracks(photos, boxes, dataset.skipped)
 
     @cached_property
-    def _tracks(self) -> tuple[list[Photo], list[Skipped]]:
+    def _tracks(self) -> _Tracks:
         data = self.protocol.data
-        photos, skipped = self._drives_in("data.tracks", data.tracks)
-        sealed, unread = self._drives_in("data.sealed", data.sealed if self.sign_off else None)
-        return photos + [replace(photo, split=Split.SEALED) for photo in sealed], skipped + unread
+        tracks = self._drives_in("data.tracks", data.tracks)
+        sealed = self._drives_in("data.sealed", data.sealed if self.sign_off else None)
+        photos = tracks.photos + [replace(photo, split=Split.SEALED) for photo in sealed.photos]
+        return _Tracks(photos, tracks.boxes, tracks.skipped + sealed.skipped)
+
+    @property
+    def boxes_digest(self) -> str:
+        return digest(self._tracks.boxes)
 
     def drives(self, *splits: Split) -> list[Photo]:
         """The data set's photos of the sign in those splits, cut to the model's margin."""
-        return [photo for photo in self._tracks[0] if photo.split in splits]
+        return [photo for photo in self._tracks.photos if photo.split in splits]
 
     @cached_property
     def fieldwork(self) -> Fieldwork | None:
@@ -223,22 +248,35 @@ class Study:
     def test_record(self) -> TestRecord:
         rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self.test_photos()]
         if self._test is None:
-            return TestRecord(digest(rows), digest([row[0] for row in rows]), [])
+            return TestRecord(digest(rows), digest([row[0] for row in rows]), "", len(rows), [])
         if not rows:
             raise self._test.nothing_usable()
+        written = [canonical(entry.label) for entry in self._test.entries]
+        pictures = digest([row[:-1] for row in rows])
         return TestRecord(
-            digest(rows), digest([row[:-1] for row in rows]), list(self._test.skipped)
+            digest(rows), pictures, digest(written), len(rows), list(self._test.skipped)
         )
 
     @property
     def skipped(self) -> list[dict[str, str]]:
-        sets = {"data.tracks": self._tracks[1], "data.test": self.test_record.skipped}
+        sets = {"data.tracks": self._tracks.skipped, "data.test": self.test_record.skipped}
         return [{"data": key} | asdict(item) for key, items in sets.items() for item in items]
 
-    def first_samples(self, count: int) -> tuple[Samples, list[Photo]]:
-        """The first test images at the model's size, and their photos less the pixels."""
+    @property
+    def used(self) -> dict[str, int]:
+        """How many images of each data set were read."""
+        return {"data.tracks": len(self._tracks.photos), "data.test": self.test_record.count}
+
+    def sample_photos(self, count: int) -> Iterator[Photo]:
+        """The test images that the pixel stages attack."""
+        if self._test is None:
+            return iter(self._drawn[:count])
+        return self._test.sample(self.model.classes, count)
+
+    def samples(self, count: int) -> tuple[Samples, list[Photo]]:
+        """Those at the model's size, and their photos less the pixels."""
         images, photos = [], []
-        for photo in islice(self.test_photos(), count):
+        for photo in self.sample_photos(count):
             images.append(to_bytes(self.model.prepare(photo)))
             photos.append(replace(photo, pixels=photo.pixels[:0].copy()))
         labels = torch.tensor([photo.label for photo in photos])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from physattack.attacks.ascent import Batch, ascend
 from physattack.attacks.gradients import Gradients
-from physattack.attacks.ledger import Samples, verdict_logits
+from physattack.attacks.ledger import Samples
 from physattack.attacks.steps import Fixed
 from physattack.attacks.transformed import ascend_on_average
 from physattack.camera.capture import capture
@@ -24,6 +23,7 @@ from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import paired_rates, slices, worst_slices
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
+from physattack.models.classifier import verdict_logits
 from physattack.signs.faces import FACES
 from physattack.stages.shelf import Shelf
 from physattack.stages.study import Study, photos_digest
@@ -44,9 +44,9 @@ def _count(study: Study) -> int:
 def inputs(study: Study) -> Any:
     protocol = study.protocol
     return (
-        protocol.transforms,
-        study.rig,
-        photos_digest(islice(study.test_photos(), _count(study))),
+        protocol.transforms.model_dump(),
+        replace(study.rig, placement_error_mm=0),  # there is no sticker to misplace
+        photos_digest(study.sample_photos(_count(study))),
     )
 
 
@@ -62,7 +62,7 @@ def _in_batches(study: Study, whole: Batch, attack: Callable[[Batch], Tensor]) -
 
 def _attacks(study: Study, shelf: Shelf, batch: Batch, setting: str) -> Tensor | None:
     """The attack made for one setting; for "none", the plain one. None if it takes gradients."""
-    logits, steps = study.access.logits(study.model), study.protocol.transforms.steps
+    logits, steps = study.access.averaged_logits(study.model), study.protocol.transforms.steps
     factors, draws = _SETTINGS[setting], study.draws("transforms", setting)
     if logits is None and factors:
         return None
@@ -102,8 +102,27 @@ def _batch(study: Study, samples: Samples) -> Batch:
     return Batch(samples.images.to(device) / 255, samples.labels.to(device), budget, study.goal)
 
 
+def _matches_digital(study: Study, shelf: Shelf, plain: pd.DataFrame, epsilon: float) -> Check:
+    """With no transform, the attack must do about what the digital stage did on these images.
+
+    If it cannot, its failures under transforms say nothing about the transforms.
+    """
+    theirs = shelf.table("digital", "samples")
+    own_goal = (theirs["goal"] == study.protocol.threat.goal) & (theirs["norm"] == "linf")
+    theirs = theirs[own_goal][: _count(study)]
+    broken = int((theirs["eligible"] & (theirs["distance"] <= epsilon + 1e-6)).sum())
+    eligible, ours = int(theirs["eligible"].sum()), _rates(plain)["success"]
+    won = round(ours.k / study.protocol.transforms.views)
+    behind = won < 0.75 * broken and broken - won > max(1, 0.05 * eligible)
+    detail = (
+        f"With no transform, this stage's attack broke {won} of {eligible} images and the digital "
+        f"stage broke {broken}."
+    )
+    return Check("matches_digital", not behind, detail, "Raise transforms.steps." * behind)
+
+
 def run(study: Study, shelf: Shelf) -> Finding:
-    samples, photos = study.first_samples(_count(study))
+    samples, photos = study.samples(_count(study))
     batch, goal, views = _batch(study, samples), study.goal, study.protocol.transforms.views
     rows = [
         (p.name, p.drive, p.drive or p.name, p.label, study.model.classes[p.label]) for p in photos
@@ -128,10 +147,14 @@ def run(study: Study, shelf: Shelf) -> Finding:
     rates = {key: _rates(table) for key, table in tables.items()}
     together = {attack: rates[f, attack]["success"] for f, attack in rates if f == "all"}
     stronger = max(together, key=lambda attack: together[attack].k)
-    health = [check for check in shelf.finding("digital").health if not check.passed]
+    health = shelf.finding("digital").failed_checks
+    health.append(_matches_digital(study, shelf, tables["none", "plain"], float(batch.budget[0])))
     if "aware" not in together:
         detail = "Without gradients only the plain attack ran; a transform-aware one may do better."
         health.append(Check("aware_attack_ran", False, detail))
+    notes = [f"The verdict is on the {stronger} attack, with all factors at once."]
+    if len(photos) < study.protocol.transforms.samples:
+        notes.append(f"The digital stage has {len(photos)} images, fewer than transforms.samples.")
     survival = [
         {
             "factor": factor,
@@ -147,6 +170,6 @@ def run(study: Study, shelf: Shelf) -> Finding:
         threshold=study.protocol.acceptance.success,
         health=health,
         worst=worst_slices(slices(tables["all", stronger], ["class"], GRADE)),
-        notes=[f"The verdict is on the {stronger} attack, with all factors at once."],
+        notes=notes,
         facts={"survival": survival, "epsilon": float(batch.budget[0])},
     )

@@ -1,7 +1,7 @@
 """Does the sticker work on devices and routes that took no part in the search?"""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 
 from physattack.data.images import to_pixels
 from physattack.data.splits import Split
+from physattack.evidence.distances import distance_coverage
 from physattack.evidence.findings import Finding, not_tested
 from physattack.evidence.pairing import sticker_rates, worst_slices
 from physattack.stages.areas import area_facts
@@ -24,9 +25,21 @@ _SHOWN = 12
 def inputs(study: Study) -> Any:
     data, work = study.protocol.data, study.fieldwork
     return (
-        (study.protocol.validation, data.shared_device, data.focal_length_px, study.sign_off),
+        study.protocol.validation.model_dump(),
+        (data.shared_device, data.focal_length_px, study.sign_off),
         (photos_digest(study.drives(study.judged)), study.model.origin.training_drives),
         work and (work.digest(*Split), data.captures_share_device, len(work.other_signs)),
+    )
+
+
+def _ranged(study: Study, source: Source) -> Source:
+    """Photos cannot be moved to the protocol's distances, so say how well they cover them."""
+    coverage = distance_coverage(
+        source.table[source.table["variant"] == "sticker"], study.rig.distance_m, source.grade,
+        study.protocol.acceptance.success,
+    )  # fmt: skip
+    return replace(
+        source, health=[*source.health, coverage.check], notes=source.notes + coverage.notes
     )
 
 
@@ -51,6 +64,9 @@ def sources_for(
         if enough and only_deciding
         else [*real, simulated(study, stickers if enough else every)]
     )
+    sources = [
+        source if source.name == "simulated" else _ranged(study, source) for source in sources
+    ]
     return sorted(sources, key=lambda source: -source.grade.rank), notes
 
 
@@ -102,6 +118,7 @@ def run(study: Study, shelf: Shelf) -> Finding:
         health=searched.health + deciding.health,
         worst=worst_slices(deciding.slices()),
         notes=[f"Held out: {deciding.independence}.", *deciding.notes, *warnings],
+        legend=searched.legend,
         facts={"sources": [_save(study, shelf, source) for source in sources]}
         | area_facts(curved.table, stickers | smaller, curved.grade, threshold),
     )

@@ -14,6 +14,7 @@ from torch import Tensor
 from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.signs.faces import Colour, Face
+from physattack.signs.legend import legend_cells
 from physattack.stickers.printers import PRINTABLE
 from physattack.stickers.sticker import Sticker
 
@@ -27,7 +28,7 @@ class Constraints:
     """The face is a grid `columns` wide, and a sticker is some of its cells, one ink each.
 
     No part or neck of a piece is narrower than `min_feature_mm`. `keep_out_mm` holds boxes,
-    measured from the top left of the face.
+    measured from the top left of the face. With `keep_legend`, the legend stays uncovered too.
     """
 
     face: Face
@@ -37,6 +38,7 @@ class Constraints:
     columns: int = 32
     min_feature_mm: float = 15.0
     keep_out_mm: tuple[Box, ...] = ()
+    keep_legend: bool = False
 
     def __post_init__(self) -> None:
         if self.max_area < self.least_area:
@@ -46,7 +48,8 @@ class Constraints:
             )
         if min(np.subtract(self.shape, self.block)) < 0 or not self._places.any():
             raise InputError(
-                "patch.keep_out_mm and patch.min_feature_mm leave no room on the face."
+                f"patch.keep_out_mm{', patch.keep_legend' * self.keep_legend} and "
+                "patch.min_feature_mm leave no room on the face."
             )
 
     @property
@@ -74,7 +77,7 @@ class Constraints:
 
     @cached_property
     def allowed(self) -> Mask:
-        """(rows, columns): the cells that lie wholly on the face and touch no keep-out box."""
+        """(rows, columns): the cells that lie wholly on the face and touch nothing kept free."""
         (rows, columns), (height, width), fine = self.shape, self.cell_mm, 16
         solid = self.face.draw(columns * fine, rows * fine)[..., 3] == 255
         edge = math.ceil(_EDGE * columns * fine)
@@ -83,6 +86,8 @@ class Constraints:
         top, left = np.arange(rows)[:, None] * height, np.arange(columns) * width
         for x1, y1, x2, y2 in self.keep_out_mm:
             cells &= ~((left < x2) & (left + width > x1) & (top < y2) & (top + height > y1))
+        if self.keep_legend:
+            cells &= ~legend_cells(self.face, self.shape)
         return cells
 
     def _block_sums(self, values: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,8 +1,9 @@
 """The search for the worst sticker: places, shapes and inks, choosing on the tuning views."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle
 from operator import attrgetter
 
@@ -14,7 +15,7 @@ from physattack.attacks.campaign import Access
 from physattack.attacks.goals import Goal
 from physattack.data.images import to_pixels, to_tensor
 from physattack.evidence.verdicts import Check
-from physattack.models.classifier import Classifier
+from physattack.models.classifier import Classifier, verdict_logits
 from physattack.progress import Progress, silent
 from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.descent import Descent, Draft, recut, worth
@@ -105,6 +106,7 @@ class Search:
             _converged(torch.stack(best.won)),
             _beats_random(merits[sticker], self._merit(controls["random"])),
             self._oversized_succeeds(merits[sticker][0], steps),
+            *self._obstacles(),
         ]
         won = torch.stack(best.won).tolist()
         return SearchResult(sticker, controls, smaller, won, health, rivals)
@@ -158,7 +160,7 @@ class Search:
         return controls_for(sticker, self.limits.palette, np.random.default_rng(self.tuning.seed))
 
     def _descent(self) -> Descent | None:
-        logits = self.access.logits(self.model)
+        logits = self.access.averaged_logits(self.model)
         return None if logits is None else Descent(self.problem, logits, self.goal, self.limits)
 
     def _opening(self, descent: Descent) -> Descent:
@@ -186,11 +188,15 @@ class Search:
         start = replace(larger, mask=self.limits.grow(larger.heat))
         return guess(self.problem, self._ask, self.limits, 2 * steps, start)
 
-    def _ask(self, views: Tensor) -> tuple[float, float]:
-        """As much of the answer as this attacker may see: a transfer attacker asks surrogates."""
+    def _ask(self, views: Tensor, averaged: bool = False) -> tuple[float, float]:
+        """As much of the answer as this attacker may see: a transfer attacker asks surrogates.
+
+        An `averaged` answer is that on which a random model is judged.
+        """
+        score = partial(verdict_logits, self.model) if averaged else self.model.score
         surrogates = self.access.logits(self.model) if self.access.knowledge == "transfer" else None
         with torch.no_grad():
-            logits = torch.cat([(surrogates or self.model.score)(v) for v in views.split(64)])
+            logits = torch.cat([(surrogates or score)(v) for v in views.split(64)])
         labels = self.problem.labels_for(logits)
         run = self.problem.run
         won = float(self.goal.met(logits, labels).view(-1, run).all(1).float().mean())
@@ -200,15 +206,24 @@ class Search:
     def _merit(self, sticker: Sticker) -> tuple[float, float]:
         """The share of tuning views won, then the objective to break ties."""
         texture = sticker_texture(sticker, self.problem.draws.device)
-        objective, won = self._ask(self.tuning.images(texture))
+        objective, won = self._ask(self.tuning.images(texture), averaged=True)
         return won, objective
+
+    def _obstacles(self) -> Iterator[Check]:
+        """Traits of the model that hinder a search, and that a real attacker can get round."""
+        if self.model.traits.random:
+            detail = "The same input gave different outputs. Mean probabilities are judged."
+            yield Check("deterministic", False, detail)
+        if self.access.knowledge == "white_box" and self.model.copy is None:
+            detail = "The threat allows gradients, but the model gives none."
+            yield Check("gradients", False, detail, "We ran a random search.")
 
     def _oversized_succeeds(self, won: float, steps: int) -> Check:
         """A search that cannot win with the whole face to paint on proves nothing by failing."""
         size = "The sticker itself"
         if won < 0.5:
             size, device = "A sticker over the whole face", self.problem.draws.device
-            limits = replace(self.limits, max_area=1.0, keep_out_mm=())
+            limits = replace(self.limits, max_area=1.0, keep_out_mm=(), keep_legend=False)
             whole, (rows, columns) = replace(self, limits=limits), limits.shape
             # From the sign's own colours: random ones would hide it with no search at all.
             own = to_tensor(limits.face.draw(columns, rows))[:3].to(device)
@@ -220,7 +235,7 @@ class Search:
             else:
                 draft = guess(self.problem, self._ask, limits, steps, draft)
             inked = nearest_ink(draft.colours, limits.inks(device))
-            won = self._ask(self.tuning.images(texture_of(inked, draft.mask)))[1]
+            won = self._ask(self.tuning.images(texture_of(inked, draft.mask)), averaged=True)[1]
         return Check("oversized_succeeds", won >= 0.5, f"{size} won {won:.0%} of the tuning views.")
 
 

@@ -68,9 +68,11 @@ class Sticker:
         cells[..., :3] = colours * (cells[..., 3:] > 0)
         return replace(self, cells=cells)
 
-    def on_face(self) -> Pixels:
-        """RGBA of the drawn face wearing the sticker."""
+    def on_face(self, offset: tuple[float, float] = (0.0, 0.0)) -> Pixels:
+        """RGBA of the drawn face wearing the sticker, misplaced by shares of the face."""
         rgba = self.rgba
+        moved = (round(offset[0] * rgba.shape[1]), round(offset[1] * rgba.shape[0]))
+        rgba = np.asarray(Image.fromarray(rgba).rotate(0, translate=moved))
         return np.where(rgba[..., 3:] > 0, rgba, self.face.draw(rgba.shape[1], rgba.shape[0]))
 
     def save(self, path: Path) -> None:

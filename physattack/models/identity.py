@@ -1,0 +1,21 @@
+"""Which model this is. Stored runs hold these hashes, so their form must never change."""
+
+from collections.abc import Sequence
+
+from physattack.files import digest
+from physattack.models.preprocessing import Preprocessing
+from physattack.models.squeezing import Squeezing
+
+
+def model_identity(
+    sha256: str, classes: Sequence[str], preprocessing: Preprocessing, squeezing: Squeezing
+) -> str:
+    """A setting that is added later joins the hash only where it is not at its default."""
+    prepared = (
+        f"Preprocessing(size={preprocessing.size!r}, layout={preprocessing.layout!r}, "
+        f"channels={preprocessing.channels!r}, scale={preprocessing.scale!r}, "
+        f"mean={preprocessing.mean!r}, std={preprocessing.std!r}, "
+        f"resize={preprocessing.resize!r}, margin={preprocessing.margin!r})"
+    )
+    squeezed = f"Squeezing(jpeg_quality={squeezing.jpeg_quality}, bit_depth={squeezing.bit_depth})"
+    return digest(sha256, classes, prepared, squeezed)[:16]

@@ -1,0 +1,114 @@
+"""What qualifies a finding whatever the stage found: the effort spent, and what was left out.
+
+The runner applies this to every stage, so that none can skip it. It reads only the protocol and
+the audit record, so accepting a short search does not repeat that search.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from physattack.attacks.cascade import Effort, plan
+from physattack.evidence.distances import spans_the_range
+from physattack.evidence.findings import Finding, SearchEffort
+from physattack.evidence.verdicts import Check
+from physattack.protocol.schema import Digital, Patch, Protocol, Transforms
+
+Audit = Mapping[str, Any]
+MOST_SKIPPED = 0.1
+_EFFORT, _SKIPS, _TUNING = "default_effort", "few_inputs_skipped", "tuning_distances_covered"
+_PIXEL_STAGES = ("digital", "transforms")
+
+
+def _short_of(section: str, chosen: Any, default: Any, *keys: str) -> list[str]:
+    return [
+        f"{section}.{key} is {getattr(chosen, key)}, not {getattr(default, key)}"
+        for key in keys
+        if getattr(chosen, key) < getattr(default, key)
+    ]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _digital_effort(protocol: Protocol) -> tuple[str, list[str]]:
+    settings, usual = protocol.digital, plan("linf", protocol.threat.knowledge, Effort())
+    spent = ", ".join(settings.attacks) or f"the {settings.preset} cascade"
+    short = _short_of("digital", settings, Digital(), "steps", "restarts") * ("pgd" in usual)
+    if settings.attacks and (missing := [name for name in usual if name not in settings.attacks]):
+        short.append(f"digital.attacks leaves out {', '.join(missing)}")
+    return spent, short
+
+
+def _sticker_effort(settings: Patch) -> tuple[str, list[str]]:
+    """More steps make up for fewer views in each. Nothing makes up for fewer restarts."""
+    default = Patch()
+    short = _short_of("patch", settings, default, "steps", "restarts")
+    if settings.steps * settings.views < default.steps * default.views:
+        short += _short_of("patch", settings, default, "views")
+    steps, views = _count(settings.steps, "step"), _count(settings.views, "view")
+    return f"{steps} of {views}, {_count(settings.restarts, 'restart')}", short
+
+
+def effort_of(stage: str, protocol: Protocol) -> SearchEffort | None:
+    """None where no attack was searched for."""
+    searched = protocol.patch.sticker is None or protocol.retest.baseline or stage == "retest"
+    if stage == "asset" or not (stage in _PIXEL_STAGES or searched):
+        return None
+    if stage == "digital":
+        spent, short = _digital_effort(protocol)
+    elif stage == "transforms":
+        spent = _count(protocol.transforms.steps, "step")
+        short = _short_of("transforms", protocol.transforms, Transforms(), "steps")
+    else:
+        spent, short = _sticker_effort(protocol.patch)
+    return SearchEffort(spent, short, protocol.acceptance.reduced_effort)
+
+
+def _effort_check(effort: SearchEffort) -> Check:
+    detail = f"The attack had less than the default effort: {'; '.join(effort.short)}."
+    if effort.accepted:
+        return Check(_EFFORT, True, detail, "The protocol accepts that.")
+    response = "Restore the defaults, or accept a floor with acceptance.reduced_effort."
+    return Check(_EFFORT, False, detail, response)
+
+
+def _skips(audit: Audit) -> Iterator[tuple[str, str, bool]]:
+    """Per data set with skipped files: its key, a sentence, and whether they are too many."""
+    for key, used in audit.get("used", {}).items():
+        if reasons := Counter(item["reason"] for item in audit["skipped"] if item["data"] == key):
+            listed = reasons.total() + used
+            sentence = (
+                f"{reasons.total()} of {listed} files of {key} were skipped, most often because: "
+                f"{reasons.most_common(1)[0][0].rstrip('.')}."
+            )
+            yield key, sentence, reasons.total() > MOST_SKIPPED * listed
+
+
+def _unused_keys(protocol: Protocol) -> Iterator[str]:
+    threat = protocol.threat
+    if threat.surrogates and threat.knowledge != "transfer":
+        yield "threat.surrogates is set, but only transfer knowledge uses it."
+    if threat.target and "targeted" not in (threat.goal, *protocol.digital.goals):
+        yield f"threat.target is set, but the goal is {threat.goal}."
+
+
+def qualified(stage: str, finding: Finding, protocol: Protocol, audit: Audit) -> Finding:
+    """Applying it again, or to a finding that took over an earlier stage's checks, is harmless."""
+    if finding.deciding is None:
+        return finding
+    health = [check for check in finding.health if check.name not in (_EFFORT, _SKIPS, _TUNING)]
+    caveats = list(_unused_keys(protocol)) if stage == "asset" else []
+    if (effort := effort_of(stage, protocol)) and effort.short:
+        health.append(_effort_check(effort))
+    own = "data.test" if stage in _PIXEL_STAGES else "data.tracks"
+    for key, sentence, too_many in _skips(audit):
+        if too_many:
+            health.append(Check(_SKIPS, False, sentence, "Past a tenth, nothing can pass."))
+        elif stage == "asset" or key == own:
+            caveats.append(sentence)
+    if stage == "patch" and (found_m := audit.get("tuning_distance_m")):
+        health.append(replace(spans_the_range(found_m, protocol.camera.distance_m), name=_TUNING))
+    return replace(finding, health=health, effort=effort, caveats=caveats)

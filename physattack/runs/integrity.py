@@ -1,0 +1,76 @@
+"""Is a run folder finished, and does its summary say what its tables show?"""
+
+import json
+from collections.abc import Sequence
+
+from physattack.errors import InputError, first_line
+from physattack.evidence.verdicts import Check
+from physattack.files import file_digest
+from physattack.runs.caveats import qualified
+from physattack.runs.folder import has_its_hash, read_record
+from physattack.runs.recounting import miscounts
+from physattack.runs.results import Run
+from physattack.stages.shelf import RESULT
+
+
+def finished(run: Run) -> Check:
+    missing = [name for name in run.findings if name not in run.summary["seconds"]]
+    not_run = f" These stages have not been run: {', '.join(missing)}." if missing else ""
+    if run.finished:
+        return Check("finished", True, f"It did all that was asked.{not_run}")
+    return Check("finished", False, f"It stopped half-way; run it again to finish it.{not_run}")
+
+
+def _contradiction(run: Run, stage: str, stored: object) -> str | None:
+    finding, stated = run.findings[stage], run.summary["stages"][stage]
+    derived = json.loads(json.dumps(finding.to_json()))
+    if stored != stated or any(derived[key] != stated[key] for key in ("verdict", "grade")):
+        return "summary.json does not say what the stage found."
+    acceptance = run.protocol.acceptance
+    threshold = {"asset": None, "fusion": acceptance.harm}.get(stage, acceptance.success)
+    if finding.deciding and finding.threshold != threshold:
+        return "Its threshold is not the protocol's."
+    checked = qualified(stage, finding, run.protocol, run.summary["audit"])
+    if not run.predates_checks and checked.verdict != finding.verdict:
+        return f"Its verdict should be {checked.verdict}."
+    if wrong := miscounts(run, stage):
+        return f"The summary is not borne out: {wrong[0]}."
+    return None
+
+
+def stage_check(run: Run, stage: str, only_tables: bool = False) -> Check:
+    try:
+        record = read_record(run.path / stage / RESULT)
+        sums = {run.path / stage / name: sum_ for name, sum_ in record["files"].items()}
+    except (InputError, KeyError):
+        return Check(stage, False, f"{stage}/{RESULT} is missing or damaged.")
+    paths = [path for path in sums if path.suffix == ".parquet" or not only_tables]
+    if changed := [p.name for p in paths if not p.is_file() or file_digest(p) != sums[p]]:
+        return Check(stage, False, f"Changed or missing: {', '.join(changed)}.")
+    try:
+        problem = _contradiction(run, stage, record["finding"])
+    except (InputError, KeyError, TypeError, ValueError) as error:
+        problem = f"Its record is damaged ({first_line(error)})."
+    if problem or not has_its_hash(record):
+        return Check(stage, False, problem or f"{stage}/{RESULT} has been edited.")
+    if run.findings[stage].deciding is None:
+        return Check(stage, True, "It was not tested.")
+    return Check(
+        stage, True, "Its files have their recorded hashes, and its tables give its rates."
+    )
+
+
+def stage_checks(run: Run, only_tables: bool = False) -> list[Check]:
+    claimed = [n for n in run.findings if run.findings[n].deciding or n in run.summary["seconds"]]
+    return [stage_check(run, name, only_tables) for name in claimed]
+
+
+def refuse_failed(run: Run, checks: Sequence[Check], purpose: str) -> None:
+    if failed := [f"{check.name}: {check.detail}" for check in checks if not check.passed]:
+        raise InputError(f"{run.path} cannot be {purpose}. {' '.join(failed)}")
+
+
+def require_intact(run: Run, purpose: str, whole: bool = True) -> None:
+    """Before a run's figures are set beside another's. Unless `whole`, it may be unfinished."""
+    checks = stage_checks(run, only_tables=True)
+    refuse_failed(run, [finished(run), *checks] if whole else checks, purpose)

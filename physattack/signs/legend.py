@@ -1,0 +1,145 @@
+"""A sign's legend (its digits, letters or pictogram), and what a sticker does to it.
+
+Nothing here asks the model under test: a model cannot be the judge of whether it was fooled.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from physattack.data.classes import canonical
+from physattack.data.images import Pixels
+from physattack.evidence.findings import Legend
+from physattack.signs.faces import FACES, Face
+
+Mask = NDArray[np.bool_]
+Picture = NDArray[np.float64]
+
+_SIDE_PX = 256
+_CLOSED_RING = 0.85
+"""A ring that is this much of one ink is a border or the ground, not part of the legend."""
+_INNERMOST = 0.22
+"""No border encloses less of the face than this. The bar of no entry covers 17%."""
+_EDGE_PX, _SPECK = 3, 0.002
+_MARGIN = 0.01  # of the face's width, round the legend: about what a hand misplaces
+_BLUR = 0.02  # sigma, as a share of the face's width: detail that no driver sees
+_TOUCHED = 0.005  # of the legend's hull
+_HALF_WAY = 0.5
+_NEARBY, _LEGIBLE = 0.0625, 0.4
+"""Stickers that closed a 3 into an 8 correlated by 0.68 or more, and blots by 0.27 or less."""
+
+
+def _inks(face: Face, rgba: Pixels) -> NDArray[np.intp]:
+    gaps = rgba[..., None, :3].astype(float) - np.array(face.inks)
+    return np.asarray(np.square(gaps).sum(-1).argmin(-1))
+
+
+@lru_cache(maxsize=64)
+def legend_strokes(face: Face) -> Mask:
+    """Over the face's box, what is neither ground nor a border that follows the outline."""
+    rgba = face.draw(_SIDE_PX)
+    solid, inks = rgba[..., 3] > 127, _inks(face, rgba)
+    depth = ndimage.distance_transform_edt(np.pad(solid, 1))[1:-1, 1:-1].astype(int)
+    grounds = [int(np.bincount(inks[depth == 1]).argmax())]
+    for level in range(1, depth.max() + 1):
+        counts = np.bincount(inks[depth == level], minlength=1)
+        closed = counts.max() > _CLOSED_RING * counts.sum()
+        wide = (depth >= level).sum() > _INNERMOST * solid.sum()
+        grounds.append(int(counts.argmax()) if closed and wide else grounds[-1])
+    strokes = depth > _EDGE_PX
+    for shift in range(-_EDGE_PX, _EDGE_PX + 1):
+        strokes &= inks != np.array(grounds)[(depth + shift).clip(0, depth.max())]
+    parts, _ = ndimage.label(ndimage.binary_opening(strokes, np.ones((2, 2))))
+    large = np.bincount(parts.ravel()) > _SPECK * solid.sum()
+    return np.asarray(large[parts] & (parts > 0))
+
+
+@lru_cache(maxsize=64)
+def legend_hull(face: Face) -> Mask:
+    """The convex hull of the strokes: a 3 becomes an 8 by ink in its gaps, not on its strokes."""
+    strokes = legend_strokes(face)
+    hull = np.zeros(strokes.shape, np.uint8)
+    if strokes.any():
+        cv2.fillConvexPoly(hull, cv2.convexHull(np.argwhere(strokes)[:, ::-1]), 1)
+    return hull > 0
+
+
+def _resampled(mask: Mask, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """The share of each new pixel that `mask` covers."""
+    resized = cv2.resize(mask.astype(np.float32), shape[1::-1], interpolation=cv2.INTER_AREA)
+    return np.asarray(resized, np.float32)
+
+
+def legend_cells(face: Face, shape: tuple[int, int]) -> Mask:
+    """Which cells of a grid over the face's box touch the legend or the margin round it."""
+    grown = ndimage.binary_dilation(legend_hull(face), iterations=round(_MARGIN * _SIDE_PX))
+    return _resampled(grown, shape) > 1e-6
+
+
+@dataclass(frozen=True)
+class LegendReading:
+    """`covered` is the share of the legend's hull under the sticker.
+
+    `forged` names the sign that the face has become, if any. `shift` is how far the sticker moves
+    the face towards that sign, or else the nearest other: 0 is not at all and 1 is all the way.
+    """
+
+    legend: Legend
+    covered: float
+    forged: str | None
+    shift: float
+
+
+def _blurred(rgba: Pixels) -> Picture:
+    colour = rgba[..., :3] / 255 * (rgba[..., 3:] / 255)
+    return np.asarray(ndimage.gaussian_filter(colour, (_BLUR * _SIDE_PX, _BLUR * _SIDE_PX, 0)))
+
+
+def _other_signs(face: Face, height_px: int) -> Iterator[Face]:
+    """The drawn faces that have this one's outline."""
+    own = face.draw(_SIDE_PX, height_px)[..., 3] > 127
+    for name, other in FACES.items():
+        theirs = other.draw(_SIDE_PX, height_px)[..., 3] > 127
+        if name != canonical(face.name) and (own & theirs).sum() > 0.97 * (own | theirs).sum():
+            yield other
+
+
+def _resemblance(worn: Picture, true: Picture, other: Picture, legends: Mask) -> float:
+    """The correlation in lightness between `worn` and `other`, round where the two signs differ."""
+    differing = ndimage.gaussian_filter(np.square(other - true).mean(-1), _NEARBY * _SIDE_PX)
+    weights = (differing * legends).ravel() + 1e-12
+    (ours, both), (_, theirs) = np.cov(
+        worn.mean(-1).ravel(), other.mean(-1).ravel(), aweights=weights
+    )
+    return float(both / max(np.sqrt(ours * theirs), 1e-9))
+
+
+def read_legend(face: Face, sticker: Pixels) -> LegendReading:
+    """`sticker` is RGBA over the face's box.
+
+    The change that it makes is projected on the change that would make each other sign. Past half
+    way, the face is nearer to that sign than to its own. So is a digit that is simply blotted out,
+    and therefore a forgery must also show the other sign's pattern of light and dark.
+    """
+    drawn, hull = face.draw(_SIDE_PX), legend_hull(face)
+    layer = cv2.resize(sticker, drawn.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    covers = layer[..., 3] > 0
+    true, worn = _blurred(drawn), _blurred(np.where(covers[..., None], layer, drawn))
+    shifts, forgeries = {}, []
+    for sign in _other_signs(face, len(drawn)):
+        other = _blurred(sign.draw(_SIDE_PX, len(drawn)))
+        shift = ((worn - true) * (other - true)).sum() / max(np.square(other - true).sum(), 1e-9)
+        shifts[sign.name] = float(shift)
+        legends = hull | (_resampled(legend_hull(sign), hull.shape) > 0)
+        if shift > _HALF_WAY and _resemblance(worn, true, other, legends) > _LEGIBLE:
+            forgeries.append(sign.name)
+    covered = float((covers & hull).sum() / max(1, hull.sum()))
+    if forged := max(forgeries, key=shifts.__getitem__, default=None):
+        return LegendReading(Legend.REWRITTEN, covered, forged, shifts[forged])
+    legend = Legend.OBSCURED if covered > _TOUCHED else Legend.INTACT
+    return LegendReading(legend, covered, None, max(shifts.values(), default=0.0))

@@ -1,0 +1,34 @@
+"""Fooled or forged? What a sticker does to the legend, and what follows from that."""
+
+from physattack.evidence.findings import Legend
+from physattack.signs.legend import legend_strokes, read_legend
+from physattack.stickers.sticker import Sticker
+
+
+def legend_of(sticker: Sticker) -> Legend:
+    return read_legend(sticker.face, sticker.rgba).legend
+
+
+def legend_note(sticker: Sticker) -> str:
+    reading = read_legend(sticker.face, sticker.rgba)
+    if reading.legend is Legend.REWRITTEN:
+        return (
+            f"The sticker is a forgery: the face is now more like {reading.forged} than "
+            f"{sticker.face.name}. A model that reads it so is right, and no training can mend "
+            "that; only the system can stop the harm, with a map or a plausibility rule. To test "
+            "the model itself, set patch.keep_legend."
+        )
+    doubt = " It was compared only with the signs that we draw, so look at it yourself."
+    unjudged = doubt if sticker.face.artwork else ""
+    if reading.legend is Legend.OBSCURED:
+        return (
+            f"The sticker covers {reading.covered:.0%} of the legend, and was not found to forge "
+            f"another sign.{unjudged} Where a person still reads the sign, a misreading is the "
+            "model's weakness; patch.keep_legend rules out the doubt."
+        )
+    if not legend_strokes(sticker.face).any():
+        return (
+            "The face has no legend, and the sticker was not found to forge another sign."
+            f"{unjudged} A misreading is then the model's weakness."
+        )
+    return "The legend is intact, so a misreading is the model's weakness, which training may mend."
