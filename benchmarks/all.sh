@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about eight hours, and resumes.
+# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about six hours, and resumes.
 # Usage: benchmarks/all.sh [--quick] DATA [WORK], where DATA is laid out as that page says.
 # --quick runs every script at a tiny size, to check the set-up. Its figures mean nothing.
 set -euo pipefail
@@ -46,13 +46,15 @@ bench system_aware "--seeds 1 --steps 16 --protocol stop-sign" "$train"
 
 few="--set digital.samples=4 --set transforms.steps=2 --set patch.steps=16 --set patch.restarts=1"
 few+=" --set patch.curve= --set validation.simulated_drives=2 --set fusion.episodes=4"
-step stop-sign "$few" physattack run "$here/../protocols/stop-sign.yaml" --out "$work/stop" \
-  --set "data.tracks=$train" --set "data.test=$test"
+data_set=(--set "data.tracks=$train" --set "data.test=$test")
+step stop-sign "$few" physattack run "$here/../protocols/stop-sign.yaml" --out "$work/stop" "${data_set[@]}"
+limit=(physattack run "$here/../protocols/speed-limit.yaml" "${data_set[@]}")
+step speed-limit "$few" "${limit[@]}" --out "$work/limit"
+step forgery "$few" "${limit[@]}" --out "$work/forgery" --stage fusion --set patch.keep_legend=false \
+  --set threat.goal=targeted --set threat.target=speed_limit_80
 bench overfitted_fix "" "$work/stop"
 
 harden=(physattack harden reference "$train" --protect "stop,speed_limit_30")
-step harden-sticker "--epochs 0.05" "${harden[@]}" --epochs 100 --batch 96 \
-  --learning-rate 0.002 --favour 1.5 --shift speed_limit_80=-3 --out "$work/sticker"
-bench hardened "--seeds 1 --steps 8" "$train" "$test" "$work/sticker/control.yaml" reference-hardened
+bench hardened "--steps 8" "$train" "$test" reference reference-hardened --out "$work/hardened"
 step harden-pgd "--epochs 0.02" "${harden[@]}" --method pgd --epochs 2 --out "$work/pgd"
 bench pgd_training "--images 1" "$test" "$work/pgd"

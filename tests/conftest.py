@@ -11,7 +11,7 @@ from physattack.attacks.ledger import Samples
 from physattack.camera.scenes import drawn_photos
 from physattack.data.classes import find_class
 from physattack.signs.faces import FACES
-from tests.samples import quick_settings, write_test_set, write_tracks
+from tests.samples import PASSING, quick_settings, write_test_set, write_tracks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -66,3 +66,16 @@ def finished_run(tmp_path_factory, gtsrb):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return shutil.copytree(finished_run.path, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def passed_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("passed") / "run"
+    run = physattack.run(ROOT / "protocols/stop-sign.yaml", out, settings=PASSING, device="cpu")
+    assert run.gate.status == "passed"
+    return run
+
+
+@pytest.fixture
+def passed_copy(passed_run, tmp_path):
+    return shutil.copytree(passed_run.path, tmp_path / "passed")

@@ -1,14 +1,18 @@
 """Small made-up data sets and models."""
 
+import json
+
 import numpy as np
 import torch
 from PIL import ExifTags, Image
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 import physattack
 from physattack.attacks.ledger import Samples
 from physattack.cli.main import main
 from physattack.field.simulation import simulated_drives
+from physattack.protocol.card import SHIPPED
 from physattack.signs.faces import FACES
 
 HEADER = "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId"
@@ -133,3 +137,65 @@ def exif(model="One", serial=None, time=None, gps=None, focal_mm=None, orientati
             {1: "N", 2: (gps[0], 0, 0), 3: "W", 4: (gps[1], 0, 0)}
         )
     return tags
+
+
+PASSING = {
+    "data.tracks": "",
+    "data.test": "",
+    "threat.boundary": "pipeline",
+    "acceptance.reduced_effort": True,
+    "digital.samples": 2,
+    "digital.epsilons": "8/255",
+    "digital.attacks": "fgsm",
+    "transforms.steps": 1,
+    "transforms.views": 1,
+    "patch.max_area": 0.01,
+    "patch.cells": 16,
+    "patch.curve": [],
+    "patch.steps": 60,
+    "patch.views": 4,
+    "patch.restarts": 1,
+    "validation.simulated_drives": 20,
+    "validation.frames": 2,
+    "gate.min_grade": "simulated",
+}
+"""For stop-sign.yaml: a sticker too small to work, on enough simulated drives to show it."""
+REFERENCE_CARD = "size: 32\nmean: 0.35\nstd: 0.27\nclasses: gtsrb\n"
+
+
+def biased_card(folder, label, shift):
+    """The reference model, with one class's bias moved."""
+    weights = load_file(SHIPPED / "reference.safetensors")
+    weights["23.bias"][label] += shift
+    save_file(weights, folder / "biased.safetensors")
+    (card := folder / "biased.yaml").write_text(
+        f"{REFERENCE_CARD}file: biased.safetensors\nfactory: physattack.models.reference:network"
+    )
+    return card
+
+
+def importing_card(folder, extra=""):
+    """The reference model, from a factory that takes its activation from `layers.py` beside it."""
+    folder.mkdir(exist_ok=True)
+    (folder / "layers.py").write_text("SLOPE = 0.00\n")
+    (folder / "net.py").write_text(
+        "from torch import nn\nfrom layers import SLOPE\n"
+        "from physattack.models.reference import network as usual\n"
+        "def network():\n"
+        "    swapped = (nn.LeakyReLU(SLOPE) if isinstance(m, nn.ReLU) else m for m in usual())\n"
+        "    return nn.Sequential(*swapped)\n"
+    )
+    (card := folder / "card.yaml").write_text(
+        f"{REFERENCE_CARD}file: {SHIPPED}/reference.safetensors\nfactory: net.py:network\n{extra}"
+    )
+    return card
+
+
+def edit_json(path, change):
+    saved = json.loads(path.read_text())
+    change(saved)
+    path.write_text(json.dumps(saved))
+
+
+def failed_checks(finding):
+    return {check.name for check in finding.health if not check.passed}

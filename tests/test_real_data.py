@@ -16,6 +16,7 @@ from tests.samples import command
 
 pytestmark = pytest.mark.real_data
 STOP = Path(__file__).parents[1] / "protocols/stop-sign.yaml"
+HARD_TARGET = "models/hard-target.yaml"
 
 
 def on_gtsrb(real_data, out, stage, **settings):
@@ -89,3 +90,20 @@ def test_masked_gradients_of_the_binarised_model_are_flagged_and_overcome(real_d
     finding = on_gtsrb(real_data, tmp_path / "run", "digital", **settings)["digital"]
     assert "masked" in next(c.detail for c in finding.health if not c.passed)
     assert 1 - finding.rates["error"].value <= 0.1
+
+
+def test_hardening_moved_no_harm_and_the_gate_names_the_class_where_it_did(real_data, tmp_path):
+    settings = {"data.tracks": "", "data.test": real_data / "gtsrb/test.zip"}
+    old = physattack.run(STOP, tmp_path / "old", "asset", settings)
+    settings["gate.approved"] = old.path
+    new, skewed = (
+        physattack.run(STOP, tmp_path / name, "asset", settings, model=model)
+        for name, model in (("new", "reference-hardened"), ("skewed", real_data / HARD_TARGET))
+    )
+    before, after = (run.table("asset", "clean") for run in (old, new))
+    lost = (before["outcome"] == "correct").astype(int) - (after["outcome"] == "correct")
+    by_class = lost.groupby(before["label"]).agg(["mean", "size"])
+    assert by_class["mean"][by_class["size"] >= 50].max() <= 0.1
+    assert (new.gate.status, skewed.gate.status) == ("undecided", "failed")
+    assert "speed_limit_80 fell" in skewed.gate.reason
+    assert "now read as speed_limit_30" in skewed.gate.reason

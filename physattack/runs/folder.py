@@ -36,16 +36,20 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
+def record_digest(record: Mapping[str, Any]) -> str:
+    """Of all but its hashes. A stage's files are checked by what they hold."""
+    return digest({key: record[key] for key in record if key not in (_HASH, "files")})
+
+
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
     """With a hash of its content, by which an edit shows. That is no signature."""
-    content = json.loads(json.dumps({key: record[key] for key in record if key != _HASH}))
-    write_json(path, content | {_HASH: digest(content)})
+    content = json.loads(json.dumps(record))
+    write_json(path, content | {_HASH: record_digest(content)})
 
 
 def has_its_hash(record: Mapping[str, Any]) -> bool:
     """A record of release 0.1 has none, and passes."""
-    content = {key: record[key] for key in record if key != _HASH}
-    return _HASH not in record or record[_HASH] == digest(content)
+    return _HASH not in record or record[_HASH] == record_digest(record)
 
 
 class RunFolder:

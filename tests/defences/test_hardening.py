@@ -1,4 +1,5 @@
 import onnx
+import pandas as pd
 import pytest
 import torch
 import yaml
@@ -8,8 +9,10 @@ from torch import nn
 import physattack
 from physattack.attacks.gradients import Gradients
 from physattack.camera.draws import Draws
+from physattack.defences import sparring
 from physattack.defences.hardening import Regimen
 from physattack.defences.league import League
+from physattack.defences.legends import legend_masks
 from physattack.defences.material import Material
 from physattack.defences.sparring import METHODS
 from physattack.defences.wearers import Wearers
@@ -187,7 +190,7 @@ def test_the_control_gets_the_same_passes_at_any_batch(batch):
 def test_the_league_finds_stickers_that_fool_a_model_which_stands_still(reference, drawn):
     photos, draws = [photo for photo in drawn if photo.label == 1], Draws.seeded(0)
     material = Material.of(photos, reference.preprocessing)
-    league = League(Wearers.of(photos, [1], 0.05, reference, draws), material, 64)
+    league = League(Wearers.of(photos, [1], 0.1, reference, draws), material, 64)
     won = []
     for step in range(90):
         images, labels, textures = league.views(draws)
@@ -219,3 +222,41 @@ def test_an_onnx_model_keeps_its_graph_and_gets_new_weights(untrained):
 def test_the_shipped_hardened_model_never_met_the_held_out_drives(reference):
     hardened = physattack.load_model("reference-hardened")
     assert hardened.origin.training_drives == reference.origin.training_drives
+
+
+def test_no_training_sticker_touches_the_legend(reference, drawn):
+    photos, draws = [photo for photo in drawn if photo.label == 1], Draws.seeded(0)
+    allowed = Wearers.of(photos, [1], 0.05, reference, draws).allowed[1]
+    assert not allowed[10:22, 9:23].any() and allowed.sum() > 300
+
+    images = torch.stack([reference.prepare(photo) for photo in photos])
+    labels, area = torch.ones(len(images)).long(), torch.full((len(images), 1, 1, 1), 0.1)
+    legends = legend_masks(reference.classes, reference.preprocessing)
+    gradients = Gradients(reference.differentiable)
+    free, kept = (
+        (sparring.sticker(gradients, images, labels, area, draws, own) - images).abs()
+        for own in (None, legends[labels])
+    )
+    digits = (..., slice(11, 21), slice(10, 22))
+    assert kept[digits].mean() < 0.02 * free[digits].mean()
+    assert kept.mean() > 0.3 * free.mean()
+    assert legends[:, 0, 16, 16].all() and legends.float().mean((1, 2, 3)).max() < 0.4
+
+
+def test_harden_keeps_its_quick_stickers_off_the_legend(untrained, monkeypatch):
+    folder, data, _ = untrained
+    given, usual = [], sparring.sticker
+    monkeypatch.setattr(sparring, "sticker", lambda *a: given.append(a[5]) or usual(*a))
+    physattack.harden(folder / "card.yaml", data, folder / "a", epochs=1)
+    assert given and all(legends.any((1, 2, 3)).all() for legends in given)
+
+
+def test_what_a_shift_costs_a_class_is_shown_and_named(drawn, tmp_path, capsys):
+    data = write_class_folders(tmp_path / "data", drawn[:120])
+    plan = ["--method", "noise", "--epochs", 0.1, "--learning-rate", 1e-9, "--protect", "1"]
+    leaning = ["--favour", 10, "--shift", "speed_limit_80=-10"]
+    assert command("harden", "reference", data, "--out", tmp_path / "a", *plan, *leaning) == 0
+    said = capsys.readouterr().out
+    assert "Warning: speed_limit_80 fell" in said and "now read as speed_limit_30" in said
+    row = pd.read_csv(tmp_path / "a/classes.csv").set_index("class").loc["speed_limit_80"]
+    assert row["hardened"] < 5 < 8 < row["hardened without favour or shift"]

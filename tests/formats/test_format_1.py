@@ -8,6 +8,7 @@ import pytest
 import physattack
 from physattack.field.manifest import read_manifest
 from physattack.protocol.loading import load_protocol
+from tests.samples import command, edit_json
 
 FILES = Path(__file__).parent / "1"
 
@@ -33,3 +34,54 @@ def test_a_run_opens_verifies_and_gives_its_report(tmp_path):
     assert run.findings["validate"].rates["clean"].n == len(run.frames()) / 4 == 20
     assert run.sticker().id in physattack.rebuild_report(run.path).read_text()
     assert not physattack.compare(run, run)["value"].any()
+
+
+RUNS = ["passed-run", "hardened-run", "sweep/cells/speed_limit_30-speed_limit_80-0.1-049eb54e"]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_of_release_0_1_verifies_reports_and_compares(tmp_path, name):
+    """`hardened-run` was made with weights that the shipped model no longer has."""
+    run = shutil.copytree(FILES / name, tmp_path / "run")
+    assert [command(verb, run) for verb in ("verify", "report")] == [0, 0]
+    assert command("compare", run, run) == 0
+    assert "An earlier release decided this gate" in (run / "summary.md").read_text()
+
+
+def test_an_edited_or_unfinished_run_of_release_0_1_does_not_verify(tmp_path):
+    run = shutil.copytree(FILES / "hardened-run", tmp_path / "run")
+    edit_json(run / "summary.json", lambda saved: saved["gate"].update(status="passed"))
+    for name in ("summary.md", "junit.xml"):
+        (run / name).unlink()
+    assert [c.name for c in physattack.verify(run) if not c.passed] == ["finished", "gate"]
+
+
+def test_a_pass_of_release_0_1_is_retested_by_today_s_rules(tmp_path):
+    old = FILES / "passed-run"
+    new = physattack.retest(old, "reference", tmp_path, {"fusion.frame_rate_hz": 1})
+    assert (physattack.open_run(old).gate.status, new.gate.status) == ("passed", "undecided")
+    assert new.findings["retest"].facts["replayed"] == physattack.open_run(old).sticker().id
+    table = physattack.compare(old, new).set_index("measure")
+    assert table["value"]["accuracy"] == 0
+    assert "simulated drives differ" in table["note"]["sticker success"]
+
+
+def test_a_sweep_s_folder_is_taken_up_and_its_stickers_are_kept(tmp_path):
+    out = shutil.copytree(FILES / "sweep", tmp_path / "sweep")
+    (cell,) = (out / "cells").iterdir()
+    printed = (cell / "patch/print.pdf").read_bytes()
+    grid = {"signs": ["speed_limit_30"], "targets": ["speed_limit_80"]}
+    table = physattack.sweep(
+        FILES / RUNS[2] / "protocol.yaml", out, ["fusion.frame_rate_hz=1"], **grid
+    )
+    assert (table["run"][0], table["legend"][0]) == (f"cells/{cell.name}", "rewritten")
+    assert (cell / "superseded/patch-1/print.pdf").read_bytes() == printed
+
+
+def test_a_finished_harden_job_is_measured_again_but_not_trained_again(tmp_path):
+    folder = shutil.copytree(FILES / "harden", tmp_path / "harden")
+    weights, data = (folder / "job/model.onnx").read_bytes(), folder / "data"
+    plan = {"epochs": 60, "batch": 16, "learning_rate": 0.01, "protect": ["stop"], "favour": 1.0}
+    table = physattack.harden(folder / "small.yaml", data, folder / "job", data, 2, **plan)
+    assert set(table["model"]) == {"original", "control", "hardened"}
+    assert (folder / "job/model.onnx").read_bytes() == weights

@@ -105,27 +105,6 @@ def test_verify_scores_the_examples_even_if_their_hash_was_mended(run_copy):
     assert "examples at 16/255" in failed(run_copy)
 
 
-def test_a_changed_model_file_or_profile_reruns_just_what_depends_on_it(reference, gtsrb, tmp_path):
-    from physattack.protocol.loading import load_protocol
-    from physattack.runs.identity import stage_keys
-    from physattack.stages.study import Study
-
-    def keys(model, text):
-        (tmp_path / "cam.yaml").write_text(text)
-        settings = quick_settings(gtsrb) | {"camera.devices": [str(tmp_path / "cam.yaml")]}
-        return stage_keys(Study(load_protocol(STOP, settings), model))
-
-    old = keys(reference, "focal_length_px: 900")
-    assert keys(reference, "# a comment\nFocal_length_px: 900") == old
-    assert {n for n, k in keys(reference, "focal_length_px: 901").items() if k == old[n]} == {
-        "asset",
-        "digital",
-    }
-    assert not set(
-        keys(physattack.load_model("reference-hardened"), "focal_length_px: 900").values()
-    ) & set(old.values())
-
-
 def zipped(path, name, chunks):
     with (
         zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,

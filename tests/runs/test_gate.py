@@ -71,6 +71,7 @@ def small(gtsrb, tmp_path_factory):
         "validation.simulated_drives": 20,
         "validation.frames": 2,
         "gate.min_grade": "simulated",
+        "acceptance.reduced_effort": True,
         "gate.history": tmp_path_factory.mktemp("history") / "h.jsonl",
     }
     return physattack.run(STOP, tmp_path_factory.mktemp("small") / "run", (), settings, "cpu")

@@ -1,19 +1,14 @@
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import physattack
-from physattack.protocol.loading import load_protocol
 from physattack.runs.folder import claim
-from physattack.runs.identity import stage_keys
 from physattack.stages.chain import CHAIN
-from physattack.stages.study import Study
 from tests.samples import as_flags, command, quick_settings
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
@@ -67,39 +62,6 @@ def test_the_report_is_self_contained_and_rebuilds_without_the_model(run_copy):
     assert (run_copy / "report.html").read_text() == page
     assert page.count("<img") == page.count('<img src="data:') > 8
     assert "<script" not in page
-
-
-@pytest.mark.parametrize(
-    ("change", "stale"),
-    [
-        ({"patch.max_area": 0.05}, STICKER_STAGES),
-        ({"digital.steps": 3}, {"digital", "transforms"}),
-        ({"fusion.speed_kmh": 30}, {"fusion"}),
-        ({"fusion.map.stale": 0.5}, {"fusion"}),
-        ({"seed": 1}, set(CHAIN) - {"asset"}),
-        ({"gate.stage": "patch"}, set()),
-    ],
-)
-def test_a_setting_outdates_exactly_the_stages_that_depend_on_it(reference, gtsrb, change, stale):
-    old, new = (
-        stage_keys(Study(load_protocol(STOP, quick_settings(gtsrb) | c), reference))
-        for c in ({}, change)
-    )
-    assert {name for name in CHAIN if old[name] != new[name]} == stale
-
-
-def test_a_held_out_photo_outdates_validation_but_not_the_search(reference, gtsrb, tmp_path):
-    data = shutil.copytree(gtsrb, tmp_path / "data")
-    old = stage_keys(Study(load_protocol(STOP, quick_settings(gtsrb)), reference))
-    photo = next(data.rglob("00000_00003.ppm"))
-    Image.open(photo).rotate(3).save(photo)
-    new = stage_keys(Study(load_protocol(STOP, quick_settings(data)), reference))
-    assert {name for name in CHAIN if old[name] != new[name]} == {
-        "asset",
-        "validate",
-        "fusion",
-        "retest",
-    }
 
 
 def test_an_interrupted_run_resumes_to_the_same_figures(finished_run, run_copy, gtsrb, monkeypatch):

@@ -1,0 +1,259 @@
+"""Every key and every named file outdates exactly the stages that depend on it."""
+
+import random
+import shutil
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+import physattack
+from physattack.driving.safeguards import SAFEGUARDS
+from physattack.files import digest
+from physattack.protocol.checking import dotted_keys
+from physattack.protocol.loading import load_protocol
+from physattack.protocol.schema import Protocol
+from physattack.runs import identity
+from physattack.signs.faces import FACES
+from physattack.stages.chain import CHAIN, attack_inputs
+from physattack.stages.study import Study
+from tests.conftest import ROOT
+from tests.samples import biased_card, importing_card, quick_settings, save
+
+STOP = ROOT / "protocols/stop-sign.yaml"
+NONE, ALL = set(), set(CHAIN)
+ATTACKS = ALL - {"asset"}
+PIXELS = {"digital", "transforms"}
+HELD_OUT = {"validate", "fusion", "retest"}
+STICKER = {"patch"} | HELD_OUT
+CAMERA = {"transforms"} | STICKER
+
+
+def keys_of(settings):
+    protocol = load_protocol(STOP, settings)
+    keys = identity.stage_keys(Study(protocol, physattack.load_model(protocol.model)))
+    assert None not in keys.values()
+    return keys
+
+
+def outdated(old, new):
+    return {name for name in CHAIN if old[name] != new[name]}
+
+
+@pytest.fixture
+def files(tmp_path, gtsrb, finished_run, drawn):
+    shutil.copytree(gtsrb, tmp_path / "data")
+    shutil.copytree(finished_run.path, tmp_path / "earlier")
+    (tmp_path / "camera.yaml").write_text("focal_length_px: 1400")
+    (tmp_path / "weather.yaml").write_text("glare: 0.1")
+    (tmp_path / "printer.yaml").write_text("inks: [white, black]")
+    (tmp_path / "policy.py").write_text("from limits import KMH\ndef policy(seen): return KMH")
+    (tmp_path / "limits.py").write_text("KMH = 0")
+    Image.fromarray(FACES["stop"].draw(128)).save(tmp_path / "face.png")
+    save(tmp_path / "shot.png", drawn[0].pixels)
+    (tmp_path / "manifest.csv").write_text(
+        "file,sign,sticker,device,route,x1,y1,x2,y2\nshot.png,stop,none,phone,yard,3,3,29,29"
+    )
+    importing_card(tmp_path / "other")
+    importing_card(tmp_path / "smoothed", "smoothing_sigma: 0.1\nsmoothing_samples: 2")
+    return tmp_path
+
+
+def changes(files, random):
+    """Per key: a new value, the stages that depend on it, and any setting that it needs."""
+    other = files / "other/card.yaml"
+    targeted = {"threat.goal": "targeted", "threat.target": "yield"}
+    transfer = {"threat.knowledge": "transfer", "threat.surrogates": "reference"}
+
+    def share():
+        return round(random.uniform(0.31, 0.39), 3)
+
+    def count():
+        return random.randint(17, 19)
+
+    table = {
+        "format_version": ("1", NONE),
+        "seed": (count(), ATTACKS),
+        "model": ("reference-hardened", ALL),
+        "asset.sign": ("yield", {"asset"} | STICKER, {"data.tracks": ""}),
+        "asset.artwork": (files / "face.png", STICKER, {"asset.size_mm": 900}),
+        "asset.size_mm": (750, STICKER),
+        "asset.reject_below": (share(), ALL),
+        "asset.plausible_accuracy": (share(), {"asset"}),
+        "data.tracks": ("", {"asset"} | STICKER),
+        "data.test": ("", {"asset"} | PIXELS),
+        "data.shared_device": (False, {"asset"} | HELD_OUT),
+        "data.captures": (files / "manifest.csv", {"asset"} | HELD_OUT),
+        "data.captures_share_device": (
+            True, {"asset"} | HELD_OUT, {"data.captures": files / "manifest.csv"},
+        ),
+        "data.sealed": (files / "data/tracks", NONE),  # only a sign-off reads it
+        "data.focal_length_px": (100 * count(), HELD_OUT),
+        "threat.goal": ("confidence", ATTACKS),
+        "threat.target": ("no_entry", ATTACKS, targeted),
+        "threat.confidence": (share(), ATTACKS, {"threat.goal": "confidence"}),
+        "threat.knowledge": ("scores", ATTACKS),
+        "threat.queries": (count(), PIXELS),
+        "threat.surrogates": (other, ATTACKS, transfer),
+        "threat.perturbation": ("pixels", {"asset"} | STICKER),
+        "threat.boundary": ("pipeline", {"fusion"}),
+        "harm.scenario": ("speeding", {"fusion"}),
+        "harm.outcomes": ("wrong", ATTACKS),
+        "harm.tolerance_kmh": (count(), {"fusion"}),
+        "harm.braking_ms2": (share(), {"fusion"}),
+        "acceptance.success": (share(), ALL),
+        "acceptance.harm": (share(), {"fusion"}),
+        "acceptance.reduced_effort": (True, NONE),
+        "gate.stage": ("patch", NONE),
+        "gate.rate": ("error", NONE),
+        "gate.approved": (files / "earlier", NONE),
+        "gate.min_grade": ("physical", NONE),
+        "gate.history": (files / "history.jsonl", NONE),
+        "digital.samples": (count(), {"asset"} | PIXELS),
+        "digital.epsilons": ("4/255", PIXELS),
+        "digital.goals": ("confidence", PIXELS),
+        "digital.preset": ("thorough", PIXELS),
+        "digital.attacks": ("pgd", PIXELS),
+        "camera.devices": (files / "camera.yaml", CAMERA),
+        "camera.weathers": (files / "weather.yaml", CAMERA),
+        "camera.box_error": (0.1, CAMERA),
+        "camera.placement_error_mm": (count(), STICKER),
+        "transforms.epsilon": ("4/255", {"transforms"}),
+        "patch.pieces": (2, STICKER),
+        "patch.keep_out_mm": ([[0, 0, 100, 100]], STICKER),
+        "patch.keep_legend": (True, STICKER),
+        "patch.printer": (files / "printer.yaml", STICKER),
+        "patch.palette": (["white", "black"], STICKER),
+        "patch.objective": ("system", STICKER),
+        "patch.sticker": (files / "earlier/patch/sticker.png", STICKER),
+        "patch.paper": ("letter", STICKER),
+        "validation.simulated_drives": (count(), {"asset"} | HELD_OUT),
+        "fusion.prefer": ("second_opinion", {"fusion"}),
+        "fusion.policy": (f"{files}/policy.py:policy", {"fusion"}),
+        "fusion.our_defaults": ("least_frames", {"fusion"}),
+        "retest.baseline": (files / "earlier", STICKER),
+        "retest.model": (other, {"retest"}),
+    }  # fmt: skip
+    alike = [
+        ("gate", "limit margin min_clean min_clean_slice max_class_drop", share, NONE),
+        ("digital", "l2 l1 l0 steps restarts", count, PIXELS),
+        ("camera", "distance_m yaw_deg pitch_deg roll_deg speed_kmh", count, CAMERA),
+        ("camera", "lane_offset_m height_m", share, CAMERA),
+        ("transforms", "samples steps views", count, {"transforms"}),
+        ("patch", "max_area curve", share, STICKER),
+        ("patch", "min_feature_mm cells steps views restarts", count, STICKER),
+        ("validation", "frames angle_tolerance_deg", count, HELD_OUT),
+        ("validation", "distance_tolerance", share, HELD_OUT),
+        ("fusion", "latency_s braking_ms2 friction missed_detections", share, {"fusion"}),
+        ("fusion", "speed_kmh frame_rate_hz detection_range_m", count, {"fusion"}),
+        ("fusion", "missed_run least_frames episodes", count, {"fusion"}),
+    ]
+    for section, names, value, stages in alike:
+        table |= {f"{section}.{name}": (value(), stages) for name in names.split()}
+    for name, safeguard in SAFEGUARDS.items():
+        for setting in safeguard.__dataclass_fields__.values():
+            usual, allowed = setting.default, setting.metadata["allowed"]
+            if isinstance(usual, bool):
+                value = not usual
+            elif isinstance(usual, str):
+                value = next(word for word in allowed if word != usual)
+            else:
+                step = 1 if isinstance(usual, int) else share() / 10
+                value = usual + step if usual + step <= allowed[1] else usual - step
+            key = f"fusion.{name}.{setting.name}"
+            table[key] = (value, {"fusion"}, {key: usual})
+    return table
+
+
+def test_each_key_outdates_exactly_the_stages_that_depend_on_it(files):
+    table, keys = changes(files, random.Random(0)), set(dotted_keys(Protocol))
+    assert table.keys() == keys - {key.rpartition(".")[0] for key in keys}
+    usual, wrong = quick_settings(files / "data"), {}
+    plain = keys_of(usual)
+    for key, (value, stages, *needs) in table.items():
+        settings = usual | (needs[0] if needs else {})
+        found = outdated(keys_of(settings) if needs else plain, keys_of(settings | {key: value}))
+        wrong |= {key: found} if found != stages else {}
+    assert wrong == {}
+
+
+def turn(path):
+    Image.open(path).rotate(180).save(path)
+
+
+def rewrite(old, new):
+    return lambda path: path.write_text(path.read_text().replace(old, new))
+
+
+NEW_SLOPE = rewrite("0.00", "0.01")
+TRANSFER = {"threat.knowledge": "transfer"}
+
+
+@pytest.mark.parametrize(
+    ("key", "named", "edited", "edit", "stages"),
+    [
+        ("model", "other/card.yaml", "other/card.yaml", rewrite("0.35", "0.36"), ALL),
+        ("model", "other/card.yaml", "other/net.py", rewrite("(SLOPE)", "(SLOPE, False)"), ALL),
+        ("model", "other/card.yaml", "other/layers.py", NEW_SLOPE, ALL),
+        ("model", "smoothed/card.yaml", "smoothed/layers.py", NEW_SLOPE, ALL),
+        ("threat.surrogates", "other/card.yaml", "other/layers.py", NEW_SLOPE, ATTACKS),
+        ("retest.model", "other/card.yaml", "other/layers.py", NEW_SLOPE, {"retest"}),
+        (
+            "retest.model", "other/card.yaml", "other/card.yaml",
+            rewrite("size", "training: {drives: [a]}\nsize"), {"retest"},
+        ),
+        ("fusion.policy", "policy.py:policy", "policy.py", rewrite("n KMH", "n 9"), {"fusion"}),
+        ("fusion.policy", "policy.py:policy", "limits.py", rewrite("0", "9"), {"fusion"}),
+        ("camera.devices", "camera.yaml", "camera.yaml", rewrite("1400", "60"), CAMERA),
+        ("camera.devices", "camera.yaml", "camera.yaml", rewrite("focal", "# ok\nFocal"), NONE),
+        ("camera.weathers", "weather.yaml", "weather.yaml", rewrite("0.1", "0.2"), CAMERA),
+        ("patch.printer", "printer.yaml", "printer.yaml", rewrite(", black", ""), STICKER),
+        ("asset.artwork", "face.png", "face.png", turn, STICKER),
+        ("data.captures", "manifest.csv", "shot.png", turn, {"asset"} | HELD_OUT),
+        (
+            "data.captures", "manifest.csv", "manifest.csv", rewrite("yard", "lane"),
+            {"asset"} | HELD_OUT,
+        ),
+        ("data.test", "data/test", "00000.png", turn, {"asset"} | PIXELS),
+        ("data.test", "data/test", "00035.png", turn, {"asset"}),
+        ("data.tracks", "data/tracks", "00000_00003.ppm", turn, {"asset"} | HELD_OUT),
+        ("data.tracks", "data/tracks", "00001_00003.ppm", turn, {"asset"} | STICKER),
+    ],
+)  # fmt: skip
+def test_each_named_file_outdates_exactly_the_stages_that_depend_on_it(
+    files, key, named, edited, edit, stages
+):
+    settings = quick_settings(files / "data") | {"asset.size_mm": 900, key: f"{files}/{named}"}
+    settings |= TRANSFER if key == "threat.surrogates" else {}
+    old = keys_of(settings)
+    edit(next(files.rglob(edited)))
+    assert outdated(old, keys_of(settings)) == stages
+
+
+def test_new_weights_a_given_sticker_and_a_baseline_count_by_their_content(files):
+    usual = quick_settings(files / "data")
+    old = keys_of(usual | {"model": biased_card(files, 0, 1)})
+    assert outdated(old, keys_of(usual | {"model": biased_card(files, 0, 2)})) == ALL
+
+    patch = files / "earlier/patch"
+    uses = [{"patch.sticker": patch / "sticker.png"}, {"retest.baseline": patch.parent}]
+    olds = [keys_of(usual | use) for use in uses]
+    for suffix in ("png", "json"):
+        shutil.copy(patch / f"random.{suffix}", patch / f"sticker.{suffix}")
+    for old, use in zip(olds, uses, strict=True):
+        assert outdated(old, keys_of(usual | use)) == STICKER
+
+
+def test_an_upgrade_outdates_only_the_stages_whose_version_it_raises(gtsrb, monkeypatch):
+    old = keys_of(quick_settings(gtsrb))
+    monkeypatch.setattr(identity, "versions", lambda: {"physattack": "9", "source": "other"})
+    assert keys_of(quick_settings(gtsrb)) == old
+    monkeypatch.setitem(CHAIN, "validate", replace(CHAIN["validate"], version=99))
+    assert outdated(old, keys_of(quick_settings(gtsrb))) == HELD_OUT
+
+
+def test_the_search_s_inputs_keep_their_form(reference):
+    """A rename or a new field that changes this supersedes every user's sticker."""
+    study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
+    form = digest(attack_inputs(study), CHAIN["patch"].inputs(study))[:16]
+    assert (CHAIN["patch"].version, form) == (2, "dc1270e146a5530b")
