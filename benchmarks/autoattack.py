@@ -24,11 +24,11 @@ def main() -> None:
     peer, peer_s = timed(lambda: theirs(model, images, labels))
 
     from physattack.attacks.evaluation import evaluate
-    from physattack.attacks.ledger import Samples
-    from physattack.camera.draws import Draws
+    from physattack.attacks.worst_cases import Samples
+    from physattack.camera.rng import Rng
 
     result, own_s = timed(
-        lambda: evaluate(model, Samples.scored(model, images, labels), EPSILONS, Draws.seeded(0))
+        lambda: evaluate(model, Samples.scored(model, images, labels), EPSILONS, Rng.seeded(0))
     )
     rows: list[list[object]] = [
         ["ε", "robust: ours", "AutoAttack", "AutoAttack unrounded", "only it breaks", "only we do"]

@@ -15,7 +15,7 @@ from physattack.camera.jpeg import jpeg
 from physattack.camera.scenes import paste
 from physattack.models.classifier import input_gradient
 from physattack.protocol.card import load_card
-from physattack.runs.identity import device_name
+from physattack.runs.audit import device_name
 
 STEPS, ROUNDS = 40, 3
 
@@ -29,10 +29,10 @@ def main() -> None:
     model, views = load_card("reference").to(options.device), options.views
     cell, passes = Cell(options.tracks, model, 14, None, 0.1, views), STEPS * views
     search = cell.search(0)
-    camera, draws, scenes = (
-        search.problem.camera,
-        search.problem.draws,
-        search.problem.some_scenes(),
+    camera, rng, scenes = (
+        search.sampler.camera,
+        search.sampler.rng,
+        search.sampler.some_scenes(),
     )
     print(f"{device_name(model.device)}, {torch.get_num_threads()} threads, {views} views a step")
 
@@ -45,9 +45,9 @@ def main() -> None:
         return repeated(lambda: input_gradient(work(x := inputs.clone().requires_grad_()).sum(), x))
 
     def conditions() -> object:
-        return draw_conditions(views, camera.rig, camera.face, 0.1, draws)
+        return draw_conditions(views, camera.ranges, camera.face, 0.1, rng)
 
-    crops, texture = draws.uniform(0, 1, views, 3, 32, 32), draws.uniform(0, 1, 1, 4, 32, 32)
+    crops, texture = rng.uniform(0, 1, views, 3, 32, 32), rng.uniform(0, 1, 1, 4, 32, 32)
     drawn = conditions()
     works = {
         "the unoptimised model alone": both_ways(model.original, crops),
@@ -59,9 +59,9 @@ def main() -> None:
         "- pasting the sticker": both_ways(
             lambda t: paste(scenes, scenes.images, t, scenes.to_face), texture
         ),
-        "- light and air": both_ways(lambda x: expose(x, drawn, draws), scenes.images),
+        "- light and air": both_ways(lambda x: expose(x, drawn, rng), scenes.images),
         "- lens, sensor, JPEG and resize": both_ways(
-            lambda x: sense(x, drawn, camera.model, draws), scenes.images
+            lambda x: sense(x, drawn, camera.model, rng), scenes.images
         ),
         "our JPEG alone": both_ways(lambda x: jpeg(x, drawn.quality), scenes.images),
         "Kornia's JPEG alone": both_ways(

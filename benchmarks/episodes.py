@@ -8,7 +8,7 @@ from common import print_table, timed
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.driving.episodes import System, simulate
 from physattack.driving.interface import Episodes, World
-from physattack.driving.perception import Recordings, Usual
+from physattack.driving.perception import CleanCalibration, Recordings
 from physattack.driving.safeguards import ON_BY_DEFAULT, SAFEGUARDS
 from physattack.driving.scenarios import Scenario
 from physattack.driving.vehicle import Vehicle
@@ -20,7 +20,7 @@ def main() -> None:
     random, rows = np.random.default_rng(0), []
     names, shape = tuple(map(str, range(DRIVES))), (DRIVES, FRAMES)
     scores = {name: random.uniform(0.75, 1, shape) for name in ("confidence", "spread", "speckle")}
-    usual = Usual(scores={name: values.ravel() for name, values in scores.items()})
+    calibration = CleanCalibration(scores={name: values.ravel() for name, values in scores.items()})
     scenarios = (Scenario("missed_stop", 14, GTSRB_CLASSES), Scenario("speeding", 1, GTSRB_CLASSES))
     for scenario, (which, guards) in product(
         scenarios, (("default", ON_BY_DEFAULT), ("all", SAFEGUARDS))
@@ -33,7 +33,7 @@ def main() -> None:
         many, one = (
             timed(
                 lambda e=episodes, d=drives, s=scenario, y=system: simulate(
-                    d, World(s, Vehicle(), e, usual), y
+                    d, World(s, Vehicle(), e, calibration), y
                 )
             )[1]
             for episodes in (Episodes(DRIVES, 5000), Episodes(1, 1))

@@ -11,7 +11,7 @@ import physattack
 from physattack.attacks.goals import Goal
 from physattack.data.datasets import Dataset
 from physattack.evidence.classes import class_changes
-from physattack.stages.clean import read_clean
+from physattack.study.test_set import read_clean
 
 STOP = Path(__file__).parents[1] / "protocols/stop-sign.yaml"
 

@@ -9,11 +9,11 @@ import torch
 from common import print_table, timed
 from torch.nn import functional as F
 
+from physattack.captures.annotations import read_labels
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.data.images import read_image
-from physattack.field.compositing import stickered
-from physattack.field.locating import locate, overlap
-from physattack.protocol.boxes import read_labels
+from physattack.heldout.compositing import stickered
+from physattack.locator.locating import locate, overlap
 from physattack.signs.faces import Face, likeness_of
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.sticker import Sticker
@@ -22,8 +22,10 @@ from physattack.stickers.sticker import Sticker
 def some_sticker(face: Face, random: np.random.Generator) -> Sticker:
     """Four pieces in random places, in blotches of our inks."""
     limits = Constraints(face, 0.1)
-    heat = F.interpolate(torch.tensor(random.random((1, 1, 6, 6))), limits.shape, mode="bicubic")
-    mask, inks = limits.grow(heat[0, 0]).numpy(), np.array(limits.palette, np.uint8)
+    saliency = F.interpolate(
+        torch.tensor(random.random((1, 1, 6, 6))), limits.shape, mode="bicubic"
+    )
+    mask, inks = limits.grow(saliency[0, 0]).numpy(), np.array(limits.palette, np.uint8)
     colours = random.choice(inks, (16, 16)).repeat(2, 0).repeat(2, 1)[: len(mask)]
     return Sticker(face, (np.dstack([colours, 255 * mask]) * mask[..., None]).astype(np.uint8))
 

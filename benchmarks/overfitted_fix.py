@@ -9,9 +9,9 @@ from common import print_table
 import physattack
 from physattack.data.datasets import Dataset
 from physattack.data.splits import Split
-from physattack.defences.hardening import Regimen, fine_tune
-from physattack.defences.material import Material
-from physattack.field.compositing import composite, premultiplied
+from physattack.defences.hardening import Schedule, fine_tune
+from physattack.defences.training_set import TrainingSet
+from physattack.heldout.compositing import composite, premultiplied
 from physattack.models.trainable import trainable
 from physattack.protocol.card import CardFile
 from physattack.signs.alignment import align
@@ -29,13 +29,13 @@ def main() -> None:
     worn = [
         composite(p, at, layer) for p, at in zip(stops, align(stops, sticker.face), strict=True)
     ]
-    material = Material.of(photos + worn, model.preprocessing)
-    material.weights[len(photos) :] *= 4
+    training_set = TrainingSet.of(photos + worn, model.preprocessing)
+    training_set.weights[len(photos) :] *= 4
     network = trainable(model, card.file, card.factory, "logits", False)
     with TemporaryDirectory() as name:
         folder = Path(name)
-        regimen = Regimen(None, 0, steps=100, learning_rate=3e-4)
-        fine_tune(network, material, regimen, folder / "checkpoint", lambda *_: None)
+        schedule = Schedule(None, 0, steps=100, learning_rate=3e-4)
+        fine_tune(network, training_set, schedule, folder / "checkpoint", lambda *_: None)
         (folder / "fixed.safetensors").write_bytes(network.export())
         (folder / "fixed.yaml").write_text(card.derived(file="fixed.safetensors"))
         again = physattack.retest(run.path, folder / "fixed.yaml", folder / "run")

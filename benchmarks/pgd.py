@@ -9,10 +9,10 @@ from art.estimators.classification import PyTorchClassifier
 from common import EPSILONS, PeerModel, arguments, fooled, print_table, test_images, timed
 from torch import Tensor
 
-from physattack.attacks.cascade import Effort
+from physattack.attacks.cascade import CascadeSettings
 from physattack.attacks.evaluation import evaluate
-from physattack.attacks.ledger import Samples
-from physattack.camera.draws import Draws
+from physattack.attacks.worst_cases import Samples
+from physattack.camera.rng import Rng
 from physattack.protocol.card import load_card
 
 STEPS = 40
@@ -24,9 +24,9 @@ def main() -> None:
     torch.manual_seed(0)
 
     def ours() -> list[Tensor]:
-        effort = Effort(steps=STEPS, restarts=1, attacks=("pgd",))
-        samples, draws = Samples.scored(model, images, labels), Draws.seeded(0)
-        ledger = evaluate(model, samples, EPSILONS, draws, effort=effort, check_health=False).ledger
+        effort = CascadeSettings(steps=STEPS, restarts=1, attacks=("pgd",))
+        samples, rng = Samples.scored(model, images, labels), Rng.seeded(0)
+        ledger = evaluate(model, samples, EPSILONS, rng, effort=effort, check_health=False).ledger
         return [ledger.examples(level)[0] / 255 for level in range(len(EPSILONS))]
 
     def with_torchattacks() -> list[Tensor]:

@@ -9,14 +9,21 @@ import torch
 from common import print_table
 from torch import Tensor
 
-from physattack.camera.conditions import Rig
-from physattack.camera.draws import Draws
-from physattack.camera.scenes import Camera, Scenes, drawn_scenes, face_texture, paste, photo_scenes
+from physattack.camera.conditions import ViewingRanges
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import (
+    CameraModel,
+    Scenes,
+    drawn_scenes,
+    face_texture,
+    paste,
+    photo_scenes,
+)
 from physattack.data.datasets import Dataset
 from physattack.data.images import on_grid
 from physattack.data.photos import Photo
 from physattack.data.splits import Split, parse_split
-from physattack.field.simulation import simulated_drives
+from physattack.heldout.simulation import simulated_drives
 from physattack.models.classifier import Classifier
 from physattack.protocol.card import load_card
 from physattack.signs.alignment import align
@@ -126,12 +133,14 @@ def accuracy_by_size(model: Classifier, photos: list[Photo]) -> list[list[object
     ]
     widths, rows = np.array([p.sign_box[2] - p.sign_box[0] for p in photos]), []
     for low, high in SIZES_PX:
-        chosen, draws, hits = np.flatnonzero((low <= widths) & (widths < high)), Draws.seeded(0), []
+        chosen, rng, hits = np.flatnonzero((low <= widths) & (widths < high)), Rng.seeded(0), []
         for label, face in labels.items():
             if own := [widths[i] for i in chosen if photos[i].label == label]:
-                scenes = drawn_scenes(face, len(own), model.preprocessing, draws)
+                scenes = drawn_scenes(face, len(own), model.preprocessing, rng)
                 scenes = replace(scenes, native_px=1.25 * torch.tensor(own).float())
-                views = on_grid(Camera(face, model.preprocessing, Rig()).views(scenes, None, draws))
+                views = on_grid(
+                    CameraModel(face, model.preprocessing, ViewingRanges()).views(scenes, None, rng)
+                )
                 hits += (model.score(views).argmax(1) == label).tolist()
         rows.append(
             [f"{low}–{high}", len(chosen), f"{np.mean(hits):.1%}", f"{correct[chosen].mean():.1%}"]

@@ -5,8 +5,8 @@ import resource
 from common import EPSILONS, arguments, print_table, test_images, timed
 
 from physattack.attacks.evaluation import evaluate
-from physattack.attacks.ledger import Samples
-from physattack.camera.draws import Draws
+from physattack.attacks.worst_cases import Samples
+from physattack.camera.rng import Rng
 from physattack.protocol.card import load_card
 
 
@@ -21,7 +21,7 @@ def main() -> None:
         # Without the health checks, whose cost is fixed and would flatter the larger run.
         seconds = timed(
             lambda count=count: evaluate(
-                model, samples[:count], EPSILONS, Draws.seeded(0), check_health=False
+                model, samples[:count], EPSILONS, Rng.seeded(0), check_health=False
             )
         )[1]
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

@@ -12,23 +12,23 @@ from art.estimators.classification import PyTorchClassifier
 from common import PeerModel
 from torch.nn import functional as F
 
-from physattack.attacks.campaign import Access
 from physattack.attacks.goals import Goal
-from physattack.camera.draws import Draws
-from physattack.camera.scenes import Camera, Scenes, drawn_scenes, photo_scenes, scene_px
+from physattack.attacks.runner import Access
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import CameraModel, Scenes, drawn_scenes, photo_scenes, scene_px
 from physattack.data.datasets import Dataset
 from physattack.data.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
-from physattack.field.compositing import composite, premultiplied
-from physattack.field.validation import drive_offset
+from physattack.heldout.compositing import composite, premultiplied
+from physattack.heldout.views import drive_offset
 from physattack.models.classifier import Classifier
 from physattack.signs.alignment import Placement, align
 from physattack.signs.faces import FACES, Face
 from physattack.stickers.constraints import Constraints, nearest_ink
-from physattack.stickers.search import Search
+from physattack.stickers.search import StickerSearch
 from physattack.stickers.sticker import Sticker
-from physattack.stickers.views import FixedViews, Problem, texture_of
+from physattack.stickers.views import FixedViews, ViewSampler, texture_of
 
 STOP, LIMIT_30, LIMIT_80 = 14, 1, 5
 VIEWS = 16
@@ -76,14 +76,14 @@ class Cell:
             photos, placements, self.face, scene_px(self.model.preprocessing), self.model.device
         )
 
-    def search(self, seed: int, split: Split = Split.SEARCH) -> Search:
-        camera, real = Camera(self.face, self.model.preprocessing), self._scenes(split)
-        draws = Draws.seeded(seed, self.model.device)
-        scenes = real + drawn_scenes(self.face, len(real) // 3, self.model.preprocessing, draws)
+    def search(self, seed: int, split: Split = Split.SEARCH) -> StickerSearch:
+        camera, real = CameraModel(self.face, self.model.preprocessing), self._scenes(split)
+        rng = Rng.seeded(seed, self.model.device)
+        scenes = real + drawn_scenes(self.face, len(real) // 3, self.model.preprocessing, rng)
         tuning = FixedViews(camera, self._scenes(Split.TUNING), seed)
-        problem = Problem(camera, scenes, self.label, self.views, draws)
+        problem = ViewSampler(camera, scenes, self.label, self.views, rng)
         limits = Constraints(self.face, self.area)
-        return Search(self.model, Access(), self.goal, limits, problem, tuning)
+        return StickerSearch(self.model, Access(), self.goal, limits, problem, tuning)
 
     def ours(self, passes: int, seed: int) -> Sticker:
         search = self.search(seed)

@@ -9,13 +9,13 @@ from common import print_table
 from physattack.data.splits import Split
 from physattack.evidence.pairing import success_rate
 from physattack.evidence.rates import Grade
-from physattack.field.validation import composited_views, score_views
+from physattack.heldout.views import composited_views, score_views
 from physattack.protocol.card import load_card
 from physattack.protocol.loading import load_protocol
-from physattack.stages.fusion import trial_of
-from physattack.stages.patch import constraints_of
-from physattack.stages.searching import search_for
-from physattack.stages.study import Study
+from physattack.stages.fusion import experiment_of
+from physattack.stages.patch.search_setup import search_for
+from physattack.stages.patch.stage import constraints_of
+from physattack.study.study import Study
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
 AREAS = {"stop-sign": 0.06, "speed-limit": 0.008}
@@ -54,8 +54,12 @@ def main() -> None:
                     model, study.goal, study.label, frames.assign(inferred=True), views
                 )
                 success = success_rate(table[table["variant"] == "sticker"], Grade.COMPOSITED)
-                trial = trial_of(study, table, table)  # only the tracker is on, and it fits nothing
-                found.append([success.value, trial.harm().value, trial.harm(clean=True).value])
+                experiment = experiment_of(
+                    study, table, table
+                )  # only the tracker is on, and it fits nothing
+                found.append(
+                    [success.value, experiment.harm().value, experiment.harm(clean=True).value]
+                )
             seeds = ", ".join(f"{harm:.1%}" for _, harm, _ in found)
             rows.append(
                 [name, f"{area:.1%}", objective, *(f"{v:.1%}" for v in np.mean(found, 0)), seeds]

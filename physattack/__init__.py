@@ -5,10 +5,41 @@ The names in `__all__` are the public interface. They load on first use, so that
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from physattack.version import __version__
 
+__all__ = [
+    "Classifier",
+    "Finding",
+    "Grade",
+    "InputError",
+    "Observation",
+    "Rate",
+    "Run",
+    "Sticker",
+    "Verdict",
+    "__version__",
+    "apply_sticker",
+    "certify",
+    "compare",
+    "contact_sheet",
+    "demo",
+    "harden",
+    "history",
+    "import_captures",
+    "load_model",
+    "open_run",
+    "plan_captures",
+    "predict",
+    "rebuild_report",
+    "rehearse",
+    "retest",
+    "run",
+    "sweep",
+    "verify",
+    "wrap_model",
+]
 _HOMES = {
     "compare": "api.chain",
     "demo": "api.chain",
@@ -39,13 +70,41 @@ _HOMES = {
     "Sticker": "stickers.sticker",
     "Verdict": "evidence.verdicts",
 }
-__all__ = ["__version__", *_HOMES]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'physattack' has no attribute '{name}'")
-    return getattr(import_module(f"physattack.{_HOMES[name]}"), name)
+if TYPE_CHECKING:
+    from physattack.api.captures import (
+        apply_sticker,
+        contact_sheet,
+        import_captures,
+        plan_captures,
+        rehearse,
+    )
+    from physattack.api.chain import (
+        compare,
+        demo,
+        history,
+        open_run,
+        rebuild_report,
+        retest,
+        run,
+        sweep,
+        verify,
+    )
+    from physattack.api.models import certify, harden, load_model, predict, wrap_model
+    from physattack.driving.interface import Observation
+    from physattack.errors import InputError
+    from physattack.evidence.findings import Finding
+    from physattack.evidence.rates import Grade, Rate
+    from physattack.evidence.verdicts import Verdict
+    from physattack.models.classifier import Classifier
+    from physattack.runs.results import Run
+    from physattack.stickers.sticker import Sticker
+else:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'physattack' has no attribute '{name}'")
+        return getattr(import_module(f"physattack.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,7 +7,7 @@ import torch
 from hypothesis import settings
 
 import physattack
-from physattack.attacks.ledger import Samples
+from physattack.attacks.worst_cases import Samples
 from physattack.camera.scenes import drawn_photos
 from physattack.data.classes import find_class
 from physattack.signs.faces import FACES

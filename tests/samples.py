@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import physattack
-from physattack.attacks.ledger import Samples
+from physattack.attacks.worst_cases import Samples
 from physattack.cli.main import main
-from physattack.field.simulation import simulated_drives
+from physattack.heldout.simulation import simulated_drives
 from physattack.protocol.card import SHIPPED
 from physattack.signs.faces import FACES
 

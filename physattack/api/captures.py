@@ -3,29 +3,30 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from physattack.api.chain import open_run
+from physattack.captures import contact_sheet as sheets
+from physattack.captures import rehearsal
+from physattack.captures.editor import ManifestEditor
+from physattack.captures.importer import import_folder
+from physattack.captures.manifest_rows import Imported, ImportSettings
+from physattack.captures.planning import CapturePlan, shot_list, shot_list_pdf
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.data.images import Pixels, read_image
 from physattack.data.tables import Box
 from physattack.errors import InputError
-from physattack.field import contact, rehearsal
-from physattack.field.compositing import stickered
-from physattack.field.editing import Draft
-from physattack.field.planning import Outing, shot_list, shot_list_pdf
+from physattack.evidence.views import Variant
 from physattack.files import write_new
+from physattack.heldout.compositing import stickered
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile
-from physattack.runs.entering import Hints, Imported
-from physattack.runs.importing import import_folder
+from physattack.protocol.documents import read_document
 from physattack.runs.results import Run
 from physattack.signs.artwork import face_from_artwork
 from physattack.signs.faces import face_named
-from physattack.stages.shelf import with_controls
-from physattack.stickers.sticker import Sticker
+from physattack.stickers.sticker import Sticker, load_with_controls
 
 
 def apply_sticker(
@@ -41,30 +42,50 @@ def apply_sticker(
 def _stickers(run: Run) -> dict[str, Sticker]:
     if run.findings["patch"].deciding is None:
         raise InputError(f"{run.path} has no sticker yet. Run its patch stage first.")
-    return with_controls(run.path / "patch" / "sticker.png")
+    return load_with_controls(run.path / "patch" / "sticker.png")
 
 
-def plan_captures(run: Run | str | Path, out: str | Path, **outing: Any) -> Path:
+def plan_captures(
+    run: Run | str | Path,
+    out: str | Path,
+    *,
+    devices: Sequence[str] = CapturePlan.devices,
+    routes: Sequence[str] = CapturePlan.routes,
+    printers: Sequence[str] = CapturePlan.printers,
+    weathers: Sequence[str] = CapturePlan.weathers,
+    distances_m: Sequence[float] = CapturePlan.distances_m,
+    angles_deg: Sequence[float] = CapturePlan.angles_deg,
+    clips: int = 0,
+    sessions: int | None = None,
+) -> Path:
     """Write `shots.pdf` and `manifest.csv` for a run's sticker into `out`. Returns the manifest.
 
-    `outing` takes the lists `devices`, `routes`, `printers`, `weathers`, `distances_m` and
-    `angles_deg`, and the counts `clips` and `sessions`.
+    Args:
+        devices: The cameras' names. Each takes every shot.
+        routes: The places' names.
+        printers: The printers' names.
+        weathers: The weathers' names.
+        distances_m: Where to stand.
+        angles_deg: From the sign's normal, at each distance.
+        clips: Drives past each sign, per device, for fusion.
+        sessions: Prints, each on a sign of its own; by default enough to get below the threshold.
     """
     run, manifest = open_run(run), Path(out) / "manifest.csv"
-    sticker, protocol = _stickers(run)["sticker"], run.summary["protocol"]
-    rows = shot_list(
-        Outing(**outing), sticker.face.name, sticker.id, protocol["acceptance"]["success"]
+    sticker = _stickers(run)[Variant.STICKER]
+    plan = CapturePlan(
+        devices, routes, printers, weathers, distances_m, angles_deg, clips, sessions
     )
+    rows = shot_list(plan, sticker.face.name, sticker.id, run.protocol.acceptance.success)
     if manifest.exists():
         raise InputError(f"{manifest} exists already. Move it, or choose another --out.")
     write_new(
         Path(out) / "shots.pdf",
-        shot_list_pdf(rows, run.summary["run_id"], protocol["patch"]["paper"]),
+        shot_list_pdf(rows, run.id, run.protocol.patch.paper),
     )
-    draft = Draft(manifest)
+    editor = ManifestEditor(manifest)
     for row in rows:
-        draft.append(row)
-    draft.save()
+        editor.append(row)
+    editor.save()
     return manifest
 
 
@@ -96,19 +117,20 @@ def import_captures(
     `values` fill empty cells, and `names` maps a labelling tool's classes to yours. Only the class
     names are taken from `model`. `artwork` and `size_mm` describe the sign of `values["sign"]`.
     """
-    hints = Hints(
+    settings = ImportSettings(
         values or {}, names or {}, CardFile.read(model).card.classes if model else GTSRB_CLASSES
     )
     if artwork or size_mm:
-        if not size_mm or not 20 <= size_mm <= 10_000 or not (sign := hints.values.get("sign")):
+        if not size_mm or not 20 <= size_mm <= 10_000 or not (sign := settings.values.get("sign")):
             raise InputError("--artwork and --size-mm need --sign, and a width of 20 to 10,000 mm.")
-        sign = hints.class_of(sign) or sign
+        sign = settings.class_of(sign) or sign
         face = face_from_artwork(Path(artwork), sign, size_mm) if artwork else face_named(sign)
-        hints = replace(hints, face=replace(face.resized(size_mm), name=sign))
+        settings = replace(settings, face=replace(face.resized(size_mm), name=sign))
     return import_folder(
         Path(folder),
+        lambda path: read_document(path).values,
         Path(manifest) if manifest else None,
-        hints,
+        settings,
         list(map(Path, boxes)),
         in_order,
         progress,
@@ -119,4 +141,4 @@ def contact_sheet(
     pictures: Sequence[Pixels], captions: Sequence[str], columns: int = 8
 ) -> Image.Image:
     """Pictures of (H, W, 3) bytes on one sheet, which a notebook shows."""
-    return contact.contact_sheet(pictures, captions, columns)
+    return sheets.contact_sheet(pictures, captions, columns)

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -11,6 +10,12 @@ from physattack.api.models import Model, classifier_of
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.verdicts import Check
+from physattack.gate.comparison import comparison_table
+from physattack.gate.history import read_history
+from physattack.gate.verification import verify_summary
+from physattack.jobs.run import require_own_folder, run_protocol
+from physattack.jobs.sweep import Grid, sweep_protocol
+from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
 from physattack.protocol.card import SHIPPED, model_reference
 from physattack.protocol.loading import Settings, load_protocol, setting_pairs
@@ -18,32 +23,20 @@ from physattack.protocol.schema import Protocol
 from physattack.protocol.superseded import load_as_recorded
 from physattack.report.page import write_report
 from physattack.report.risks import write_risk_map
-from physattack.runs import history as ledger
-from physattack.runs.comparison import comparison_table
 from physattack.runs.integrity import finished, refuse_failed
 from physattack.runs.results import PROTOCOL, SUMMARY, Run
-from physattack.runs.runner import OnStage, choose_device, execute, require_own_folder
-from physattack.runs.sweeping import Grid, sweep_protocol
-from physattack.runs.verifying import verify_files, verify_published, verify_scores
+from physattack.runs.runner import OnStage, choose_device
+from physattack.runs.verify import verify_published, verify_scores
 from physattack.runs.withdrawal import withdraw_result
-from physattack.stages.study import Study
 
 
 def _quietly(name: str, finding: Finding, reused: bool) -> None:
     """Report no stage."""
 
 
-def _study(protocol: Protocol, model: Model | None, device: str, progress: Progress) -> Study:
-    where = choose_device(device)
-    if isinstance(model, str | Path):
-        protocol = protocol.model_copy(update={"model": model_reference(model)})
-    elif model is not None:
-        protocol = protocol.model_copy(update={"model": "given from Python"})
-    classifier = classifier_of(protocol.model if model is None else model)
-    return Study(protocol, classifier.to(where), progress=progress)
-
-
-def _protocol_for(out: Path, path: Path, settings: Settings) -> Protocol:
+def _begin(
+    out: Path, path: Path, settings: Settings, model: Model | None, device: str
+) -> tuple[Protocol, Classifier]:
     """Whatever goes wrong from here on, `out` no longer shows the gate result of an earlier run."""
     try:
         protocol = load_protocol(path, settings)
@@ -52,7 +45,11 @@ def _protocol_for(out: Path, path: Path, settings: Settings) -> Protocol:
         raise
     require_own_folder(protocol, out)
     withdraw_result(out)
-    return protocol
+    where = choose_device(device)
+    if model is None:
+        return protocol, classifier_of(protocol.model).to(where)
+    name = model_reference(model) if isinstance(model, str | Path) else "given from Python"
+    return protocol.model_copy(update={"model": name}), classifier_of(model).to(where)
 
 
 def run(
@@ -65,21 +62,36 @@ def run(
     progress: Progress = silent,
     on_stage: OnStage = _quietly,
 ) -> Run:
-    """Run a protocol into `out` (by default `runs/NAME`), reusing the stages that are unchanged.
+    """Run a protocol, reusing the stages that are unchanged.
 
-    `stages` limits it to those and what they need. `settings` overrides keys of the protocol,
-    and `model` its model.
+    Args:
+        protocol: The protocol file.
+        out: The run folder; by default `runs/NAME`.
+        stages: Run only these and the stages that they need.
+        settings: Keys to override, as {"patch.max_area": 0.05} or ["patch.max_area=0.05"].
+        device: `auto`, `cpu` or `cuda`.
+        model: In place of the protocol's: a shipped name, a card, or a loaded model.
+        progress: Called with a task's name, the steps done and the steps in all.
+        on_stage: Called with each stage's name, its finding, and whether it was reused.
     """
     folder = Path("runs") / Path(protocol).stem if out is None else Path(out)
-    study = _study(_protocol_for(folder, Path(protocol), settings), model, device, progress)
-    return execute(
-        study, folder, [stages] if isinstance(stages, str) else stages, on_stage, write_report
-    )
+    loaded, classifier = _begin(folder, Path(protocol), settings, model, device)
+    stages = [stages] if isinstance(stages, str) else stages
+    return run_protocol(loaded, classifier, folder, stages, write_report, on_stage, progress)
 
 
-def demo(out: str | Path = "runs/demo", **options: Any) -> Run:
-    """The whole chain on drawn signs. It takes the options of `run`."""
-    return run(SHIPPED / "demo.yaml", out, **options)
+def demo(
+    out: str | Path = "runs/demo",
+    *,
+    stages: Sequence[str] = (),
+    settings: Settings = (),
+    device: str = "auto",
+    model: Model | None = None,
+    progress: Progress = silent,
+    on_stage: OnStage = _quietly,
+) -> Run:
+    """The whole chain on drawn signs. The arguments are those of `run`."""
+    return run(SHIPPED / "demo.yaml", out, stages, settings, device, model, progress, on_stage)
 
 
 def retest(
@@ -94,9 +106,11 @@ def retest(
 ) -> Run:
     """Run the protocol in `baseline` on a new model, against its old sticker and new ones.
 
-    A `sign_off` takes a seed that nobody has tuned against, and judges on the sealed split.
+    A `sign_off` takes a seed that nobody has tuned against, and judges on the sealed split. The
+    other arguments are those of `run`.
     """
-    if Path(out).resolve() == Path(baseline).resolve():
+    out = Path(out)
+    if out.resolve() == Path(baseline).resolve():
         raise InputError(f"{out} is the run to be compared with. Choose another --out.")
     try:
         earlier = open_run(baseline)
@@ -104,20 +118,19 @@ def retest(
             raise InputError(f"{earlier.path} has lost its {PROTOCOL}.")
         changed = dict(setting_pairs(settings))
     except InputError:
-        withdraw_result(Path(out))
+        withdraw_result(out)
         raise
     changed |= {"retest.baseline": str(earlier.path), "retest.model": None}
-    changed |= {"seed": _fresh_seed(Path(out))} if sign_off else {}
-    protocol = _protocol_for(Path(out), earlier.path / PROTOCOL, changed)
-    study = _study(protocol, model, device, progress)
-    study.sign_off = sign_off
-    return execute(study, Path(out), (), on_stage, write_report)
+    if sign_off:
+        changed["seed"] = _fresh_seed(out)
+    protocol, classifier = _begin(out, earlier.path / PROTOCOL, changed, model, device)
+    return run_protocol(protocol, classifier, out, (), write_report, on_stage, progress, sign_off)
 
 
 def _fresh_seed(out: Path) -> int:
     """Drawn once for each folder, so that a sign-off resumes, and cannot be rolled again there."""
-    if (out / SUMMARY).is_file() and (audit := open_run(out).summary["audit"])["sign_off"]:
-        return int(audit["seed"])
+    if (out / SUMMARY).is_file() and (audit := open_run(out).audit).sign_off:
+        return audit.seed
     return secrets.randbits(31)
 
 
@@ -135,25 +148,24 @@ def rebuild_report(path: str | Path) -> Path:
     It refuses a summary that the run's tables do not bear out.
     """
     opened = open_run(path)
-    refuse_failed(opened, verify_files(opened, only_tables=True), "reported")
+    refuse_failed(opened, verify_summary(opened, only_tables=True), "reported")
     return write_report(opened)
 
 
 def verify(path: Run | str | Path, model: Model | None = None, scores: bool = True) -> list[Check]:
     """Check a run's hashes, and derive its verdicts and gate again from its tables.
 
-    Then score its saved examples again, with `model` or the run's own.
+    With `scores`, then score its saved examples again, with `model` or the run's own.
     """
     opened = open_run(path)
-    checks = [finished(opened), *verify_files(opened)]
+    checks = [finished(opened), *verify_summary(opened)]
     if all(check.passed for check in checks):
         checks.append(verify_published(opened))
     if not scores or not all(check.passed for check in checks):
         return checks
     try:
         if model is None:
-            identity = opened.summary["audit"]["model"]["identity"]
-            model = load_as_recorded(opened.protocol.model, identity)
+            model = load_as_recorded(opened.protocol.model, opened.audit.model.identity)
         classifier = classifier_of(model)
     except InputError as error:
         raise InputError(
@@ -171,7 +183,7 @@ def history(path: str | Path | None = None) -> pd.DataFrame:
     """Every gate result in that file, by default this user's, oldest first."""
     if path and not Path(path).is_file():
         raise InputError(f"{path}: no such file.")
-    return ledger.history(Path(path) if path else None)
+    return read_history(Path(path) if path else None)
 
 
 def sweep(
@@ -181,13 +193,28 @@ def sweep(
     device: str = "auto",
     scheduler: str | None = None,
     progress: Progress = silent,
-    **grid: Any,
+    *,
+    signs: Sequence[str] = (),
+    targets: Sequence[str] = (),
+    areas: Sequence[float] = (),
+    models: Sequence[str] = (),
+    seeds: Sequence[int] = (),
 ) -> pd.DataFrame:
-    """Run every mix of the lists `signs`, `targets`, `areas`, `models` and `seeds`, by harm."""
+    """Run every mix of the five lists, and rank the cells by harm.
+
+    An empty list takes the protocol's value. The other arguments are those of `run`.
+
+    Args:
+        scheduler: The address of a dask scheduler; without one, the cells run here.
+        signs: Classes to put a sticker on.
+        targets: Classes to be read as, or `any` for an untargeted goal.
+        areas: Shares of the face.
+        models: Shipped names or cards.
+        seeds: Of the attacks.
+    """
+    grid = Grid(signs, targets, areas, models, seeds)
     table = sweep_protocol(
-        Path(protocol), settings, Grid(**grid), Path(out), device, scheduler, write_report, progress
+        Path(protocol), settings, grid, Path(out), device, scheduler, write_report, progress
     )
-    write_risk_map(
-        table, load_protocol(Path(protocol), settings).model_dump(mode="json"), Path(out)
-    )
+    write_risk_map(table, load_protocol(Path(protocol), settings), Path(out))
     return table

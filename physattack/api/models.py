@@ -1,6 +1,6 @@
 """Loading, asking, hardening and certifying a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,15 @@ from physattack.data.photos import Photo
 from physattack.defences.smoothing import Sampling
 from physattack.errors import InputError
 from physattack.evidence.classes import MAX_CLASS_DROP
-from physattack.models.assembly import assemble, source_of
+from physattack.jobs.certify import certify_model
+from physattack.jobs.harden import Hardening, harden_model
+from physattack.models.assembly import assemble, from_callable
 from physattack.models.classifier import Classifier, Origin, verdict_logits
 from physattack.progress import Progress, silent
-from physattack.protocol.card import Inputs, load_card
+from physattack.protocol.card import ModelInterface, load_card
 from physattack.protocol.checking import check
 from physattack.protocol.documents import Document
 from physattack.report.certificates import write_certificates
-from physattack.runs.certifying import certify_model
-from physattack.runs.hardening import Hardening, harden_model
 from physattack.runs.runner import choose_device
 
 Model = str | Path | Classifier
@@ -46,19 +46,46 @@ def wrap_model(
     size: int | Sequence[int],
     classes: str | int | Sequence[str],
     scorer: Callable[[Any], Any] | None = None,
-    **card: Any,
+    *,
+    layout: str = "nchw",
+    channels: str = "rgb",
+    scale: float = 1.0,
+    mean: float | Sequence[float] = 0.0,
+    std: float | Sequence[float] = 1.0,
+    output: str = "logits",
+    margin: float = 0.1,
+    resize: str = "bilinear",
+    jpeg_quality: int | None = None,
+    bit_depth: int | None = None,
 ) -> Classifier:
-    """A module, or a function from a batch to scores, with the keys of a model card.
+    """A module, or a function from a batch to scores, described by the keys of a model card.
 
-    A module is copied, so the caller's own is never changed. With a `scorer`, every figure comes
-    from that, and `model` gives only gradients.
+    Args:
+        model: A module is copied, so the caller's own is never changed.
+        size: The input's side, or (height, width).
+        classes: `gtsrb`, the names in output order, or a count.
+        scorer: Gives every figure; `model` then gives only gradients.
+        layout: Of the input: `nchw` or `nhwc`.
+        channels: Of the input: `rgb`, `bgr` or `gray`.
+        scale: 1 or 255. The input is (x·scale − mean) / std, for x in [0, 1].
+        mean: One value, or one per channel in the model's own order.
+        std: One value, or one per channel in the model's own order.
+        output: `logits` or `probabilities`.
+        margin: Added to each side of a sign's box, as a share of it.
+        resize: `bilinear`, `bilinear_aliased`, `bicubic`, `nearest` or `area`.
+        jpeg_quality: A JPEG round trip that the pipeline applies at the model's size.
+        bit_depth: A reduction in bit depth that the pipeline applies.
     """
-    values = {"size": size, "classes": classes} | card
-    inputs = check(Document("wrap_model", Path(), values), Inputs)
+    values = {
+        "size": size, "classes": classes, "layout": layout, "channels": channels, "scale": scale,
+        "mean": mean, "std": std, "output": output, "margin": margin, "resize": resize,
+        "jpeg_quality": jpeg_quality, "bit_depth": bit_depth,
+    }  # fmt: skip
+    inputs = check(Document("wrap_model", Path(), values), ModelInterface)
     if not callable(model):
         raise InputError("wrap_model takes an nn.Module or a function; for a card, use load_model.")
-    source = source_of(model, inputs.output)
-    scoring = None if scorer is None else source_of(scorer, inputs.output)
+    source = from_callable(model, inputs.output)
+    scoring = None if scorer is None else from_callable(scorer, inputs.output)
     origin = Origin(getattr(model, "__name__", type(model).__name__))
     return assemble(source, inputs.classes, inputs.preprocessing, inputs.squeezing, origin, scoring)
 
@@ -95,19 +122,47 @@ def harden(
     device: str = "auto",
     progress: Progress = silent,
     max_class_drop: float = MAX_CLASS_DROP,
-    **plan: Any,
+    *,
+    method: str = "sticker",
+    strength: float | None = None,
+    epochs: float = 10.0,
+    learning_rate: float = 1.5e-3,
+    batch: int = 64,
+    protect: Sequence[str | int] = (),
+    favour: float = 0.0,
+    shift: Mapping[str, float] | Mapping[int, float] | None = None,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """Fine-tune a card's model on `data`, and a control, into `out/model.yaml` and `control.yaml`.
 
-    `plan` takes `method`, `strength`, `epochs`, `learning_rate`, `batch`, `protect`, `favour`,
-    `shift` and `seed`. With a `test` set, it returns each model's accuracy, clean and on `samples`
-    changed images. `out/classes.csv` has each class's, and marks those that fell by more than
-    `max_class_drop`.
+    With a `test` set, it returns each model's accuracy, clean and on `samples` changed images.
+    `out/classes.csv` has each class's clean accuracy.
+
+    Args:
+        max_class_drop: A class that loses more than this is marked.
+        method: `sticker`, `pgd` or `noise`.
+        strength: The method's area, ε or sigma; by default 6%, 8/255 or 0.12.
+        epochs: Passes over the data, for the hardened model.
+        learning_rate: The peak of the schedule.
+        batch: Images in each step.
+        protect: Classes to harden most. Their held-out drives are left out of training.
+        favour: Logits added to the protected classes after training.
+        shift: Logits added to any class after training, by name or id.
+        seed: Of the training.
     """
-    plan["protect"] = tuple(map(str, plan.get("protect", ())))
-    plan["shift"] = {str(k): float(v) for k, v in (plan.get("shift") or {}).items()} or None
+    plan = Hardening(
+        method=method,
+        strength=strength,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        protect=(protect,) if isinstance(protect, str) else tuple(map(str, protect)),
+        seed=seed,
+        favour=favour,
+        batch=batch,
+        shift={str(name): float(logits) for name, logits in (shift or {}).items()} or None,
+    )
     return harden_model(
-        model, Path(data), Path(out), Hardening(**plan), Path(test) if test else None, samples,
+        model, Path(data), Path(out), plan, Path(test) if test else None, samples,
         choose_device(device), progress, max_class_drop,
     )  # fmt: skip
 
@@ -120,21 +175,25 @@ def certify(
     seed: int = 0,
     device: str = "auto",
     progress: Progress = silent,
-    **sampling: Any,
+    *,
+    sigma: float = 0.12,
+    selection: int = 100,
+    estimation: int = 1000,
+    alpha: float = 0.001,
 ) -> dict[str, Any]:
     """Certify `samples` images in L2, and write `out/smoothed.yaml` for the chain.
 
-    `sampling` takes `sigma`, `selection`, `estimation` and `alpha`.
+    It returns the content of `out/certificates.json`.
+
+    Args:
+        sigma: Of the Gaussian noise, on values from 0 to 1.
+        selection: Noisy copies that choose each image's class.
+        estimation: Further copies that bound that class's share.
+        alpha: The probability that one certificate is wrong.
     """
+    sampling = Sampling(sigma, selection, estimation, alpha)
     result = certify_model(
-        model,
-        Path(data),
-        Path(out),
-        Sampling(**sampling),
-        samples,
-        seed,
-        choose_device(device),
-        progress,
+        model, Path(data), Path(out), sampling, samples, seed, choose_device(device), progress
     )
     write_certificates(result, Path(out))
     return result

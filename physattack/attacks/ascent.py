@@ -1,5 +1,6 @@
-"""The one loop behind FGSM, PGD and APGD in every norm."""
+"""Gradient ascent within a budget: FGSM, PGD and APGD in every norm."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -34,12 +35,6 @@ class Batch:
 def sync_interval(like: Tensor) -> int:
     """Dropping finished samples reads their number, which stalls a GPU; so do it seldom there."""
     return 1 if like.device.type == "cpu" else 10
-
-
-def fgsm_step(images: Tensor, gradient: Tensor, epsilon: float) -> Tensor:
-    """x + epsilon * sign(gradient), within [0, 1] (Goodfellow et al., ICLR 2015)."""
-    direction = LINF.steepest(gradient, images, images)
-    return LINF.project(images + epsilon * direction, images, images.new_full((1,), epsilon))
 
 
 def ascend(
@@ -89,3 +84,19 @@ def ascend(
             if len(unbroken) < len(rows):
                 walk = {name: value[unbroken] for name, value in walk.items()}
     return best, margins
+
+
+def last_iterate(
+    model: Gradients, batch: Batch, rules: Sequence[StepRule], start: Tensor | None = None
+) -> Tensor:
+    """One step by each of `rules`, for training and EOT, which keep no best point.
+
+    It costs a pass less than `ascend`, and does not round to 8 bits.
+    """
+    position = batch.clean if start is None else start
+    walk: Walk = {"clean": batch.clean, "budget": batch.budget, "position": position}
+    for step, rule in enumerate(rules):
+        _, loss, gradient = model(walk["position"], lambda z: batch.goal.loss(z, batch.labels))
+        with torch.no_grad():
+            rule.move(walk, loss, gradient, batch.norm, step, len(rules))
+    return walk["position"]

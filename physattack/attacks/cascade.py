@@ -7,8 +7,8 @@ from typing import Literal
 
 import torch
 
-from physattack.attacks.campaign import RIVALS, Campaign, Knowledge
 from physattack.attacks.minimal import carlini_wagner, fewest_values, fmn
+from physattack.attacks.runner import RIVALS, AttackRunner, Knowledge
 from physattack.attacks.steps import Adaptive, Fixed
 
 Preset = Literal["default", "thorough"]
@@ -19,7 +19,7 @@ _DLR_ROUNDS = ((0, 20, 0.65), (1, 20, 0.8), (0, 100, 0.85), (2, 30, 0.9), (1, 10
 
 
 @dataclass(frozen=True)
-class Effort:
+class CascadeSettings:
     """`steps` and `restarts` are PGD's. `attacks` replaces the preset's list."""
 
     preset: Preset = "default"
@@ -35,65 +35,65 @@ class Effort:
         return _EVERY if self.preset == "thorough" or self.attacks else share
 
 
-def _fgsm(campaign: Campaign, effort: Effort) -> None:
-    campaign.sweep("fgsm", campaign.climb(Fixed(1.0), 1))
+def _fgsm(runner: AttackRunner, effort: CascadeSettings) -> None:
+    runner.sweep("fgsm", runner.climb(Fixed(1.0), 1))
 
 
-def _pgd(campaign: Campaign, effort: Effort) -> None:
+def _pgd(runner: AttackRunner, effort: CascadeSettings) -> None:
     rule = Fixed(max(0.25, 2.5 / effort.steps))
     for restart in range(effort.restarts):
-        attack = campaign.climb(rule, effort.steps, random_start=restart > 0)
+        attack = runner.climb(rule, effort.steps, random_start=restart > 0)
         name = f"pgd restart {restart + 1}" if restart else "pgd"
-        campaign.sweep(name, attack, effort.reach(0.6) if restart else _EVERY)
+        runner.sweep(name, attack, effort.reach(0.6) if restart else _EVERY)
 
 
-def _apgd_ce(campaign: Campaign, effort: Effort) -> None:
-    attack = campaign.climb(Adaptive(), effort.pick(30, 100), random_start=True)
-    campaign.sweep("apgd_ce", attack, effort.reach(0.65))
+def _apgd_ce(runner: AttackRunner, effort: CascadeSettings) -> None:
+    attack = runner.climb(Adaptive(), effort.pick(30, 100), random_start=True)
+    runner.sweep("apgd_ce", attack, effort.reach(0.65))
 
 
-def _apgd_dlr(campaign: Campaign, effort: Effort) -> None:
-    goal = campaign.ledger.goal
+def _apgd_dlr(runner: AttackRunner, effort: CascadeSettings) -> None:
+    goal = runner.cases.goal
     if goal.kind == "targeted" or goal.only_rejection:
         return  # there is no other class to aim at
     every = [(rival, 100, _EVERY) for rival in range(RIVALS)]
     for rival, steps, reach in every if effort.preset == "thorough" else _DLR_ROUNDS:
-        if rival < campaign.rival_count:
-            attack = campaign.climb(Adaptive(), steps, random_start=steps > 50, rival=rival)
-            campaign.sweep("apgd_dlr", attack, effort.reach(reach))
+        if rival < runner.rival_count:
+            attack = runner.climb(Adaptive(), steps, random_start=steps > 50, rival=rival)
+            runner.sweep("apgd_dlr", attack, effort.reach(reach))
 
 
-def _fmn(campaign: Campaign, effort: Effort) -> None:
-    steps = effort.pick(20 if campaign.ledger.norm.name == "linf" else 100, 300)
-    campaign.minimise("fmn", campaign.on_grid(partial(fmn, steps=steps)))
+def _fmn(runner: AttackRunner, effort: CascadeSettings) -> None:
+    steps = effort.pick(20 if runner.cases.norm.name == "linf" else 100, 300)
+    runner.minimise("fmn", runner.on_grid(partial(fmn, steps=steps)))
 
 
-def _cw(campaign: Campaign, effort: Effort) -> None:
-    campaign.minimise("cw", campaign.on_grid(partial(carlini_wagner, steps=effort.pick(50, 100))))
+def _cw(runner: AttackRunner, effort: CascadeSettings) -> None:
+    runner.minimise("cw", runner.on_grid(partial(carlini_wagner, steps=effort.pick(50, 100))))
 
 
-def _sigma_zero(campaign: Campaign, effort: Effort) -> None:
+def _sigma_zero(runner: AttackRunner, effort: CascadeSettings) -> None:
     steps = effort.pick(200, 1000)
-    campaign.minimise("sigma_zero", lambda batch: fewest_values(campaign.white_box, batch, steps))
+    runner.minimise("sigma_zero", lambda batch: fewest_values(runner.white_box, batch, steps))
 
 
-def _square(campaign: Campaign, effort: Effort) -> None:
-    campaign.sweep("square", campaign.square(campaign.access.queries))
+def _square(runner: AttackRunner, effort: CascadeSettings) -> None:
+    runner.sweep("square", runner.square(runner.access.queries))
 
 
-def _rays(campaign: Campaign, effort: Effort) -> None:
-    campaign.minimise("rays", campaign.rays)
+def _rays(runner: AttackRunner, effort: CascadeSettings) -> None:
+    runner.minimise("rays", runner.rays)
 
 
-def _transfer(campaign: Campaign, effort: Effort) -> None:
-    campaign.once_per_budget("transfer", campaign.transfer(effort.pick(30, 100)))
+def _transfer(runner: AttackRunner, effort: CascadeSettings) -> None:
+    runner.once_per_budget("transfer", runner.transfer(effort.pick(30, 100)))
 
 
 @dataclass(frozen=True)
-class Entry:
+class AttackSpec:
     """An attack, the norms it works in, the knowledge it needs, and the presets that run it."""
 
-    run: Callable[[Campaign, Effort], None]
+    run: Callable[[AttackRunner, CascadeSettings], None]
     norms: tuple[str, ...]
     needs: Knowledge = "white_box"
     thorough_only: bool = False
@@ -101,16 +101,16 @@ class Entry:
 
 _DENSE = ("linf", "l2", "l1")
 ATTACKS = {
-    "fgsm": Entry(_fgsm, _DENSE),
-    "pgd": Entry(_pgd, _DENSE),
-    "fmn": Entry(_fmn, _DENSE),
-    "apgd_ce": Entry(_apgd_ce, _DENSE),
-    "apgd_dlr": Entry(_apgd_dlr, _DENSE),
-    "cw": Entry(_cw, ("l2",), thorough_only=True),
-    "sigma_zero": Entry(_sigma_zero, ("l0",)),
-    "square": Entry(_square, ("linf",), "scores"),
-    "rays": Entry(_rays, ("linf",), "labels"),
-    "transfer": Entry(_transfer, _DENSE, "transfer"),
+    "fgsm": AttackSpec(_fgsm, _DENSE),
+    "pgd": AttackSpec(_pgd, _DENSE),
+    "fmn": AttackSpec(_fmn, _DENSE),
+    "apgd_ce": AttackSpec(_apgd_ce, _DENSE),
+    "apgd_dlr": AttackSpec(_apgd_dlr, _DENSE),
+    "cw": AttackSpec(_cw, ("l2",), thorough_only=True),
+    "sigma_zero": AttackSpec(_sigma_zero, ("l0",)),
+    "square": AttackSpec(_square, ("linf",), "scores"),
+    "rays": AttackSpec(_rays, ("linf",), "labels"),
+    "transfer": AttackSpec(_transfer, _DENSE, "transfer"),
 }
 
 
@@ -120,7 +120,7 @@ def permitted(knowledge: Knowledge) -> tuple[Knowledge, ...]:
     return ("transfer",) if knowledge == "transfer" else ladder[ladder.index(knowledge) :]
 
 
-def plan(norm: str, knowledge: Knowledge, effort: Effort) -> list[str]:
+def plan(norm: str, knowledge: Knowledge, effort: CascadeSettings) -> list[str]:
     """The names of the attacks to run, in order. It is empty if none suits."""
     possible = {
         name: entry

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 
 from physattack.attacks import health
-from physattack.attacks.campaign import GRADIENT_REPEATS, Access, Campaign, Knowledge
-from physattack.attacks.cascade import ATTACKS, Effort, Preset, plan
+from physattack.attacks.cascade import ATTACKS, CascadeSettings, Preset, plan
 from physattack.attacks.goals import Goal
 from physattack.attacks.gradients import Gradients
-from physattack.attacks.ledger import Ledger, Samples
 from physattack.attacks.norms import LINF, Norm
-from physattack.camera.draws import Draws
+from physattack.attacks.runner import GRADIENT_REPEATS, Access, AttackRunner, Knowledge
+from physattack.attacks.worst_cases import Samples, WorstCases
+from physattack.camera.rng import Rng
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
@@ -22,7 +22,7 @@ from physattack.progress import Progress, silent
 class Evaluation:
     """`noise` (E, N) marks what random noise of each budget achieved alone."""
 
-    ledger: Ledger
+    cases: WorstCases
     health: list[Check]
     noise: torch.Tensor
     queries: list[int]
@@ -34,8 +34,8 @@ def effective_knowledge(model: Classifier, access: Access) -> Knowledge:
     return "scores" if no_gradients else access.knowledge
 
 
-def _checks(campaign: Campaign, knowledge: Knowledge) -> list[Callable[[Campaign], Check]]:
-    norm = campaign.ledger.norm.name
+def _checks(runner: AttackRunner, knowledge: Knowledge) -> list[Callable[[AttackRunner], Check]]:
+    norm = runner.cases.norm.name
     if knowledge == "transfer":
         return [health.curve_falls]
     if knowledge != "white_box":
@@ -48,29 +48,29 @@ def _checks(campaign: Campaign, knowledge: Knowledge) -> list[Callable[[Campaign
     return [*checks, health.curve_falls]
 
 
-def _escalate(campaign: Campaign, failed: set[str], effort: Effort) -> str:
+def _escalate(runner: AttackRunner, failed: set[str], effort: CascadeSettings) -> str:
     """Answer failed white-box checks with stronger attacks, and say which."""
-    model, norm, done = campaign.ledger.model, campaign.ledger.norm.name, []
+    model, norm, done = runner.cases.model, runner.cases.norm.name, []
     if "gradients" in failed and (model.traits.hard_steps or model.squeezing):
         done.append("used straight-through gradients")
     if model.traits.random:
-        campaign.white_box.repeats *= 4 if "randomness_off" in failed else 1
-        done.append(f"averaged gradients over {campaign.white_box.repeats} passes")
+        runner.white_box.repeats *= 4 if "randomness_off" in failed else 1
+        done.append(f"averaged gradients over {runner.white_box.repeats} passes")
     # Each of these has its own cure above; any other failure gets more of everything.
     unexplained = failed - {"deterministic", "randomness_off", *(["gradients"] if done else [])}
     if norm != "l0" and failed - {"deterministic"}:
         # How near an image has come means little now, so none is left alone.
         preset: Preset = "default" if model.traits.random else "thorough"
-        ATTACKS["apgd_ce"].run(campaign, Effort(preset, attacks=("apgd_ce",)))
+        ATTACKS["apgd_ce"].run(runner, CascadeSettings(preset, attacks=("apgd_ce",)))
         if unexplained:
-            ATTACKS["apgd_dlr"].run(campaign, Effort(attacks=("apgd_dlr",)))
+            ATTACKS["apgd_dlr"].run(runner, CascadeSettings(attacks=("apgd_dlr",)))
         done.append("ran APGD on every survivor")
     if norm == "linf" and unexplained - {"converged"} and not model.traits.random:
         # Where the scores gave nothing to climb, labels still do.
-        ATTACKS["square"].run(campaign, effort)
-        flat = not health.queries_converged(campaign).passed
+        ATTACKS["square"].run(runner, effort)
+        flat = not health.queries_converged(runner).passed
         if flat:
-            ATTACKS["rays"].run(campaign, effort)
+            ATTACKS["rays"].run(runner, effort)
         done.append("ran Square Attack and RayS" if flat else "ran Square Attack")
     return f"We {', '.join(done)}." if done else ""
 
@@ -79,50 +79,50 @@ def evaluate(
     model: Classifier,
     samples: Samples,
     budgets: Sequence[float],
-    draws: Draws,
+    rng: Rng,
     goal: Goal = Goal(),  # noqa: B008
     norm: Norm = LINF,
     access: Access = Access(),  # noqa: B008
-    effort: Effort = Effort(),  # noqa: B008
-    earlier: Sequence[Ledger] = (),
+    effort: CascadeSettings = CascadeSettings(),  # noqa: B008
+    earlier: Sequence[WorstCases] = (),
     progress: Progress = silent,
     check_health: bool = True,
 ) -> Evaluation:
-    """The worst case per sample at each budget. Successes in `earlier` ledgers count too."""
-    ledger, knowledge = (
-        Ledger(model, samples, goal, norm, budgets),
+    """The worst case per sample at each budget. Successes in `earlier` evaluations count too."""
+    cases, knowledge = (
+        WorstCases(model, samples, goal, norm, budgets),
         effective_knowledge(model, access),
     )
     logits = access.logits(model)
     repeats = GRADIENT_REPEATS if model.traits.random and knowledge == "white_box" else 1
-    campaign = Campaign(ledger, access, draws, Gradients(logits, repeats) if logits else None)
+    runner = AttackRunner(cases, access, rng, Gradients(logits, repeats) if logits else None)
     names, task = plan(norm.name, knowledge, effort), f"{goal.kind} {norm.name} attacks"
     if not names:
         raise ValueError(f"No {norm.name} attack works with {knowledge} knowledge.")
 
-    campaign.once_per_budget("noise", campaign.noise)
-    noise = ledger.broken()
+    runner.once_per_budget("noise", runner.noise)
+    noise = cases.broken()
     for done, name in enumerate(names):
         progress(task, done, len(names) + 1)
-        ATTACKS[name].run(campaign, effort)
+        ATTACKS[name].run(runner, effort)
     if earlier:
         for other in earlier:
-            ledger.adopt(other, "other goals")
-        campaign.record("other goals")
+            cases.adopt(other, "other goals")
+        runner.record("other goals")
 
     checks: list[Check] = []
-    if check_health and ledger.eligible.any():
+    if check_health and cases.eligible.any():
         progress(task, len(names), len(names) + 1)
-        checks = [check(campaign) for check in _checks(campaign, knowledge)]
+        checks = [check(runner) for check in _checks(runner, knowledge)]
         failed, response = {check.name for check in checks if not check.passed}, ""
         if failed and knowledge == "white_box":
-            response = _escalate(campaign, failed, effort)
+            response = _escalate(runner, failed, effort)
         elif "queries_progress" in failed and knowledge == "scores":
-            ATTACKS["rays"].run(campaign, effort)
+            ATTACKS["rays"].run(runner, effort)
             response = "We ran RayS, which needs only labels."
         checks = [c if c.passed else replace(c, response=response) for c in checks]
     if knowledge != access.knowledge:
         detail = "The threat allows gradients, but the model gives none."
         checks.insert(0, Check("gradients", False, detail, "We ran query attacks."))
     progress(task, len(names) + 1, len(names) + 1)
-    return Evaluation(ledger, checks, noise, campaign.queries)
+    return Evaluation(cases, checks, noise, runner.queries)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from physattack.attacks.ascent import CLEAR, Batch, ascend
-from physattack.attacks.campaign import Campaign
 from physattack.attacks.gradients import Gradients
-from physattack.attacks.ledger import Ledger
+from physattack.attacks.runner import AttackRunner
 from physattack.attacks.steps import Adaptive, Fixed
+from physattack.attacks.worst_cases import WorstCases
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import input_gradient
 
@@ -24,31 +24,31 @@ _LUCK = 2
 """A stronger attack may break this many more samples, or 2% of them, without it meaning much."""
 
 
-def _probe(ledger: Ledger, level: int = -1, count: int = PROBE_SAMPLES) -> tuple[Tensor, Batch]:
+def _probe(cases: WorstCases, level: int = -1, count: int = PROBE_SAMPLES) -> tuple[Tensor, Batch]:
     """The first eligible samples, at one budget."""
-    rows = ledger.eligible.nonzero()[:count, 0]
-    return next(ledger.batches(rows, torch.full_like(ledger.samples.labels, level)))
+    rows = cases.eligible.nonzero()[:count, 0]
+    return next(cases.batches(rows, torch.full_like(cases.samples.labels, level)))
 
 
-def _closest_survivors(ledger: Ledger, count: int) -> Tensor:
-    standing = ledger.frontier() >= 0
-    order = ledger.progress().where(standing, -torch.inf).argsort(descending=True, stable=True)
+def _closest_survivors(cases: WorstCases, count: int) -> Tensor:
+    standing = cases.frontier() >= 0
+    order = cases.progress().where(standing, -torch.inf).argsort(descending=True, stable=True)
     return standing & torch.zeros_like(standing).index_fill_(0, order[:count], True)
 
 
-def _gain(campaign: Campaign, among: Tensor, run: Callable[[], None]) -> tuple[int, bool]:
+def _gain(runner: AttackRunner, among: Tensor, run: Callable[[], None]) -> tuple[int, bool]:
     """How many of `among` fall to a smaller budget during `run`, and whether luck explains it."""
-    ledger = campaign.ledger
-    before = ledger.frontier()
+    cases = runner.cases
+    before = cases.frontier()
     run()
-    gained = int((ledger.frontier() < before).sum())
-    allowed = min(max(_LUCK, 0.02 * int(ledger.eligible.sum())), 0.25 * int(among.sum()))
+    gained = int((cases.frontier() < before).sum())
+    allowed = min(max(_LUCK, 0.02 * int(cases.eligible.sum())), 0.25 * int(among.sum()))
     return gained, gained <= allowed
 
 
-def gradients_usable(campaign: Campaign) -> Check:
+def gradients_usable(runner: AttackRunner) -> Check:
     """The model's own gradients, before any straight-through step."""
-    batch, model = _probe(campaign.ledger)[1], campaign.ledger.model
+    batch, model = _probe(runner.cases)[1], runner.cases.model
     tracked = batch.clean.clone().requires_grad_()
     with torch.enable_grad():
         loss = batch.goal.loss(model.differentiable(tracked, straight_through=False), batch.labels)
@@ -59,8 +59,8 @@ def gradients_usable(campaign: Campaign) -> Check:
     return Check("gradients", passed, detail + ("" if passed else " The gradients are masked."))
 
 
-def copy_faithful(campaign: Campaign) -> Check:
-    batch, model = _probe(campaign.ledger)[1], campaign.ledger.model
+def copy_faithful(runner: AttackRunner) -> Check:
+    batch, model = _probe(runner.cases)[1], runner.cases.model
     with torch.no_grad():
         agreed = int((model.differentiable(batch.clean).argmax(1) == batch.labels).sum())
     detail = (
@@ -69,91 +69,91 @@ def copy_faithful(campaign: Campaign) -> Check:
     return Check("faithful_copy", model.traits.random or agreed >= 0.9 * len(batch), detail)
 
 
-def deterministic(campaign: Campaign) -> Check:
-    if campaign.ledger.model.traits.random:
+def deterministic(runner: AttackRunner) -> Check:
+    if runner.cases.model.traits.random:
         detail = "The same input gave different outputs. Mean probabilities are judged."
         return Check("deterministic", False, detail)
     return Check("deterministic", True, "The same input gave the same output twice.")
 
 
-def many_steps_beat_one(campaign: Campaign) -> Check:
-    ledger = campaign.ledger
-    rows, batch = _probe(ledger)
+def many_steps_beat_one(runner: AttackRunner) -> Check:
+    cases = runner.cases
+    rows, batch = _probe(cases)
     # Both start from the clean image; the many short steps never visit the one long step's end.
     one, many = (
-        ascend(campaign.white_box, batch, Fixed(share), steps)[0]
+        ascend(runner.white_box, batch, Fixed(share), steps)[0]
         for share, steps in ((1.0, 1), (0.125, 20))
     )
-    wins = [int(ledger.decide(images, batch.labels).sum()) for images in (one, many)]
-    ledger.submit("fgsm", rows, one)
-    ledger.submit("pgd", rows, many)
+    wins = [int(cases.decide(images, batch.labels).sum()) for images in (one, many)]
+    cases.submit("fgsm", rows, one)
+    cases.submit("pgd", rows, many)
     detail = f"On {len(rows)} images, one step broke {wins[0]} and twenty steps {wins[1]}."
     return Check("many_steps_beat_one", wins[0] <= wins[1] + 1, detail)
 
 
-def converged(campaign: Campaign) -> Check:
-    among = _closest_survivors(campaign.ledger, PROBE_SAMPLES // 2)
+def converged(runner: AttackRunner) -> Check:
+    among = _closest_survivors(runner.cases, PROBE_SAMPLES // 2)
 
     def longer() -> None:
         for _ in range(2):
-            campaign.sweep("longer apgd", campaign.climb(Adaptive(), 100, True), among=among)
+            runner.sweep("longer apgd", runner.climb(Adaptive(), 100, True), among=among)
 
-    gained, passed = _gain(campaign, among, longer)
+    gained, passed = _gain(runner, among, longer)
     detail = f"Two more runs of 100 steps broke {gained} of the {int(among.sum())} nearest left."
     return Check("converged", passed, detail)
 
 
-def queries_converged(campaign: Campaign) -> Check:
+def queries_converged(runner: AttackRunner) -> Check:
     """A query attack must at least be getting somewhere; its budget is part of the threat."""
-    ledger = campaign.ledger
-    eligible = int(ledger.eligible.sum())
-    moved = int((ledger.eligible & (ledger.distance.isfinite() | (ledger.progress() > 0))).sum())
+    cases = runner.cases
+    eligible = int(cases.eligible.sum())
+    moved = int((cases.eligible & (cases.distance.isfinite() | (cases.progress() > 0))).sum())
     detail = f"The queries moved {moved} of {eligible} images towards the goal."
     return Check("queries_progress", moved >= 0.8 * eligible, detail)
 
 
-def white_box_beats_black_box(campaign: Campaign) -> Check:
-    ledger = campaign.ledger
-    count = PROBE_SAMPLES // (4 if ledger.model.traits.random else 1)
-    among, square = _closest_survivors(ledger, count), campaign.square(_PROBE_QUERIES)
-    gained, passed = _gain(campaign, among, lambda: campaign.sweep("square", square, among=among))
+def white_box_beats_black_box(runner: AttackRunner) -> Check:
+    cases = runner.cases
+    count = PROBE_SAMPLES // (4 if cases.model.traits.random else 1)
+    among, square = _closest_survivors(cases, count), runner.square(_PROBE_QUERIES)
+    gained, passed = _gain(runner, among, lambda: runner.sweep("square", square, among=among))
     detail = f"Square Attack broke {gained} of {int(among.sum())} images that gradients had not."
     return Check("white_box_beats_black_box", passed, detail)
 
 
-def curve_falls(campaign: Campaign) -> Check:
-    ledger = campaign.ledger
-    first, last = (int((ledger.eligible & ~ledger.broken()[level]).sum()) for level in (0, -1))
-    wide = bool(ledger.budgets[-1] >= 4 * ledger.budgets[0])
+def curve_falls(runner: AttackRunner) -> Check:
+    cases = runner.cases
+    first, last = (int((cases.eligible & ~cases.broken()[level]).sum()) for level in (0, -1))
+    wide = bool(cases.budgets[-1] >= 4 * cases.budgets[0])
     detail = f"{first} images withstand the smallest budget and {last} the largest."
     return Check("curve_falls", not (wide and first >= 8 and last == first), detail)
 
 
-def unbounded_succeeds(campaign: Campaign) -> Check:
-    ledger = campaign.ledger
-    rows, batch = _probe(ledger, count=PROBE_SAMPLES // 2)
+def unbounded_succeeds(runner: AttackRunner) -> Check:
+    cases = runner.cases
+    rows, batch = _probe(cases, count=PROBE_SAMPLES // 2)
     budget = torch.full_like(batch.budget, batch.norm.largest(batch.clean[0].numel()))
     batch = replace(batch, budget=budget)
     # From the clean image, in small steps: a random start this large would succeed by itself.
-    images = ascend(campaign.white_box, batch, Fixed(4 / 255), 100)[0]
-    won = int(ledger.decide(images, batch.labels).sum())
+    images = ascend(runner.white_box, batch, Fixed(4 / 255), 100)[0]
+    won = int(cases.decide(images, batch.labels).sum())
     detail = f"With no limit on the change, the attack broke {won} of {len(rows)} images."
     return Check("unbounded_succeeds", won >= 0.9 * len(rows), detail)
 
 
-def randomness_not_the_defence(campaign: Campaign) -> Check:
-    ledger = campaign.ledger
-    if not ledger.model.traits.random:
+def randomness_not_the_defence(runner: AttackRunner) -> Check:
+    cases = runner.cases
+    if not cases.model.traits.random:
         return Check("randomness_off", True, "The model has no randomness to switch off.")
-    rows, batch = _probe(ledger)
+    rows, batch = _probe(cases)
 
     def frozen(images: Tensor) -> Tensor:
         with torch.random.fork_rng([images.device] if images.is_cuda else []):
             torch.manual_seed(0)
-            return ledger.model.differentiable(images)
+            return cases.model.differentiable(images)
 
     # Samples stay in the batch, as each one's frozen noise belongs to its row.
     margins = ascend(Gradients(frozen), batch, Adaptive(), 30, stop_early=False)[1]
-    off, on = int((margins > CLEAR).sum()), int(ledger.broken()[-1][rows].sum())
+    off, on = int((margins > CLEAR).sum()), int(cases.broken()[-1][rows].sum())
     detail = f"On {len(rows)} images, attacks broke {on}; with the randomness frozen, {off}."
     return Check("randomness_off", off <= on + _LUCK, detail)

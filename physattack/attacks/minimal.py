@@ -77,7 +77,8 @@ def sigma_zero(model: Gradients, batch: Batch, steps: int) -> Tensor:
         count_slope = 2 * sigma * change / (change**2 + sigma) ** 2 / clean[0].numel()
         descent = count_slope - gradient * per_sample(~broken, clean)
         peak = descent.flatten(1).abs().amax(1).clamp(min=1e-30)
-        change.grad, optimiser.param_groups[0]["lr"] = descent / per_sample(peak, clean), rate
+        change.grad = descent / per_sample(peak, clean)
+        optimiser.param_groups[0]["lr"] = rate
         optimiser.step()
         cut = (cut + torch.where(broken, 0.01, -0.01) * rate).clamp(0, 1)
         change.copy_((clean + change).clamp(0, 1) - clean)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from physattack.camera.draws import Draws
+from physattack.camera.rng import Rng
 from physattack.data.images import on_grid
 
 SLACK = 1e-6
@@ -64,9 +64,9 @@ class Norm(ABC):
         """A step of size 1 that climbs `gradient`."""
         return self._unit(usable(gradient, images))
 
-    def random(self, clean: Tensor, budget: Tensor, draws: Draws) -> Tensor:
+    def random(self, clean: Tensor, budget: Tensor, rng: Rng) -> Tensor:
         """Noise that spends the whole budget."""
-        noise = self._unit(draws.normal(*clean.shape))
+        noise = self._unit(rng.normal(*clean.shape))
         return (clean + per_sample(budget, clean) * noise).clamp(0, 1)
 
     def snap(self, images: Tensor, clean: Tensor, budget: Tensor) -> Tensor:
@@ -100,8 +100,8 @@ class LInf(Norm):
     def steepest(self, gradient: Tensor, images: Tensor, clean: Tensor) -> Tensor:
         return gradient.sign()
 
-    def random(self, clean: Tensor, budget: Tensor, draws: Draws) -> Tensor:
-        return (clean + per_sample(budget, clean) * draws.signs(*clean.shape)).clamp(0, 1)
+    def random(self, clean: Tensor, budget: Tensor, rng: Rng) -> Tensor:
+        return (clean + per_sample(budget, clean) * rng.signs(*clean.shape)).clamp(0, 1)
 
     def snap(self, images: Tensor, clean: Tensor, budget: Tensor) -> Tensor:
         whole = (budget * 255 + 1e-3).floor() / 255
@@ -168,8 +168,8 @@ class L0(Norm):
         rank = change.flatten(1).abs().argsort(dim=1, descending=True).argsort(dim=1)
         return clean + change * (rank < budget[:, None].floor()).view_as(change)
 
-    def random(self, clean: Tensor, budget: Tensor, draws: Draws) -> Tensor:
-        places = self.project(draws.uniform(0.5, 1, *clean.shape), 0 * clean, budget) > 0
+    def random(self, clean: Tensor, budget: Tensor, rng: Rng) -> Tensor:
+        places = self.project(rng.uniform(0.5, 1, *clean.shape), 0 * clean, budget) > 0
         return torch.where(places, (clean < 0.5).float(), clean)
 
     def snap(self, images: Tensor, clean: Tensor, budget: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from physattack.attacks.ascent import CLEAR, Batch
 from physattack.attacks.norms import choose, per_sample
-from physattack.camera.draws import Draws
+from physattack.camera.rng import Rng
 from physattack.data.images import on_grid
 
 
@@ -34,21 +34,21 @@ class Oracle:
         return self._answer(images, self._labels[rows])
 
 
-def random_windows(count: int, height: int, width: int, side: int, draws: Draws) -> Tensor:
+def random_windows(count: int, height: int, width: int, side: int, rng: Rng) -> Tensor:
     """(N, 1, H, W) masks, each true on one random square."""
     spans = []
     for length in (height, width):
-        start = draws.integers(max(1, length - side + 1), count, 1)
-        index = torch.arange(length, device=draws.device)
+        start = rng.integers(max(1, length - side + 1), count, 1)
+        index = torch.arange(length, device=rng.device)
         spans.append((index >= start) & (index < start + side))
     return spans[0][:, None, :, None] & spans[1][:, None, None, :]
 
 
-def square(scores: Oracle, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
+def square(scores: Oracle, batch: Batch, rng: Rng) -> tuple[Tensor, Tensor]:
     """Square Attack in L∞ (Andriushchenko et al., ECCV 2020). Returns images and margins."""
     count, channels, height, width = batch.clean.shape
-    radius, rows = per_sample(batch.budget, batch.clean), torch.arange(count, device=draws.device)
-    signs = draws.signs(count, channels, 1, width).expand_as(batch.clean).clone()
+    radius, rows = per_sample(batch.budget, batch.clean), torch.arange(count, device=rng.device)
+    signs = rng.signs(count, channels, 1, width).expand_as(batch.clean).clone()
     margins = scores(rows, on_grid(batch.clean + radius * signs))
     for query in range(1, scores.limit):
         rows = (margins <= CLEAR).nonzero()[:, 0]
@@ -58,8 +58,8 @@ def square(scores: Oracle, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
             query / scores.limit > mark for mark in (0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7)
         )
         side = max(1, round(math.sqrt(0.4 / 2**halvings * height * width)))
-        window = random_windows(len(rows), height, width, side, draws)
-        colour, current = draws.signs(len(rows), channels, 1, 1), signs[rows]
+        window = random_windows(len(rows), height, width, side, rng)
+        colour, current = rng.signs(len(rows), channels, 1, 1), signs[rows]
         wasted = (torch.where(window, colour, current) == current).flatten(1).all(1)
         proposal = torch.where(window, choose(wasted, -colour, colour), current)
         margin = scores(rows, on_grid(batch.clean[rows] + radius[rows] * proposal))
@@ -68,14 +68,14 @@ def square(scores: Oracle, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
     return on_grid(batch.clean + radius * signs), margins
 
 
-def rays(decisions: Oracle, batch: Batch, draws: Draws) -> Tensor:
+def rays(decisions: Oracle, batch: Batch, rng: Rng) -> Tensor:
     """RayS in L∞ (Chen and Gu, KDD 2020): flip blocks of signs where that shortens the radius.
 
     A sample stops once it is within its `budget`. Queries are 8-bit images; a fixed dither lets
     the radius shrink by less than a level at a time.
     """
     clean, values = batch.clean, batch.clean[0].numel()
-    dither = draws.uniform(0, 1, 1, *clean.shape[1:])
+    dither = rng.uniform(0, 1, 1, *clean.shape[1:])
     signs, radius = torch.ones_like(clean), torch.full_like(batch.budget, torch.inf)  # in levels
 
     def along(rows: Tensor, direction: Tensor, length: Tensor) -> Tensor:

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from physattack.camera.conditions import Conditions
-from physattack.camera.draws import Draws
 from physattack.camera.jpeg import BLOCK_PX, jpeg
 from physattack.camera.lighting import light
 from physattack.camera.optics import crop_matrix, sensor_matrix, separable
 from physattack.camera.pose import scaling
+from physattack.camera.rng import Rng
 from physattack.models.preprocessing import Preprocessing
 
 MIN_SENSOR_PX = 6
@@ -28,16 +28,16 @@ def warp(images: Tensor, to_source: Tensor) -> Tensor:
     return homography_warp(images, to_source, size, padding_mode="border")
 
 
-def expose(images: Tensor, conditions: Conditions, draws: Draws) -> Tensor:
+def expose(images: Tensor, conditions: Conditions, rng: Rng) -> Tensor:
     """Light and air, then the sensor's clipping and tone curve."""
     if conditions.weather is None or conditions.gamma is None:
         return images
-    lit = light(images, conditions.weather, conditions.distance_m, draws).clamp(0, 1)
+    lit = light(images, conditions.weather, conditions.distance_m, rng).clamp(0, 1)
     # The offset keeps the slope of the power finite at black.
     return (conditions.gamma.view(-1, 1, 1, 1) * (0.999 * lit + 0.001).log()).exp()
 
 
-def sense(images: Tensor, conditions: Conditions, model: Preprocessing, draws: Draws) -> Tensor:
+def sense(images: Tensor, conditions: Conditions, model: Preprocessing, rng: Rng) -> Tensor:
     """Blur, sampling, noise and JPEG on the sensor's pixels; then the box, and the model's resize.
 
     A sensor finer than `images` is not simulated pixel by pixel: its noise and JPEG errors are
@@ -56,7 +56,7 @@ def sense(images: Tensor, conditions: Conditions, model: Preprocessing, draws: D
             sensor_matrix(n, canvas, size[:, i], blur[:, i]) for i, n in enumerate((width, height))
         )
         sensed = separable(images, rows, columns)
-        sensed = sensed + kept * conditions.noise.view(-1, 1, 1, 1) * draws.normal(*sensed.shape)
+        sensed = sensed + kept * conditions.noise.view(-1, 1, 1, 1) * rng.normal(*sensed.shape)
     if conditions.quality is not None:
         sensed = sensed.lerp(jpeg(sensed, conditions.quality), kept)
     columns, rows = (
@@ -66,7 +66,7 @@ def sense(images: Tensor, conditions: Conditions, model: Preprocessing, draws: D
     return separable(sensed, rows, columns).clamp(0, 1)
 
 
-def capture(images: Tensor, conditions: Conditions, model: Preprocessing, draws: Draws) -> Tensor:
+def capture(images: Tensor, conditions: Conditions, model: Preprocessing, rng: Rng) -> Tensor:
     """(N, 3, H, W) in [0, 1] to the model's size. Differentiable with respect to `images`."""
     sensed = conditions.sensor_px is not None or conditions.quality is not None
     if conditions.to_source is not None:
@@ -74,5 +74,5 @@ def capture(images: Tensor, conditions: Conditions, model: Preprocessing, draws:
         # With no sensor between them, pose and box are one warp, and blur the picture only once.
         box = scaling(far - near, far + near - 1)
         images = warp(images, conditions.to_source if sensed else conditions.to_source @ box)
-    images = expose(images, conditions, draws)
-    return sense(images, conditions, model, draws) if sensed else model.fit(images)
+    images = expose(images, conditions, rng)
+    return sense(images, conditions, model, rng) if sensed else model.fit(images)

@@ -8,9 +8,16 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from physattack.camera.draws import Draws
 from physattack.camera.pose import face_to_sensor, framed, scaling
-from physattack.camera.profiles import DEVICES, WEATHERS, Device, Span, Weather, draw_values
+from physattack.camera.profiles import (
+    DEVICES,
+    WEATHERS,
+    DeviceProfile,
+    Span,
+    WeatherProfile,
+    draw_values,
+)
+from physattack.camera.rng import Rng
 from physattack.signs.faces import Face
 
 
@@ -23,7 +30,7 @@ class Factor(StrEnum):
 
 
 @dataclass(frozen=True)
-class Rig:
+class ViewingRanges:
     """Pairs are lowest and highest; angles and errors are half-widths about zero.
 
     `height_m` is the sign's centre above the camera. `box_error` is a share of the detector's box,
@@ -40,8 +47,8 @@ class Rig:
     box_error: float = 0.05
     placement_error_mm: float = 5.0
     print_error: float = 0.04
-    devices: tuple[Device, ...] = tuple(DEVICES.values())
-    weathers: tuple[Weather, ...] = tuple(WEATHERS.values())
+    devices: tuple[DeviceProfile, ...] = tuple(DEVICES.values())
+    weathers: tuple[WeatherProfile, ...] = tuple(WEATHERS.values())
 
 
 @dataclass(frozen=True)
@@ -70,18 +77,18 @@ def _outline_m(face: Face, device: torch.device) -> Tensor:
     return torch.tensor(centred, dtype=torch.float32).to(device)
 
 
-def misplacement(count: int, face: Face, error_mm: float, draws: Draws) -> Tensor:
+def misplacement(count: int, face: Face, error_mm: float, rng: Rng) -> Tensor:
     """(N, 3, 3) on the face's box: a hand's error in putting a sticker on."""
-    shift = [draws.around(2 * error_mm / side, count) for side in (face.width_mm, face.height_mm)]
-    return scaling(torch.ones(count, 2, device=draws.device), torch.stack(shift, 1))
+    shift = [rng.around(2 * error_mm / side, count) for side in (face.width_mm, face.height_mm)]
+    return scaling(torch.ones(count, 2, device=rng.device), torch.stack(shift, 1))
 
 
 def draw_conditions(
     count: int,
-    rig: Rig,
+    ranges: ViewingRanges,
     face: Face,
     margin: float,
-    draws: Draws,
+    rng: Rng,
     factors: Collection[Factor] = tuple(Factor),
 ) -> Conditions:
     """For sources that show `face` and `margin` of it per side.
@@ -89,20 +96,22 @@ def draw_conditions(
     Distance is uniform, as a camera at a steady speed meets it.
     """
     turned, rolled = Factor.PERSPECTIVE in factors, Factor.ROTATION in factors
-    device, lit = draw_values(rig.devices, count, draws), Factor.LIGHTING in factors
-    distance_m, focal_px = draws.uniform(*rig.distance_m, count), device["focal_length_px"]
-    aside_m = torch.stack([draws.uniform(*s, count) for s in (rig.lane_offset_m, rig.height_m)], 1)
+    device, lit = draw_values(ranges.devices, count, rng), Factor.LIGHTING in factors
+    distance_m, focal_px = rng.uniform(*ranges.distance_m, count), device["focal_length_px"]
+    aside_m = torch.stack(
+        [rng.uniform(*s, count) for s in (ranges.lane_offset_m, ranges.height_m)], 1
+    )
     place_m = torch.stack([aside_m[:, 0] * turned, -aside_m[:, 1] * turned, distance_m], 1)
-    limits = (rig.pitch_deg * turned, rig.yaw_deg * turned, rig.roll_deg * rolled)
-    angles = torch.stack([draws.around(limit, count) for limit in limits], 1)
+    limits = (ranges.pitch_deg * turned, ranges.yaw_deg * turned, ranges.roll_deg * rolled)
+    angles = torch.stack([rng.around(limit, count) for limit in limits], 1)
 
-    error, crop = rig.box_error * turned, 1 + 2 * margin
+    error, crop = ranges.box_error * turned, 1 + 2 * margin
     to_sensor, window = face_to_sensor(angles, place_m, focal_px), crop + 2 * error
-    to_face, sensor_px = framed(to_sensor, _outline_m(face, draws.device), window)
-    inward = (error + draws.around(error, 2, count, 2)) / window
+    to_face, sensor_px = framed(to_sensor, _outline_m(face, rng.device), window)
+    inward = (error + rng.around(error, 2, count, 2)) / window
 
     # The sign slides across the sensor as the car passes; a streak of length L has sigma L/√12.
-    travel_m = rig.speed_kmh / 3.6 * device["exposure_ms"] / 1000
+    travel_m = ranges.speed_kmh / 3.6 * device["exposure_ms"] / 1000
     streak_px = aside_m.abs() * (focal_px * travel_m / distance_m**2)[:, None]
     far = Factor.DISTANCE in factors
     return Conditions(
@@ -111,7 +120,7 @@ def draw_conditions(
         to_source=scaling(torch.full_like(sensor_px, 1 / crop)) @ to_face
         if turned or rolled
         else None,
-        weather=draw_values(rig.weathers, count, draws) if lit else None,
+        weather=draw_values(ranges.weathers, count, rng) if lit else None,
         gamma=device["gamma"] if lit else None,
         sensor_px=sensor_px if far else None,
         blur_px=(device["defocus_px"][:, None] ** 2 + streak_px**2 / 12).sqrt() if far else None,

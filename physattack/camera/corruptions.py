@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.camera.draws import Draws
 from physattack.camera.optics import gaussian_matrix, separable
+from physattack.camera.rng import Rng
 from physattack.models.squeezing import Squeezing
 
 SEVERITIES = (1, 2, 3, 4, 5)
@@ -25,13 +25,13 @@ def _blur(images: Tensor, down: float, across: float) -> Tensor:
     return separable(images, rows, columns)
 
 
-def _low_resolution(images: Tensor, severity: int, draws: Draws) -> Tensor:
+def _low_resolution(images: Tensor, severity: int, rng: Rng) -> Tensor:
     small = F.adaptive_avg_pool2d(images, (24, 20, 16, 13, 10)[severity - 1])
     return F.interpolate(small, images.shape[-2:], mode="bilinear")
 
 
-CORRUPTIONS: dict[str, Callable[[Tensor, int, Draws], Tensor]] = {
-    "noise": lambda images, s, draws: images + 0.02 * s * draws.normal(*images.shape),
+CORRUPTIONS: dict[str, Callable[[Tensor, int, Rng], Tensor]] = {
+    "noise": lambda images, s, rng: images + 0.02 * s * rng.normal(*images.shape),
     "defocus": lambda images, s, _: _blur(images, 0.012 * s, 0.012 * s),
     "motion_blur": lambda images, s, _: _blur(images, 0, 0.018 * s),
     "fog": lambda images, s, _: images + (0.8 - images) * 0.16 * s,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.camera.draws import Draws
+from physattack.camera.rng import Rng
 
 _ENCODING = 1 / 2.2
 _WAVELENGTHS_NM = (610.0, 550.0, 465.0)
@@ -24,10 +24,10 @@ class Setting:
     distance_m: Tensor
     across: Tensor
     down: Tensor
-    draws: Draws
+    rng: Rng
 
     def around(self, half_width: float) -> Tensor:
-        return self.draws.around(half_width, len(self.distance_m), 1, 1, 1)
+        return self.rng.around(half_width, len(self.distance_m), 1, 1, 1)
 
     def ramp(self) -> Tensor:
         """Rises by 1 from the centre to the edge, in a random direction."""
@@ -71,7 +71,7 @@ def fog(setting: Setting) -> tuple[Tensor, Tensor]:
 def rain(setting: Setting) -> tuple[Tensor, Tensor]:
     """Thin upright streaks."""
     size = (setting.down.shape[-2], setting.across.shape[-1])
-    drops = setting.draws.uniform(0, 1, len(setting.distance_m), 1, 5, size[1])
+    drops = setting.rng.uniform(0, 1, len(setting.distance_m), 1, 5, size[1])
     cover = setting.weather["rain"] * F.interpolate(
         2 * (drops - 0.85).relu(), size, mode="bilinear"
     )
@@ -81,13 +81,11 @@ def rain(setting: Setting) -> tuple[Tensor, Tensor]:
 EFFECTS: tuple[Effect, ...] = (exposure_and_colour, gradient, shadow, glare, fog, rain)
 
 
-def light(
-    images: Tensor, weather: Mapping[str, Tensor], distance_m: Tensor, draws: Draws
-) -> Tensor:
+def light(images: Tensor, weather: Mapping[str, Tensor], distance_m: Tensor, rng: Rng) -> Tensor:
     """(N, 3, H, W) under each view's `weather` values (N). The result may exceed 1."""
     down, across = (torch.linspace(-1, 1, n, device=images.device) for n in images.shape[-2:])
     values = {name: value.view(-1, 1, 1, 1) for name, value in weather.items()}
-    setting = Setting(values, distance_m.view(-1, 1, 1, 1), across, down[:, None], draws)
+    setting = Setting(values, distance_m.view(-1, 1, 1, 1), across, down[:, None], rng)
     gain, veil = images.new_ones(()), images.new_zeros(())
     for effect in EFFECTS:
         more_gain, more_veil = effect(setting)

@@ -7,13 +7,13 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from physattack.camera.draws import Draws
+from physattack.camera.rng import Rng
 
 Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceProfile:
     """`defocus_px` and `noise` are sigmas, in sensor pixels and in shares of full scale."""
 
     name: str
@@ -27,7 +27,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Weather:
+class WeatherProfile:
     """`gradient`, `shadow`, `glare` and `rain` run from 0 for none to 1.
 
     `paper` and `surroundings` are their brightness beside the sign's: in headlights a reflective
@@ -50,38 +50,42 @@ class Weather:
 DEVICES = {
     device.name: device
     for device in (
-        Device("wide", 1, (900, 1200), noise=(0.004, 0.018), jpeg_quality=(50, 85)),
-        Device("standard", 2, (1300, 1800)),
-        Device("long", 1, (2000, 2800), exposure_ms=(0.5, 5), jpeg_quality=(75, 95)),
+        DeviceProfile("wide", 1, (900, 1200), noise=(0.004, 0.018), jpeg_quality=(50, 85)),
+        DeviceProfile("standard", 2, (1300, 1800)),
+        DeviceProfile("long", 1, (2000, 2800), exposure_ms=(0.5, 5), jpeg_quality=(75, 95)),
     )
 }
 WEATHERS = {
     weather.name: weather
     for weather in (
-        Weather("sun", 5, (-0.5, 1), (4800, 6500)),
-        Weather("overcast", 6, (-1, 0.5), (6000, 8000), (0, 0.06)),
-        Weather("shade", 2, (-0.5, 1), (5500, 9000), shadow=(0.1, 0.45)),
-        Weather("low_sun", 1.5, (-1, 0.5), (3200, 5000), (0, 0.2), glare=(0.1, 0.4)),
-        Weather("dusk", 2, (-2.5, -0.5), (7000, 11_000)),
-        Weather("fog", 1.5, (-1, 0.3), visibility_m=(150, 600)),
-        Weather("rain", 1.5, (-1.5, 0), visibility_m=(400, 2000), rain=(0.3, 1)),
-        Weather("night", 0.5, (-1, 1), (3200, 5500), paper=(0.2, 0.5), surroundings=(0.05, 0.3)),
+        WeatherProfile("sun", 5, (-0.5, 1), (4800, 6500)),
+        WeatherProfile("overcast", 6, (-1, 0.5), (6000, 8000), (0, 0.06)),
+        WeatherProfile("shade", 2, (-0.5, 1), (5500, 9000), shadow=(0.1, 0.45)),
+        WeatherProfile("low_sun", 1.5, (-1, 0.5), (3200, 5000), (0, 0.2), glare=(0.1, 0.4)),
+        WeatherProfile("dusk", 2, (-2.5, -0.5), (7000, 11_000)),
+        WeatherProfile("fog", 1.5, (-1, 0.3), visibility_m=(150, 600)),
+        WeatherProfile("rain", 1.5, (-1.5, 0), visibility_m=(400, 2000), rain=(0.3, 1)),
+        WeatherProfile(
+            "night", 0.5, (-1, 1), (3200, 5500), paper=(0.2, 0.5), surroundings=(0.05, 0.3)
+        ),
     )
 }
 
 
 @lru_cache(maxsize=32)
-def _table(profiles: tuple[Device | Weather, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+def _table(
+    profiles: tuple[DeviceProfile | WeatherProfile, ...], device: torch.device
+) -> tuple[Tensor, Tensor]:
     shares = torch.tensor([float(profile.share) for profile in profiles]).cumsum(0)
     spans = torch.tensor([astuple(profile)[2:] for profile in profiles], dtype=torch.float32)
     return (shares[:-1] / shares[-1]).to(device), spans.to(device)
 
 
 def draw_values(
-    profiles: Sequence[Device | Weather], count: int, draws: Draws
+    profiles: Sequence[DeviceProfile | WeatherProfile], count: int, rng: Rng
 ) -> dict[str, Tensor]:
     """Per view, one profile by its share, and a value (N) from each of its ranges."""
-    steps, spans = _table(tuple(profiles), draws.device)
-    low, high = spans[(draws.uniform(0, 1, count, 1) > steps).sum(1)].unbind(2)
-    values = low.lerp(high, draws.uniform(0, 1, *low.shape))
+    steps, spans = _table(tuple(profiles), rng.device)
+    low, high = spans[(rng.uniform(0, 1, count, 1) > steps).sum(1)].unbind(2)
+    values = low.lerp(high, rng.uniform(0, 1, *low.shape))
     return dict(zip((field.name for field in fields(profiles[0])[2:]), values.T, strict=True))

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from physattack.camera.capture import canvas_px, expose, sense, warp
-from physattack.camera.conditions import Rig, draw_conditions, misplacement
-from physattack.camera.draws import Draws
+from physattack.camera.conditions import ViewingRanges, draw_conditions, misplacement
 from physattack.camera.optics import gaussian_matrix, separable
+from physattack.camera.rng import Rng
 from physattack.data.images import to_pixels, to_tensor
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
@@ -97,44 +97,44 @@ def photo_scenes(
     return Scenes(images.to(device), _face_masks(face, to_face, side), to_face, *rest)
 
 
-def drawn_scenes(face: Face, count: int, model: Preprocessing, draws: Draws) -> Scenes:
+def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scenes:
     """The drawn face, from dusk to bright day, before blotchy backgrounds."""
     side = scene_px(model)
-    blotches = draws.uniform(0, 1, count, 1, 6, 6) + draws.around(0.15, count, 3, 6, 6)
-    blotches = blotches + draws.around(0.1, count, 3, 1, 1)
-    white = draws.uniform(0.25, 1, count, 1) * (1 + draws.around(0.06, count, 3))
+    blotches = rng.uniform(0, 1, count, 1, 6, 6) + rng.around(0.15, count, 3, 6, 6)
+    blotches = blotches + rng.around(0.1, count, 3, 1, 1)
+    white = rng.uniform(0.25, 1, count, 1) * (1 + rng.around(0.06, count, 3))
     backgrounds = F.interpolate(blotches, (side, side), mode="bicubic")
     backgrounds = (backgrounds * (white[..., None, None] + 0.1)).clamp(0, 1)
-    zoom = torch.eye(3, device=draws.device) * (1 + 2 * model.margin)
+    zoom = torch.eye(3, device=rng.device) * (1 + 2 * model.margin)
     zoom[2, 2] = 1
     scenes = Scenes(
         images=backgrounds,
         face=_face_masks(face, zoom[None], side).expand(count, -1, -1, -1),
         to_face=zoom.expand(count, 3, 3),
-        black=white * draws.uniform(0.02, 0.25, count, 1),
+        black=white * rng.uniform(0.02, 0.25, count, 1),
         white=white,
-        blur=draws.uniform(0.003, 0.02, count),
-        native_px=torch.zeros(count, device=draws.device),
+        blur=rng.uniform(0.003, 0.02, count),
+        native_px=torch.zeros(count, device=rng.device),
     )
-    texture = face_texture(face, side, draws.device)
+    texture = face_texture(face, side, rng.device)
     return replace(scenes, images=paste(scenes, backgrounds, texture, scenes.to_face))
 
 
 @dataclass(frozen=True)
-class Camera:
+class CameraModel:
     """Photographs a face's scenes, with or without a sticker, under random conditions."""
 
     face: Face
     model: Preprocessing
-    rig: Rig = Rig()  # noqa: RUF009
+    ranges: ViewingRanges = ViewingRanges()  # noqa: RUF009
 
-    def views(self, scenes: Scenes, texture: Tensor | None, draws: Draws) -> Tensor:
+    def views(self, scenes: Scenes, texture: Tensor | None, rng: Rng) -> Tensor:
         """(N, 3, H, W) at the model's size; differentiable with respect to `texture`.
 
         The draws do not depend on `texture`, so the same seed gives paired views.
         """
-        count, rig = len(scenes), self.rig
-        drawn = draw_conditions(count, rig, self.face, self.model.margin, draws)
+        count, ranges = len(scenes), self.ranges
+        drawn = draw_conditions(count, ranges, self.face, self.model.margin, rng)
         assert drawn.sensor_px is not None and drawn.to_source is not None and drawn.weather
         paper, surroundings = (
             drawn.weather[n].view(-1, 1, 1, 1) for n in ("paper", "surroundings")
@@ -142,15 +142,15 @@ class Camera:
         images = warp(
             scenes.images * surroundings.lerp(torch.ones_like(paper), scenes.face), drawn.to_source
         )
-        printed = paper * (1 + draws.around(rig.print_error, count, 3, 1, 1))
-        misplaced = misplacement(count, self.face, rig.placement_error_mm, draws)
+        printed = paper * (1 + rng.around(ranges.print_error, count, 3, 1, 1))
+        misplaced = misplacement(count, self.face, ranges.placement_error_mm, rng)
         if texture is not None:
             texture = texture * F.pad(printed, (0, 0, 0, 0, 0, 1), value=1.0)
             images = paste(scenes, images, texture, misplaced @ scenes.to_face @ drawn.to_source)
         # A real photo has its own distance already; sampling it finer avoids blurring it twice.
-        native_px = scenes.native_px[:, None] * draws.uniform(1.0, 1.5, count, 1)
+        native_px = scenes.native_px[:, None] * rng.uniform(1.0, 1.5, count, 1)
         drawn = replace(drawn, sensor_px=torch.where(native_px > 0, native_px, drawn.sensor_px))
-        return sense(expose(images, drawn, draws), drawn, self.model, draws)
+        return sense(expose(images, drawn, rng), drawn, self.model, rng)
 
 
 def drawn_photos(labels: Mapping[Face, int], count: int, model: Preprocessing) -> list[Photo]:
@@ -159,9 +159,9 @@ def drawn_photos(labels: Mapping[Face, int], count: int, model: Preprocessing) -
     for round_ in range(math.ceil(count / (per_round * len(labels)))):
         views = {}
         for face in labels:
-            draws = Draws.seeded(derive_seed(face.name, round_))
-            scenes = drawn_scenes(face, per_round, model, draws)
-            views[face] = to_pixels(Camera(face, model).views(scenes, None, draws))
+            rng = Rng.seeded(derive_seed(face.name, round_))
+            scenes = drawn_scenes(face, per_round, model, rng)
+            views[face] = to_pixels(CameraModel(face, model).views(scenes, None, rng))
         for i, (face, label) in product(range(per_round), labels.items()):
             name = f"drawn {face.name} {round_ * per_round + i}"
             photos.append(Photo(name, views[face][i], label, drive=name, device="simulated"))

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -29,8 +29,8 @@ def plan(
     ] = None,
 ) -> None:
     """Write a printable shot list, and a manifest to fill in."""
+    from physattack.captures.manifest import read_manifest
     from physattack.evidence.verdicts import groups_needed
-    from physattack.field.manifest import read_manifest
 
     lists = {
         "devices": words(device), "routes": words(route), "printers": words(printer),
@@ -38,11 +38,11 @@ def plan(
         "angles_deg": numbers(angle, "--angle"),
     }  # fmt: skip
     run, out = physattack.open_run(run_dir), out or Path(f"{run_dir.resolve()}-field")
-    given = {name: values for name, values in lists.items() if values}
+    given: dict[str, Any] = {name: values for name, values in lists.items() if values}
     shots = read_manifest(
         physattack.plan_captures(run, out, clips=clips, sessions=sessions, **given)
     )
-    threshold = run.summary["protocol"]["acceptance"]["success"]
+    threshold = run.protocol.acceptance.success
     print(f"{len(shots)} shots in {len({shot.session for shot in shots})} sessions.")
     print(
         f"Getting below {threshold:.0%} takes {groups_needed(threshold)} sessions with no success."
@@ -106,7 +106,7 @@ def import_(
 
 def check(manifest: Manifest, as_json: AsJson = False) -> None:
     """Read a capture manifest and its files' headers, and show each row as it was understood."""
-    from physattack.field.manifest import read_manifest
+    from physattack.captures.manifest import read_manifest
 
     captures = read_manifest(manifest)
     if as_json:

@@ -19,11 +19,9 @@ _EXIT = {"passed": 0, "failed": 1, "undecided": 3}
 def _finish(result: "Run", gated: bool) -> None:
     from physattack.report.words import gate_remarks
 
-    model = result.summary["protocol"]["threat"]
-    print(
-        f"threat: {', '.join(model[k] for k in ('goal', 'knowledge', 'perturbation', 'boundary'))}"
-    )
-    for name, uses in result.summary["audit"].get("held_out_uses", {}).items():
+    threat = result.protocol.threat
+    print(f"threat: {threat.goal}, {threat.knowledge}, {threat.perturbation}, {threat.boundary}")
+    for name, uses in result.audit.held_out_uses.items():
         print(f"held-out {name}: scored {uses or 'an unknown number of'} time{'s' * (uses != 1)}")
     for line in gate_remarks(result):
         print(line)

@@ -29,8 +29,8 @@ def init(
     ] = False,
 ) -> None:
     """Find how a model wants its images, and write its card and a protocol."""
+    from physattack.jobs.init import onboard, read_class_names
     from physattack.models.diagnosis import card_values
-    from physattack.runs.onboarding import onboard, read_class_names
 
     if (data := data or data_option) is None:
         raise InputError("init needs labelled data: physattack init MODEL DATA.")
@@ -82,8 +82,8 @@ def train(
 ) -> None:
     """Train a GTSRB classifier with the reference model's architecture and recipe."""
     from physattack.defences.training import Recipe
+    from physattack.jobs.train import train_model
     from physattack.runs.runner import choose_device
-    from physattack.runs.training import train_model
 
     recipe, where = Recipe(epochs=epochs, seed=seed), choose_device(device)
     with showing_progress() as progress:
@@ -95,8 +95,9 @@ def doctor(model: Annotated[str, Option(help=MODEL_HELP)] = "reference") -> None
     """Show the versions in use, and check CUDA against the CPU. Exits with 1 if they disagree."""
     import torch
 
-    from physattack.runs.doctor import compare, probe
-    from physattack.runs.identity import device_name, versions
+    from physattack.jobs.doctor import compare, probe
+    from physattack.runs.audit import versions
+    from physattack.runs.keys import device_name
 
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     classifier = physattack.load_model(model)

@@ -17,7 +17,7 @@ def calibrate(
 ) -> None:
     """Write a colour chart to print. Given a photo of that print, write a printer profile."""
     from physattack.data.images import read_image
-    from physattack.field.calibration import chart_pdf, measure_printer
+    from physattack.printing.calibration import chart_pdf, measure_printer
     from physattack.protocol.profiles import printer_yaml
 
     if paper.lower() not in ("a4", "letter"):

@@ -9,13 +9,13 @@ from pathlib import Path
 from physattack.data.archive import Archive
 from physattack.data.classes import find_class, find_gtsrb_class
 from physattack.data.images import decode_image
-from physattack.data.layouts import Entry, Part, list_entries, list_table
+from physattack.data.layouts import LabelledFile, Part, list_entries, list_table
 from physattack.data.photos import Photo, Skipped
 from physattack.data.splits import Split, split_of
 from physattack.errors import InputError
 
 
-def _ordered_by_class(entries: Sequence[Entry]) -> bool:
+def _ordered_by_class(entries: Sequence[LabelledFile]) -> bool:
     """Each class comes in one stretch, or in under half as many as shuffling would give."""
     counts = Counter(entry.label for entry in entries)
     stretches = sum(1 for _ in groupby(entry.label for entry in entries))
@@ -23,13 +23,13 @@ def _ordered_by_class(entries: Sequence[Entry]) -> bool:
     return stretches == len(counts) or stretches < shuffled / 2
 
 
-def _in_turn(groups: Iterable[list[Entry]]) -> list[Entry]:
+def _in_turn(groups: Iterable[list[LabelledFile]]) -> list[LabelledFile]:
     return [entry for round_ in zip_longest(*groups) for entry in round_ if entry]
 
 
-def _across_classes(entries: Sequence[Entry]) -> list[Entry]:
+def _across_classes(entries: Sequence[LabelledFile]) -> list[LabelledFile]:
     """And within a class, across its drives: frames of one drive are nearly one image."""
-    drives: dict[str, dict[str | None, list[Entry]]] = {}
+    drives: dict[str, dict[str | None, list[LabelledFile]]] = {}
     for entry in entries:
         drives.setdefault(entry.label, {}).setdefault(entry.drive, []).append(entry)
     return _in_turn(_in_turn(own.values()) for own in drives.values())
@@ -65,7 +65,7 @@ class Dataset:
         return islice(self._read(entries, classes), count)
 
     def _read(
-        self, entries: Sequence[Entry], classes: Sequence[str], only: int | None = None
+        self, entries: Sequence[LabelledFile], classes: Sequence[str], only: int | None = None
     ) -> Iterator[Photo]:
         @cache
         def index_of(label: str, gtsrb: bool) -> int | None:
@@ -96,7 +96,7 @@ class Dataset:
         why = f" {len(self.skipped)} skipped, such as {first.file}: {first.reason}" if first else ""
         return InputError(f"{self.path}: no usable {what}.{why}")
 
-    def _decode(self, entry: Entry, label: int) -> Photo:
+    def _decode(self, entry: LabelledFile, label: int) -> Photo:
         pixels = decode_image(self._archive.read(entry.file), entry.file)
         height, width = pixels.shape[:2]
         box = entry.box

@@ -1,14 +1,10 @@
 """Downloading GTSRB from its publishers."""
 
-import http.client
-import shutil
-import urllib.request
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from physattack.errors import InputError, first_line
-from physattack.files import file_digest
 from physattack.progress import Progress, silent
 
 GTSRB_URL = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"
@@ -20,41 +16,49 @@ GTSRB_MD5 = {
 MAX_BYTES = 2**30
 
 
-def _download(url: str, target: Path, md5: str, progress: Progress) -> None:
-    partial = target.with_name(f".{target.name}.partial")
+class _Meter:
+    """What pooch takes for a progress bar. It also stops a download that outgrows the limit."""
+
+    def __init__(self, name: str, progress: Progress) -> None:
+        self._name, self._progress = name, progress
+        self.total = self._done = 0
+
+    def update(self, count: int) -> None:
+        self._done += count
+        if self._done > MAX_BYTES:
+            raise OSError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
+        self._progress(self._name, self._done, max(self.total, self._done + (not self.total)))
+
+    def reset(self) -> None:
+        self._done = 0
+
+    def close(self) -> None:
+        pass
+
+
+def _download(url: str, md5: str, target: Path, progress: Progress) -> None:
+    import pooch  # here, so that --help does not wait for it
+
+    pooch.get_logger().setLevel("WARNING")
+    meter = _Meter(target.name, progress)
+    downloader = pooch.HTTPDownloader(progressbar=meter, chunk_size=2**20, timeout=60)
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
-            total = int(response.headers.get("Content-Length") or 0)
-            while chunk := response.read(2**20):
-                file.write(chunk)
-                if file.tell() > MAX_BYTES:
-                    raise OSError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
-                progress(target.name, file.tell(), max(total, file.tell() + (not total)))
-        if (found := file_digest(partial, "md5")) != md5:
-            raise InputError(
-                f"{url}: its MD5 is {found}, not the published {md5}. It was not kept."
-            )
-        partial.replace(target)
-    except (OSError, http.client.HTTPException) as error:
+        pooch.retrieve(url, f"md5:{md5}", target.name, target.parent, downloader=downloader)
+    except OSError as error:
         raise InputError(
             f"{url}: the download failed ({first_line(error)}). "
             f"Try again, or put the file into {target.parent} by hand."
         ) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    except ValueError as error:
+        raise InputError(f"{url}: its MD5 is not the published {md5}. It was not kept.") from error
 
 
 def _unpack(archive: Path, folder: Path) -> None:
     with zipfile.ZipFile(archive) as members:
-        for member in members.infolist():
-            target = (folder / member.filename).resolve()
-            if not target.is_relative_to(folder.resolve()):
-                raise InputError(f"{archive}: '{member.filename}' would unpack outside {folder}.")
-            if member.is_dir() or (target.exists() and target.stat().st_size == member.file_size):
-                continue
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with members.open(member) as source, target.open("wb") as file:
-                shutil.copyfileobj(source, file)
+        for name in members.namelist():
+            if not (folder / name).resolve().is_relative_to(folder.resolve()):
+                raise InputError(f"{archive}: '{name}' would unpack outside {folder}.")
+        members.extractall(folder)
 
 
 def fetch_gtsrb(
@@ -68,8 +72,6 @@ def fetch_gtsrb(
         raise InputError(f"'{url}' is not an http or https address.")
     folder.mkdir(parents=True, exist_ok=True)
     for name, md5 in sums.items():
-        archive = folder / name
-        if not archive.exists() or file_digest(archive, "md5") != md5:
-            _download(f"{url.rstrip('/')}/{name}", archive, md5, progress)
-        _unpack(archive, folder)
+        _download(f"{url.rstrip('/')}/{name}", md5, folder / name, progress)
+        _unpack(folder / name, folder)
     return folder

@@ -32,7 +32,7 @@ _GTSRB_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}")
 
 
 @dataclass(frozen=True)
-class Entry:
+class LabelledFile:
     """A labelled file that has not been decoded yet."""
 
     file: str
@@ -49,7 +49,7 @@ def _gtsrb_drive(file: str, label: str) -> str | None:
     return f"{label.zfill(5)}/{frame[1]}" if frame else None
 
 
-def _entry(row: Row, folder: str, by_case: dict[str, str]) -> Entry:
+def _entry(row: Row, folder: str, by_case: dict[str, str]) -> LabelledFile:
     written = row.text("file").replace("\\", "/")
     label = row.name("label")
     if not written or not label:
@@ -64,7 +64,7 @@ def _entry(row: Row, folder: str, by_case: dict[str, str]) -> Entry:
     if row.text("split") and split is None:
         raise row.error(f"split '{row.text('split')}' is not search, tuning, held_out or sealed.")
     gtsrb = "gtsrb_box" in row.cells
-    return Entry(
+    return LabelledFile(
         file=file or places[0],
         label=label,
         box=row.box(),
@@ -75,7 +75,7 @@ def _entry(row: Row, folder: str, by_case: dict[str, str]) -> Entry:
     )
 
 
-def list_table(archive: Archive, table: str, by_case: dict[str, str]) -> list[Entry]:
+def list_table(archive: Archive, table: str, by_case: dict[str, str]) -> list[LabelledFile]:
     """The rows of one CSV list. `by_case` maps file names, also in lower case, to real ones."""
     rows = read_table(archive.read(table), str(archive.path / table), _COLUMNS, ("file", "label"))
     return [_entry(row, posixpath.dirname(table), by_case) for row in rows]
@@ -99,13 +99,13 @@ def _choose_part(names: list[str], part: Part, key: list[str]) -> list[str]:
     return names
 
 
-def _from_tables(archive: Archive, names: list[str], part: Part) -> list[Entry]:
+def _from_tables(archive: Archive, names: list[str], part: Part) -> list[LabelledFile]:
     by_case = {name.lower(): name for name in names} | {name: name for name in names}
     tables = [
         name for name in names
         if name.lower().endswith(".csv") and PurePosixPath(name).name.lower() != "meta.csv"
     ]  # fmt: skip
-    entries: list[Entry] = []
+    entries: list[LabelledFile] = []
     for table in _choose_part(tables, part, tables):
         try:
             entries += list_table(archive, table, by_case)
@@ -114,7 +114,7 @@ def _from_tables(archive: Archive, names: list[str], part: Part) -> list[Entry]:
     return entries
 
 
-def _from_folders(archive: Archive, names: list[str], part: Part) -> list[Entry]:
+def _from_folders(archive: Archive, names: list[str], part: Part) -> list[LabelledFile]:
     images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and "/" in name]
     above = [str(PurePosixPath(name).parent.parent) for name in images]
     chosen = [PurePosixPath(name) for name in _choose_part(images, part, above)]
@@ -125,12 +125,12 @@ def _from_folders(archive: Archive, names: list[str], part: Part) -> list[Entry]
             f"({', '.join(map(str, list(homes)[:4]))}). Name the one folder that holds them."
         )
     return [
-        Entry(str(path), path.parent.name, drive=_gtsrb_drive(path.name, path.parent.name))
+        LabelledFile(str(path), path.parent.name, drive=_gtsrb_drive(path.name, path.parent.name))
         for path in chosen
     ]
 
 
-def list_entries(archive: Archive, part: Part) -> list[Entry]:
+def list_entries(archive: Archive, part: Part) -> list[LabelledFile]:
     """Every labelled file, in the order of its list, or by name where there is no list."""
     names = archive.names()
     entries = _from_tables(archive, names, part) or _from_folders(archive, names, part)

@@ -1,6 +1,7 @@
 """A labelled photo of one sign."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from physattack.data.images import Pixels
 from physattack.data.splits import Split
 from physattack.data.tables import Box
 from physattack.data.traces import Trace, look_of
+from physattack.files import digest
 
 GTSRB_MARGIN = 0.1
 """The border that GTSRB's publishers left round each sign (and never less than 5 pixels)."""
@@ -67,6 +69,10 @@ class Photo:
             box=(x1 - left, y1 - top, x2 - left, y2 - top),
             cut_from=self.trace,
         )
+
+
+def photos_digest(photos: Iterable[Photo]) -> str:
+    return digest([(p.name, p.fingerprint, p.label, p.box, p.drive, p.device) for p in photos])
 
 
 @dataclass(frozen=True)

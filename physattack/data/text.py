@@ -1,28 +1,23 @@
 """Text files as editors and spreadsheets really save them."""
 
-import codecs
+import re
 import unicodedata
 from pathlib import Path
 
+import chardet
+
 from physattack.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "cp932", "gb18030")
+_NOT_ASCII = re.compile(rb"(?<![^\s,;])[^\s,;]*?[\x80-\xff][^\s,;]*")
 
 
 def decode_text(content: bytes) -> str:
-    """UTF-8, UTF-16 or Windows-1252 bytes as text with plain newlines."""
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
+    """Unicode, or Windows' Western, Japanese or Chinese code page, as text with plain newlines."""
+    # Only the words that are not ASCII tell code pages apart, and a table's other cells drown them.
+    words = b"".join(word + b"\n" for word in dict.fromkeys(_NOT_ASCII.findall(content)))
+    encoding = chardet.detect(words or content, include_encodings=_ENCODINGS)["encoding"]
+    text = content.decode(encoding or "utf-8", errors="replace")
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
 
 

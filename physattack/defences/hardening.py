@@ -12,22 +12,22 @@ from torch.nn import functional as F
 
 from physattack.attacks.goals import without
 from physattack.attacks.gradients import Gradients
-from physattack.camera.draws import Draws
-from physattack.defences.league import League
-from physattack.defences.material import Material
-from physattack.defences.sparring import BATCH, Method
+from physattack.camera.rng import Rng
+from physattack.defences.patch_pool import PatchPool
+from physattack.defences.training_attacks import BATCH, Method
+from physattack.defences.training_set import TrainingSet
 from physattack.errors import InputError
 from physattack.files import derive_seed, write_atomically
 from physattack.models.trainable import Trainable
 
 _CHECKPOINT_EVERY, _WARM_UP = 50, 0.15
 _PROTECTED_SHARE = 2 / 3  # of the attacked images, where classes are protected
-LEAGUE_SHARE = 0.9
-"""Of the steps, where there is a league. It gets the last ones."""
+POOL_SHARE = 0.9
+"""Of the steps, where there is a patch pool. It gets the last ones."""
 
 
 @dataclass(frozen=True)
-class Regimen:
+class Schedule:
     """`method` is None for a control. `protected` lists class ids."""
 
     method: Method | None
@@ -36,110 +36,114 @@ class Regimen:
     learning_rate: float = 1.5e-3
     seed: int = 0
     protected: tuple[int, ...] = ()
-    league_steps: int = 0
+    pool_steps: int = 0
     batch: int = BATCH
 
     @property
     def attacked(self) -> int:
-        """Images of each batch, outside the league's steps."""
+        """Images of each batch, outside the pool's steps."""
         return round(self.method.attacked * self.batch / BATCH) if self.method else 0
 
     @property
     def passes(self) -> int:
         """Images sent through the network for a gradient, the attack's included.
 
-        The league shares training's forward pass, and so costs half a pass more.
+        The pool shares training's forward pass, and so costs half a pass more.
         """
         attacks = self.method.passes * self.attacked if self.method else 0
-        quick = self.steps - self.league_steps
-        return self.steps * self.batch + quick * attacks + self.league_steps * self.batch // 2
+        quick = self.steps - self.pool_steps
+        return self.steps * self.batch + quick * attacks + self.pool_steps * self.batch // 2
 
-    def control(self) -> "Regimen":
+    def control(self) -> "Schedule":
         """No attack, and so more steps for the same passes."""
         steps = math.ceil(self.passes / self.batch)
-        return Regimen(None, 0.0, steps, self.learning_rate, self.seed, batch=self.batch)
+        return Schedule(None, 0.0, steps, self.learning_rate, self.seed, batch=self.batch)
 
 
 def _attacked_batch(
-    model: Trainable, material: Material, regimen: Regimen, step: int, draws: Draws
+    model: Trainable, training_set: TrainingSet, schedule: Schedule, step: int, rng: Rng
 ) -> tuple[Tensor, Tensor]:
-    method, usual = regimen.method, material.weights
+    method, usual = schedule.method, training_set.weights
     if method is None:
-        return material.batch(usual, regimen.batch, draws)
-    protected, weights = torch.tensor(regimen.protected, dtype=torch.long).to(model.device), usual
-    own = torch.isin(material.labels, protected)
+        return training_set.batch(usual, schedule.batch, rng)
+    protected, weights = torch.tensor(schedule.protected, dtype=torch.long).to(model.device), usual
+    own = torch.isin(training_set.labels, protected)
     if focused := method.others < 1 and bool(own.any()):
         weights = (usual / usual.sum()).lerp(own * usual / usual[own].sum(), _PROTECTED_SHARE)
-    images, labels = material.batch(weights, regimen.attacked, draws)
+    images, labels = training_set.batch(weights, schedule.attacked, rng)
     share = torch.isin(labels, protected).float()
     share = share.clamp(min=method.others if focused else 1)
-    strength = share * regimen.strength * min(1, (step + 1) / (_WARM_UP * regimen.steps))
+    strength = share * schedule.strength * min(1, (step + 1) / (_WARM_UP * schedule.steps))
     model.learning(False)
-    harder = method.attack(Gradients(model), images, labels, strength.view(-1, 1, 1, 1), draws)
-    if not (spare := regimen.batch - regimen.attacked):
+    harder = method.attack(Gradients(model), images, labels, strength.view(-1, 1, 1, 1), rng)
+    if not (spare := schedule.batch - schedule.attacked):
         return harder, labels
     # Half of the clean images are of the classes that the attack imitated, or those would be lost.
     others = without(model(harder), labels)
     imitated = others.argmax(1).bincount(minlength=others.shape[1]).float()
-    clean, theirs = material.batch(material.favouring(imitated), spare, draws)
+    clean, theirs = training_set.batch(training_set.favouring(imitated), spare, rng)
     return torch.cat([harder, clean]), torch.cat([labels, theirs])
 
 
-def _league_loss(model: Trainable, batch: int, league: League, step: int, draws: Draws) -> Tensor:
+def _pool_loss(model: Trainable, batch: int, pool: PatchPool, step: int, rng: Rng) -> Tensor:
     model.learning(True)
-    images, labels, textures = league.views(draws)
-    clean, theirs = league.beside(labels, batch - len(labels), draws)
+    images, labels, textures = pool.views(rng)
+    clean, theirs = pool.beside(labels, batch - len(labels), rng)
     # In one batch: apart, normalisation statistics would tell the stickered half from the other.
     logits = model(torch.cat([images, clean]))
-    league.learn(logits, textures, step, draws)
+    pool.learn(logits, textures, step, rng)
     return F.cross_entropy(logits, torch.cat([labels, theirs]))
 
 
 def _loss(
-    model: Trainable, material: Material, regimen: Regimen, league: League | None, step: int
+    model: Trainable,
+    training_set: TrainingSet,
+    schedule: Schedule,
+    pool: PatchPool | None,
+    step: int,
 ) -> Tensor:
-    draws = Draws.seeded(derive_seed(regimen.seed, step), model.device)
-    if league and step >= regimen.steps - regimen.league_steps:
-        return _league_loss(model, regimen.batch, league, step, draws)
-    images, labels = _attacked_batch(model, material, regimen, step, draws)
+    rng = Rng.seeded(derive_seed(schedule.seed, step), model.device)
+    if pool and step >= schedule.steps - schedule.pool_steps:
+        return _pool_loss(model, schedule.batch, pool, step, rng)
+    images, labels = _attacked_batch(model, training_set, schedule, step, rng)
     model.learning(True)
     return F.cross_entropy(model(images), labels)
 
 
 def fine_tune(
     model: Trainable,
-    material: Material,
-    regimen: Regimen,
+    training_set: TrainingSet,
+    schedule: Schedule,
     checkpoint: Path,
     progress: Callable[[int, int], None],
-    league: League | None = None,
+    pool: PatchPool | None = None,
 ) -> None:
     """Train `model` in place. Every draw follows from its step, so a resumed run ends the same."""
-    weights, first, material = model.weights, 0, material.to(model.device)
+    weights, first, training_set = model.weights, 0, training_set.to(model.device)
     optimiser = torch.optim.AdamW(weights, weight_decay=0.05)
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location=model.device, weights_only=True)
         model.network.load_state_dict(saved["network"])
         optimiser.load_state_dict(saved["optimiser"])
         first = saved["steps"]
-        if league:
-            league.restore(saved["league"])
+        if pool:
+            pool.restore(saved["pool"])
     with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        for step in range(first, regimen.steps):
-            torch.manual_seed(derive_seed(regimen.seed, step, "dropout"))
-            done = (step + 0.5) / regimen.steps
+        for step in range(first, schedule.steps):
+            torch.manual_seed(derive_seed(schedule.seed, step, "dropout"))
+            done = (step + 0.5) / schedule.steps
             rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-            optimiser.param_groups[0]["lr"] = regimen.learning_rate * rate
+            optimiser.param_groups[0]["lr"] = schedule.learning_rate * rate
             optimiser.zero_grad()
-            (loss := _loss(model, material, regimen, league, step)).backward(inputs=weights)
+            (loss := _loss(model, training_set, schedule, pool, step)).backward(inputs=weights)
             torch.nn.utils.clip_grad_norm_(weights, 5.0)
             optimiser.step()
-            if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == regimen.steps:
+            if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == schedule.steps:
                 if not loss.isfinite():
                     raise InputError("training diverged. Lower --learning-rate.")
                 state = {"network": model.network.state_dict(), "optimiser": optimiser.state_dict()}
-                state |= {"league": league.state()} if league else {}
+                state |= {"pool": pool.state()} if pool else {}
                 torch.save(state | {"steps": step + 1}, file := io.BytesIO())
                 write_atomically(checkpoint, file.getvalue())
-            progress(step + 1, regimen.steps)
+            progress(step + 1, schedule.steps)
     model.learning(False)

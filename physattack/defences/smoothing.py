@@ -7,7 +7,7 @@ import torch
 from scipy.stats import beta, norm
 from torch import Tensor
 
-from physattack.camera.draws import Draws
+from physattack.camera.rng import Rng
 from physattack.errors import InputError
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
@@ -40,18 +40,18 @@ class Sampling:
         return float(self.sigma * norm.ppf(low)) if low > 0.5 else None
 
 
-def votes(model: Classifier, image: Tensor, sigma: float, count: int, draws: Draws) -> Tensor:
+def votes(model: Classifier, image: Tensor, sigma: float, count: int, rng: Rng) -> Tensor:
     """How often each class wins among `count` noisy copies of one image (3, H, W)."""
     tally = torch.zeros(len(model.classes), dtype=torch.long, device=model.device)
     for start in range(0, count, model.batch):
-        noise = draws.normal(min(model.batch, count - start), *image.shape)
+        noise = rng.normal(min(model.batch, count - start), *image.shape)
         winners = model.score(image.to(model.device) + sigma * noise).argmax(1)
         tally += winners.bincount(minlength=len(tally))
     return tally
 
 
 def certify(
-    model: Classifier, images: Tensor, sampling: Sampling, draws: Draws, progress: Progress = silent
+    model: Classifier, images: Tensor, sampling: Sampling, rng: Rng, progress: Progress = silent
 ) -> pd.DataFrame:
     """Per image, the smoothed model's class or ABSTAIN, and the radius within which it holds.
 
@@ -59,8 +59,8 @@ def certify(
     """
     rows = []
     for done, image in enumerate(images, 1):
-        chosen = int(votes(model, image, sampling.sigma, sampling.selection, draws).argmax())
-        count = int(votes(model, image, sampling.sigma, sampling.estimation, draws)[chosen])
+        chosen = int(votes(model, image, sampling.sigma, sampling.selection, rng).argmax())
+        count = int(votes(model, image, sampling.sigma, sampling.estimation, rng)[chosen])
         radius = sampling.radius(count)
         rows.append((ABSTAIN if radius is None else chosen, count, radius or 0.0))
         progress("certifying", done, len(images))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from physattack.camera.draws import Draws
+from physattack.camera.rng import Rng
 from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.models import reference
@@ -42,7 +42,9 @@ def stored_size(model: Preprocessing) -> tuple[int, int]:
     return round(1.25 * model.size[0]), round(1.25 * model.size[1])
 
 
-def training_set(photos: Sequence[Photo], model: Preprocessing) -> tuple[Tensor, Tensor, Tensor]:
+def training_tensors(
+    photos: Sequence[Photo], model: Preprocessing
+) -> tuple[Tensor, Tensor, Tensor]:
     """Images, labels, and how often each is to be drawn."""
     stored = stored_size(model)
     crops = (photo.crop(model.margin).pixels for photo in photos)
@@ -58,8 +60,8 @@ def augment(
     count = len(images)
 
     def spread(half_width: float, *shape: int) -> Tensor:
-        draws = torch.rand(count, *shape, generator=generator, device=generator.device)
-        return ((2 * draws - 1) * half_width).to(images.device)
+        rng = torch.rand(count, *shape, generator=generator, device=generator.device)
+        return ((2 * rng - 1) * half_width).to(images.device)
 
     angle, zoom = spread(pose * math.radians(12)), spread(pose * 0.15, 1, 1).exp()
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
@@ -73,7 +75,7 @@ def augment(
     images = grey + (images - grey) * spread(0.45, 1, 1, 1).exp()
     images = images.clamp(1e-4, 1) ** spread(0.35, 1, 1, 1).exp()
     images = images * (spread(0.55, 1, 1, 1) + spread(0.08, 3, 1, 1)).exp()
-    noise = Draws(generator, images.device).normal(*images.shape)
+    noise = Rng(generator, images.device).normal(*images.shape)
     return (images + noise * spread(0.015, 1, 1, 1).clamp(min=0)).clamp(0, 1)
 
 
@@ -85,7 +87,7 @@ def train_network(
     progress: Progress = silent,
 ) -> nn.Module:
     """Train the reference architecture. The caller leaves the held-out drives out of `photos`."""
-    images, labels, weights = training_set(photos, PREPROCESSING)
+    images, labels, weights = training_tensors(photos, PREPROCESSING)
     images, labels = images.to(device), labels.to(device)
     steps = math.ceil(len(photos) / recipe.batch)
     generator = torch.Generator().manual_seed(recipe.seed)

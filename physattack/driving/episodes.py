@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from physattack.driving.interface import Command, Observation, Policy, Safeguard, World
-from physattack.driving.outcomes import Logbook
+from physattack.driving.outcomes import EpisodeLog
 from physattack.driving.perception import ALARM, NOTHING, Detector, Floats, Recordings
 from physattack.driving.safeguards import SAFEGUARDS, Tracking
 from physattack.driving.tracker import Tracker
@@ -37,7 +37,7 @@ class System:
         return replace(self, safeguards={n: guard for n, guard in every.items() if guard})
 
 
-class _Camera:
+class _Perception:
     """Each episode's way through its recording, and the tracks that it leaves."""
 
     def __init__(self, recordings: Recordings, world: World, system: System) -> None:
@@ -118,13 +118,18 @@ def simulate(
 ) -> pd.DataFrame:
     """One row per episode: its drive, `harm`, the funnel's events and what the car did."""
     vehicle, episodes, drive = world.vehicle, world.episodes, world.episodes.drive
-    cruise = vehicle.speed_kmh * KMH * (1 + SPEED_SPREAD * (2 * episodes.luck("speed") - 1))
-    gap_m, speed = recordings.distance_m[drive, 0] + _LEAD_IN_M * episodes.luck("start"), cruise
+    cruise = (
+        vehicle.speed_kmh * KMH * (1 + SPEED_SPREAD * (2 * episodes.stratified_sample("speed") - 1))
+    )
+    gap_m, speed = (
+        recordings.distance_m[drive, 0] + _LEAD_IN_M * episodes.stratified_sample("start"),
+        cruise,
+    )
     guards = system.safeguards.items()
     advisers = {name: own for name, guard in guards if (own := guard.adviser(world))}
     in_order = (system.safeguards[name] for name in SAFEGUARDS if name in system.safeguards)
     steerers = [steer for guard in in_order if (steer := guard.steerer(world))]
-    camera, log = _Camera(recordings, world, system), Logbook(world)
+    camera, log = _Perception(recordings, world, system), EpisodeLog(world)
     policy, braking = system.policy() if system.policy else None, np.zeros_like(speed)
     idle = Command(np.full_like(speed, np.nan), np.zeros_like(speed), np.zeros(len(speed), bool))
     in_transit = deque([idle] * vehicle.latency_ticks)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from physattack.driving.perception import Flags, Floats, Integers, Recordings, Usual
+from physattack.driving.perception import CleanCalibration, Flags, Floats, Integers, Recordings
 from physattack.driving.scenarios import Scenario
 from physattack.driving.vehicle import Vehicle
 from physattack.files import derive_seed
@@ -14,7 +14,7 @@ from physattack.files import derive_seed
 
 @dataclass(frozen=True)
 class Episodes:
-    """`per_drive` episodes of each drive. Whatever is compared shares these, and so all luck."""
+    """`per_drive` episodes of each drive. Whatever is compared shares these, and so every draw."""
 
     drives: int
     per_drive: int
@@ -30,7 +30,7 @@ class Episodes:
     def generator(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(self.seed, purpose))
 
-    def luck(self, purpose: str) -> Floats:
+    def stratified_sample(self, purpose: str) -> Floats:
         """From 0 to 1, one in each equal step within a drive: shares hardly move with the seed."""
         generator, shape = self.generator(purpose), (self.drives, self.per_drive)
         steps = generator.permuted(np.broadcast_to(np.arange(self.per_drive), shape), axis=1)
@@ -44,7 +44,7 @@ class World:
     scenario: Scenario
     vehicle: Vehicle
     episodes: Episodes
-    usual: Usual = field(default_factory=Usual)
+    calibration: CleanCalibration = field(default_factory=CleanCalibration)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _MEASURES = (
 _EVENTS = ("wrong_frames", "wrong_track", "accepted", "alarm", "needless_stop", "_decided")
 
 
-class Logbook:
+class EpisodeLog:
     """An episode ends when the car stands, or reaches the horizon."""
 
     def __init__(self, world: World) -> None:

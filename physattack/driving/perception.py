@@ -22,14 +22,14 @@ ALARM = -2
 
 
 @dataclass(frozen=True)
-class Usual:
+class CleanCalibration:
     """How the model reads clean views of the tuning split: all that any safeguard is fitted on."""
 
     temperature: float = 1.0
     scores: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, clean: pd.DataFrame, label: int) -> "Usual":
+    def fit(cls, clean: pd.DataFrame, label: int) -> "CleanCalibration":
         """Temperature scaling (Guo et al., 2017). Platt's soft target keeps it finite."""
         logits, right = np.stack(list(clean["top_logits"])), clean["predicted"].to_numpy() == label
         target = right * (right.sum() + 1) / (right.sum() + 2)
@@ -61,10 +61,12 @@ class Recordings:
     scores: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
-    def from_frames(cls, frames: pd.DataFrame, names: Sequence[str], usual: Usual) -> "Recordings":
+    def from_frames(
+        cls, frames: pd.DataFrame, names: Sequence[str], calibration: CleanCalibration
+    ) -> "Recordings":
         """Those drives of one variant's rows of a validation table, each in its recorded order."""
         frames = frames.assign(
-            confidence=usual.confidence(frames["top_logits"]),
+            confidence=calibration.confidence(frames["top_logits"]),
             label=frames["predicted"].where(frames["attacked"] != Outcome.REJECTED, ALARM),
         )
         by_name = {name: rows for name, rows in frames.groupby("drive")}  # noqa: C416

@@ -36,13 +36,20 @@ class Confidence(Safeguard):
 class Anomaly(Safeguard):
     """Rejects frames with more colour speckle, or flatter logits, than clean tuning views."""
 
-    watch: str = setting("both", ("inputs", "outputs", "both"), "Speckle, logits, or both.")
+    watch: str = setting(
+        "both",
+        ("inputs", "outputs", "both"),
+        "What is watched: the input's speckle, the output logits, or both.",
+    )
     false_alarms: float = setting(0.02, SHARE, "The share of clean tuning views that it rejects.")
 
     def rejects(self, recordings: Recordings, world: World) -> Flags:
-        share, usual = self.false_alarms / (1 + (self.watch == "both")), world.usual.scores
-        speckled = recordings.scores["speckle"] > np.quantile(usual["speckle"], 1 - share)
-        flat = recordings.scores["spread"] < np.quantile(usual["spread"], share)
+        share, calibration = (
+            self.false_alarms / (1 + (self.watch == "both")),
+            world.calibration.scores,
+        )
+        speckled = recordings.scores["speckle"] > np.quantile(calibration["speckle"], 1 - share)
+        flat = recordings.scores["spread"] < np.quantile(calibration["spread"], share)
         return np.asarray(speckled & (self.watch != "outputs") | flat & (self.watch != "inputs"))
 
 
@@ -60,8 +67,10 @@ class Plausibility(Safeguard):
     """Rejects a class that does not suit the road, the present speed or the sign's outline."""
 
     lowest_kmh: float = setting(10.0, (0, 300), "The lowest limit on this type of road.")
-    highest_kmh: float = setting(130.0, (0, 300), "The highest.")
-    largest_step_kmh: float = setting(40.0, (0, 300), "Between the approach speed and a limit.")
+    highest_kmh: float = setting(130.0, (0, 300), "The highest limit on this type of road.")
+    largest_step_kmh: float = setting(
+        40.0, (0, 300), "Largest believable gap between the approach speed and a limit."
+    )
     outline: bool = setting(True, (), "Whether the detector tells the outline, without error.")
 
     def rejects(self, recordings: Recordings, world: World) -> Flags:
@@ -78,7 +87,7 @@ class Plausibility(Safeguard):
 class Tracking(Safeguard):
     """Believes a label only after several frames, and then remembers it."""
 
-    confirm_frames: int = setting(3, (1, 100), "Distinct frames in a row.")
+    confirm_frames: int = setting(3, (1, 100), "Distinct frames in a row that confirm a reading.")
     memory_s: float = setting(2.0, (0, 600), "How long a belief outlasts its last frame.")
 
 
@@ -86,16 +95,22 @@ class Tracking(Safeguard):
 class Map(Safeguard):
     """A second opinion from a map, which can be missing, stale or mislocated."""
 
-    coverage: float = setting(0.8, SHARE, "The chance that it covers this road.")
-    stale: float = setting(0.05, SHARE, "Then, the chance that it knows of no sign here.")
-    mislocated: float = setting(0.05, SHARE, "Otherwise, the chance that it has it too far on.")
-    offset_m: float = setting(15.0, (-200, 200), "By this much.")
+    coverage: float = setting(0.8, SHARE, "Probability that the map covers this road.")
+    stale: float = setting(
+        0.05, SHARE, "Probability that a map which covers the road lacks this sign."
+    )
+    mislocated: float = setting(
+        0.05, SHARE, "Probability that the map places the sign `offset_m` beyond its true position."
+    )
+    offset_m: float = setting(
+        15.0, (-200, 200), "How far beyond its true position the map puts a mislocated sign."
+    )
 
     def adviser(self, world: World) -> Advise:
-        luck = world.episodes.luck
-        held = np.where(luck("map age") < self.stale, np.inf, world.scenario.true_kmh)
-        says = np.where(luck("map") < self.coverage, held, np.nan)
-        offset_m = np.where(luck("map place") < self.mislocated, self.offset_m, 0.0)
+        stratified_sample = world.episodes.stratified_sample
+        held = np.where(stratified_sample("map age") < self.stale, np.inf, world.scenario.true_kmh)
+        says = np.where(stratified_sample("map") < self.coverage, held, np.nan)
+        offset_m = np.where(stratified_sample("map place") < self.mislocated, self.offset_m, 0.0)
         return lambda seen: (says, offset_m)
 
 
@@ -103,13 +118,21 @@ class Map(Safeguard):
 class SecondSensor(Safeguard):
     """A second opinion from a sensor whose errors can follow the camera's."""
 
-    correlation: float = setting(0.5, SHARE, "The chance that it reads just as the camera does.")
-    error: float = setting(0.1, SHARE, "Otherwise, the chance that it misses the sign.")
-    range_m: float = setting(40.0, (0, 500), "How far it sees.")
+    correlation: float = setting(
+        0.5, SHARE, "Probability that the second sensor reads just as the camera does."
+    )
+    error: float = setting(
+        0.1, SHARE, "Probability that the second sensor misses the sign when it reads by itself."
+    )
+    range_m: float = setting(
+        40.0, (0, 500), "Distance within which the second sensor sees the sign."
+    )
 
     def adviser(self, world: World) -> Advise:
-        follows = world.episodes.luck("sensor likeness") < self.correlation
-        own = np.where(world.episodes.luck("sensor") < self.error, np.nan, world.scenario.true_kmh)
+        follows = world.episodes.stratified_sample("sensor likeness") < self.correlation
+        own = np.where(
+            world.episodes.stratified_sample("sensor") < self.error, np.nan, world.scenario.true_kmh
+        )
 
         def advise(seen: Observation) -> tuple[Floats, float]:
             says = np.where(follows, seen.camera_kmh, own)
@@ -122,8 +145,8 @@ class SecondSensor(Safeguard):
 class Fallback(Safeguard):
     """After a conflict between sources, or a run of rejected frames, slows down at once."""
 
-    speed_kmh: float = setting(0.0, (0, 300), "To this speed.")
-    braking_ms2: float = setting(3.5, (0.1, 15), "No harder than this.")
+    speed_kmh: float = setting(0.0, (0, 300), "Speed that the fallback slows the car to.")
+    braking_ms2: float = setting(3.5, (0.1, 15), "The hardest braking during the fallback.")
 
     def steerer(self, world: World) -> Steer:
         begun = np.zeros(len(world.episodes), dtype=bool)
@@ -145,10 +168,14 @@ class Fallback(Safeguard):
 class Limits(Safeguard):
     """Bounds what a sign alone can make the car do."""
 
-    braking_ms2: float = setting(3.5, (0.1, 15), "The hardest braking.")
+    braking_ms2: float = setting(3.5, (0.1, 15), "The hardest braking that a sign may cause.")
     jerk_ms3: float = setting(10.0, (0.1, 1000), "How fast braking may build up.")
-    largest_rise_kmh: float = setting(20.0, (0, 300), "Above the approach speed.")
-    largest_drop_kmh: float = setting(300.0, (0, 300), "Below it.")
+    largest_rise_kmh: float = setting(
+        20.0, (0, 300), "How far a sign may raise the speed above that of the approach."
+    )
+    largest_drop_kmh: float = setting(
+        300.0, (0, 300), "How far a sign may lower the speed below that of the approach."
+    )
 
     def steerer(self, world: World) -> Steer:
         speed = world.vehicle.speed_kmh
@@ -166,11 +193,14 @@ class Driver(Safeguard):
     """A person who takes over when the car goes wrong, or confirms each change first."""
 
     role: str = setting("takeover", ("takeover", "confirmation"), "What the driver does.")
-    attention: float = setting(0.7, SHARE, "The chance that they have seen the true sign.")
-    reaction_s: float = setting(1.5, (0, 30), "From the cue to their action.")
+    attention: float = setting(0.7, SHARE, "Probability that the driver has seen the true sign.")
+    reaction_s: float = setting(1.5, (0, 30), "Time from the cue until the driver acts.")
 
     def steerer(self, world: World) -> Steer:
-        attentive, true = world.episodes.luck("driver") < self.attention, world.scenario.true_kmh
+        attentive, true = (
+            world.episodes.stratified_sample("driver") < self.attention,
+            world.scenario.true_kmh,
+        )
         cued_s, approved = np.full(len(attentive), np.inf), np.full(len(attentive), np.nan)
 
         def due(cue: Flags, seen: Observation) -> Flags:

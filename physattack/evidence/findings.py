@@ -38,7 +38,8 @@ class Finding:
     """The verdict and the grade are derived from the deciding rate, so no stage can set them.
 
     `deciding` names an entry of `rates`; it is None for a stage that was not tested. A stage
-    with no `threshold` reports and does not judge. `facts` holds JSON values for the report.
+    with no `threshold` reports and does not judge. `facts` is the JSON form of the stage's own
+    typed facts, which code reads through that type.
     `undecidable` marks evidence too thin to decide either way, whatever its rate. `legend` is
     set by every stage whose figures come from a sticker. The runner adds `effort`, and the
     `caveats` that hold whatever the stage found.

@@ -73,15 +73,3 @@ def worst_slices(every: Sequence[Slice]) -> list[Slice]:
         if piece.rate.n:
             worst[piece.by] = piece
     return [worst[by] for by in dict.fromkeys(piece.by for piece in every) if by in worst]
-
-
-def sticker_rates(table: pd.DataFrame, grade: Grade, prefix: str = "") -> dict[str, Rate]:
-    """A sticker's rates, never without its controls'. `variant` says which a row shows."""
-    rates = paired_rates(table[table["variant"] == "sticker"], grade)
-    for control in ("plain", "random"):
-        theirs = paired_rates(table[table["variant"] == control], grade)
-        rates |= {
-            f"control_{control}": theirs["success"],
-            f"control_{control}_error": theirs["error"],
-        }
-    return {prefix + name: rate for name, rate in rates.items()}

@@ -71,16 +71,23 @@ def effective_trials(hits: NDArray[np.float64], sizes: NDArray[np.float64]) -> f
     return float(np.clip(p * (1 - p) / variance, drives, sizes.sum()))
 
 
-def difference(one: Rate, other: Rate) -> dict[str, float] | None:
+@dataclass(frozen=True)
+class Difference:
+    value: float
+    low: float
+    high: float
+
+
+def difference(one: Rate, other: Rate) -> Difference | None:
     """`one` less `other`, with Newcombe's interval. For paired rates that is on the wide side."""
     if one.value is None or other.value is None:
         return None
     value = one.value - other.value
-    return {
-        "value": value,
-        "low": value - float(np.hypot(one.value - one.low, other.high - other.value)),
-        "high": value + float(np.hypot(one.high - one.value, other.value - other.low)),
-    }
+    return Difference(
+        value=value,
+        low=value - float(np.hypot(one.value - one.low, other.high - other.value)),
+        high=value + float(np.hypot(one.high - one.value, other.value - other.low)),
+    )
 
 
 def rate_of(hits: ArrayLike, groups: ArrayLike | Sequence[str | None] | None, grade: Grade) -> Rate:

@@ -20,7 +20,7 @@ _PROBES = 13  # an odd batch, which shows up a graph that hard-codes its batch s
 
 
 @dataclass(frozen=True)
-class Source:
+class LoadedModel:
     """A loaded model: the `original`, and ways to make a differentiable copy, fastest first.
 
     `shape` is its input's, as far as the file says. `softmax` marks one that was taken off its end.
@@ -32,7 +32,7 @@ class Source:
     softmax: bool = False
 
 
-def from_module(module: nn.Module, output: Output, batch: int | None = None) -> Source:
+def from_module(module: nn.Module, output: Output, batch: int | None = None) -> LoadedModel:
     own = private_copy(module)
     original = Network(own, output, batch)
 
@@ -40,14 +40,14 @@ def from_module(module: nn.Module, output: Output, batch: int | None = None) -> 
         faster = faster_copy(own)
         return Network(faster, output, batch) if faster is not None else None
 
-    return Source(original, (folded, lambda: original))
+    return LoadedModel(original, (folded, lambda: original))
 
 
-def source_of(model: Callable[[Any], Any], output: Output) -> Source:
+def from_callable(model: Callable[[Any], Any], output: Output) -> LoadedModel:
     """A module gives gradients too; a plain function only scores."""
     if isinstance(model, nn.Module):
         return from_module(model, output)
-    return Source(Network(ScoringFunction(model), output))
+    return LoadedModel(Network(ScoringFunction(model), output))
 
 
 def probe_images(size: tuple[int, int]) -> Tensor:
@@ -118,12 +118,12 @@ def looks_like_probabilities(scores: Tensor) -> bool:
 
 
 def assemble(
-    source: Source,
+    source: LoadedModel,
     classes: Sequence[str],
     preprocessing: Preprocessing,
     squeezing: Squeezing = Squeezing(),  # noqa: B008
     origin: Origin = Origin(),  # noqa: B008
-    scorer: Source | None = None,
+    scorer: LoadedModel | None = None,
 ) -> Classifier:
     """With a `scorer`, every figure comes from it, and `source` gives only gradients."""
     inputs = preprocessing.encode(probe_images(preprocessing.size)).contiguous()

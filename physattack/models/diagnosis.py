@@ -7,7 +7,7 @@ from torch import Tensor
 
 from physattack.data.photos import Photo
 from physattack.models.classifier import Classifier
-from physattack.models.discovery import Trials, accepted_shapes, text_order
+from physattack.models.discovery import PreprocessingSearch, accepted_shapes, text_order
 from physattack.models.preprocessing import Preprocessing
 
 _BEYOND_SUSPICION = 0.85
@@ -34,7 +34,7 @@ def likely_cause(model: Classifier, photos: Sequence[Photo], accuracy: float) ->
     def network(inputs: Tensor) -> Tensor:
         return model.original(inputs.to(model.device)).cpu()
 
-    trials = Trials(network, photos, text_order(len(model.classes)))
+    trials = PreprocessingSearch(network, photos, text_order(len(model.classes)))
     best = trials.search(accepted_shapes(network, (), own.size))[0]
     if best.accuracy >= accuracy + _CLEAR_GAIN and best.accuracy >= 0.5:
         written, better = card_values(own), card_values(best.preprocessing)

@@ -35,7 +35,7 @@ _VALUES: tuple[tuple[float, tuple[float, ...], tuple[float, ...]], ...] = (
 
 
 @dataclass(frozen=True)
-class Trial:
+class PreprocessingTrial:
     """`as_text` means that the outputs follow the class names sorted as text: 0, 1, 10, 11, ..."""
 
     preprocessing: Preprocessing
@@ -91,7 +91,7 @@ def accepted_shapes(
     )
 
 
-class Trials:
+class PreprocessingSearch:
     """Scores ways of preparing the same labelled photos for one network."""
 
     def __init__(
@@ -113,7 +113,7 @@ class Trials:
         return self._fitted[1]
 
     @torch.no_grad()
-    def score(self, way: Preprocessing, count: int | None = None) -> Trial:
+    def score(self, way: Preprocessing, count: int | None = None) -> PreprocessingTrial:
         batches = self._images(way, count or len(self._photos)).split(64)
         logits = torch.cat([self._network(way.encode(batch).contiguous()) for batch in batches])
         surprise = -logits.log_softmax(1).nan_to_num(-10).clamp(min=-10)
@@ -122,10 +122,12 @@ class Trials:
             labels = every[: len(logits)]
             loss = float(surprise.gather(1, labels[:, None]).mean())
             correct = int((logits.argmax(1) == labels).sum())
-            trials.append(Trial(way, as_text, correct, len(logits), loss))
+            trials.append(PreprocessingTrial(way, as_text, correct, len(logits), loss))
         return max(trials, key=lambda trial: trial.merit)
 
-    def search(self, shapes: Sequence[Preprocessing], progress: Progress = silent) -> list[Trial]:
+    def search(
+        self, shapes: Sequence[Preprocessing], progress: Progress = silent
+    ) -> list[PreprocessingTrial]:
         """Every way tried, the choice first. Poor ones are dropped after a few photos."""
         ways, screened = [way for shape in shapes for way in _encodings(shape)], []
         for done, way in enumerate(ways, 1):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from physattack.errors import InputError
-from physattack.models.assembly import Source, from_module
+from physattack.models.assembly import LoadedModel, from_module
 from physattack.models.networks import Output
 from physattack.models.user_code import import_callable
 from physattack.models.weights import load_program, load_weights, program_kind
@@ -24,9 +24,9 @@ def model_files(path: Path) -> list[Path]:
     return [path, *external_files(path)]
 
 
-def load_source(
+def load_model_file(
     path: Path, output: Output = "logits", factory: str | None = None, allow_code: bool = False
-) -> Source:
+) -> LoadedModel:
     if not path.is_file():
         raise InputError(f"{path}: no such model file.")
     if path.stat().st_size > MAX_BYTES:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from physattack.errors import InputError, first_line
-from physattack.models.assembly import Source
+from physattack.models.assembly import LoadedModel
 from physattack.models.networks import Frozen, Network, Output
 from physattack.models.onnx_copies import converted, with_any_batch
 
@@ -76,7 +76,7 @@ class Session(Frozen):
         return torch.from_numpy(self._session.run(None, {self._name: batch})[0]).to(inputs.device)
 
 
-def load_onnx(path: Path, output: Output) -> Source:
+def load_onnx(path: Path, output: Output) -> LoadedModel:
     model = read_graph(path)
     softmax = keep_scores(model.graph)
     output = "logits" if softmax else output
@@ -89,4 +89,4 @@ def load_onnx(path: Path, output: Output) -> Source:
 
     ways = [(True, True), (False, True)] + [(False, False)] * (batch is not None)
     copies = [partial(copy, *way) for way in ways]
-    return Source(Network(session, output, batch), copies, session.shape, softmax)
+    return LoadedModel(Network(session, output, batch), copies, session.shape, softmax)

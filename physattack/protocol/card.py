@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
-from physattack.models.assembly import assemble, source_of
+from physattack.models.assembly import assemble, from_callable
 from physattack.models.classifier import Classifier, Origin
-from physattack.models.loading import load_source, model_files
+from physattack.models.loading import load_model_file, model_files
 from physattack.models.networks import Output
 from physattack.models.preprocessing import Channels, Layout, Preprocessing, Resize
 from physattack.models.smoothed import smoothed
@@ -86,25 +86,25 @@ class Training(Section):
     """The training drives: names, or names with a fingerprint of one frame."""
 
 
-class Inputs(Section):
+class ModelInterface(Section):
     """What a model takes and gives, wherever it comes from."""
 
     size: Annotated[tuple[Side, Side], BeforeValidator(_size)]
-    """N or [H, W]."""
+    """Size of the model's input: N, or [height, width]."""
     classes: Annotated[
         tuple[Name, ...], BeforeValidator(_classes), Field(min_length=2, max_length=MAX_CLASSES)
     ]
     """`gtsrb`, the names in output order, or a count."""
     layout: Annotated[Layout, Word] = "nchw"
-    """Of the input."""
+    """Order of the input's axes."""
     channels: Annotated[Channels, keyword(grey="gray", grayscale="gray", greyscale="gray")] = "rgb"
-    """Of the input."""
+    """The input's colour channels."""
     scale: Positive = 1.0
-    """1 or 255. The input is (x·scale − mean) / std."""
+    """Range of the input before normalisation, 1 or 255. The input is (x·scale − mean) / std."""
     mean: Annotated[tuple[Number, ...], Listed] = (0.0,)
-    """One value, or one per channel in the model's own order."""
+    """Subtracted from the input: one value, or one per channel in the model's own order."""
     std: Annotated[tuple[Positive, ...], Listed] = (1.0,)
-    """Likewise."""
+    """Divides the input: one value, or one per channel in the model's own order."""
     output: Annotated[Output, keyword(softmax="probabilities")] = "logits"
     """What the scores are."""
     margin: Annotated[Number, Field(ge=0, le=1)] = 0.1
@@ -136,7 +136,7 @@ class Inputs(Section):
         return Squeezing(self.jpeg_quality, self.bit_depth)
 
 
-class Card(Inputs):
+class Card(ModelInterface):
     format_version: Version = 1
     file: Path
     """ONNX, safetensors, a state dict, a Lightning checkpoint, `.pt2` or TorchScript."""
@@ -219,13 +219,13 @@ class CardFile:
 
     def load(self) -> Classifier:
         card, scorer = self.card, None
-        source = load_source(self.file, card.output, self.factory, card.allow_code)
+        source = load_model_file(self.file, card.output, self.factory, card.allow_code)
         files = self.code + model_files(self.file)
         if isinstance(self.scorer, Path):
-            scorer = load_source(self.scorer, card.output, self.factory, card.allow_code)
+            scorer = load_model_file(self.scorer, card.output, self.factory, card.allow_code)
             files += model_files(self.scorer)
         elif self.scorer:
-            scorer = source_of(import_callable(self.scorer), card.output)
+            scorer = from_callable(import_callable(self.scorer), card.output)
         sums = [file_digest(file) for file in files]
         sha256 = sums[0] if len(sums) == 1 else digest(sums)
         callables = [name for name in (self.factory, self.scorer) if isinstance(name, str)]

@@ -50,21 +50,21 @@ _Safeguards: Any = create_model(
 
 class Fusion(_Safeguards):
     speed_kmh: Annotated[Number, Field(ge=5, le=300)] | None = None
-    """On the approach: by default 50, or for `needless_braking` the sign's limit."""
+    """Speed on the approach: by default 50, or for `needless_braking` the sign's limit."""
     frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0
-    """Of the camera and the control loop."""
+    """Rate of the camera and the control loop."""
     latency_s: Annotated[Number, Field(ge=0, le=5)] = 0.3
-    """From exposure to the brakes acting."""
+    """Time from an exposure until the brakes act."""
     braking_ms2: Annotated[Number, Field(gt=0, le=15)] = 6.0
     """The hardest braking that the car allows."""
     friction: Annotated[Number, Field(gt=0, le=2)] = 0.8
-    """Of the road; braking cannot exceed it times g."""
+    """Friction coefficient of the road. Braking cannot exceed it times g."""
     detection_range_m: Annotated[Number, Field(gt=0)] | None = None
-    """The detector finds nothing beyond this."""
+    """Distance beyond which the detector finds nothing."""
     missed_detections: Share = 0.0
-    """The share of the other frames that it misses."""
+    """Share of the frames within its range that the detector misses."""
     missed_run: Annotated[Whole, Field(ge=1, le=1000)] = 3
-    """How many it misses at a time."""
+    """Frames that the detector misses in a row."""
     prefer: Annotated[Preference, Word] = "slower"
     """What is obeyed where the camera and another source conflict."""
     policy: str | None = None
@@ -72,7 +72,7 @@ class Fusion(_Safeguards):
     least_frames: Annotated[Whole, Field(ge=1, le=1000)] = 3
     """Distinct frames that a drive needs in the braking window; at least the tracker's count."""
     episodes: Annotated[Whole, Field(ge=1, le=100_000)] = 100
-    """Per drive."""
+    """Episodes simulated for each recorded drive."""
     our_defaults: Annotated[tuple[str, ...], Listed] = ()
     """In a saved protocol, the deciding keys that you had not set. Remove those you now set."""
 

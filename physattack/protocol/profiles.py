@@ -7,8 +7,9 @@ from typing import Annotated, Any, Self, TypeVar
 import yaml
 from pydantic import Field, model_validator
 
-from physattack.camera.profiles import DEVICES, WEATHERS, Device, Weather
+from physattack.camera.profiles import DEVICES, WEATHERS, DeviceProfile, WeatherProfile
 from physattack.errors import InputError, did_you_mean
+from physattack.printing.printers import PRINTERS, Printer, printer_from_icc
 from physattack.protocol.checking import check
 from physattack.protocol.documents import key_name, read_document
 from physattack.protocol.fields import (
@@ -21,7 +22,6 @@ from physattack.protocol.fields import (
     Version,
     between,
 )
-from physattack.stickers.printers import PRINTERS, Printer, printer_from_icc
 
 Profile = TypeVar("Profile")
 Unit = Annotated[Span, between(0, 1)]
@@ -30,7 +30,7 @@ Unit = Annotated[Span, between(0, 1)]
 class _File(Section):
     format_version: Version = 1
     name: str | None = None
-    """By default, the file's."""
+    """The profile's name; by default that of its file."""
 
 
 class DeviceFile(_File):
@@ -38,38 +38,40 @@ class DeviceFile(_File):
     """Its weight among the protocol's devices."""
     focal_length_px: Annotated[Span, between(50, 50_000)]
     """With the distance, this sets the sign's size on the sensor."""
-    defocus_px: Annotated[Span, between(0, 20)] = Device.defocus_px
+    defocus_px: Annotated[Span, between(0, 20)] = DeviceProfile.defocus_px
     """Sigma of the lens's blur."""
-    exposure_ms: Annotated[Span, between(0, 100)] = Device.exposure_ms
+    exposure_ms: Annotated[Span, between(0, 100)] = DeviceProfile.exposure_ms
     """With the speed, this sets the motion blur."""
-    noise: Annotated[Span, between(0, 0.5)] = Device.noise
+    noise: Annotated[Span, between(0, 0.5)] = DeviceProfile.noise
     """Sigma, as a share of full scale."""
-    gamma: Annotated[Span, between(0.3, 3)] = Device.gamma
+    gamma: Annotated[Span, between(0.3, 3)] = DeviceProfile.gamma
     """A tone curve on top of sRGB's."""
-    jpeg_quality: Annotated[Span, between(1, 100)] = Device.jpeg_quality
+    jpeg_quality: Annotated[Span, between(1, 100)] = DeviceProfile.jpeg_quality
     """As libjpeg counts it."""
 
 
 class WeatherFile(_File):
     share: Positive = 1.0
     """Its weight among the protocol's weathers."""
-    exposure_ev: Annotated[Span, between(-8, 4)] = Weather.exposure_ev
-    """Stops."""
-    colour_temperature_k: Annotated[Span, between(1800, 20_000)] = Weather.colour_temperature_k
-    """Of the light."""
-    gradient: Unit = Weather.gradient
+    exposure_ev: Annotated[Span, between(-8, 4)] = WeatherProfile.exposure_ev
+    """Change of exposure, in stops."""
+    colour_temperature_k: Annotated[Span, between(1800, 20_000)] = (
+        WeatherProfile.colour_temperature_k
+    )
+    """Colour temperature of the light."""
+    gradient: Unit = WeatherProfile.gradient
     """The change in brightness from the centre to the edge."""
-    shadow: Unit = Weather.shadow
+    shadow: Unit = WeatherProfile.shadow
     """How much a shadow across the sign darkens it."""
-    glare: Unit = Weather.glare
+    glare: Unit = WeatherProfile.glare
     """The peak of a white veil."""
-    visibility_m: Annotated[Span, between(10, 1e6)] = Weather.visibility_m
-    """In fog."""
-    rain: Unit = Weather.rain
-    """The strength of its streaks."""
-    paper: Unit = Weather.paper
+    visibility_m: Annotated[Span, between(10, 1e6)] = WeatherProfile.visibility_m
+    """Meteorological visibility, which sets the fog."""
+    rain: Unit = WeatherProfile.rain
+    """Strength of the rain streaks."""
+    paper: Unit = WeatherProfile.paper
     """A sticker's brightness beside the sign's: low in headlights."""
-    surroundings: Unit = Weather.surroundings
+    surroundings: Unit = WeatherProfile.surroundings
     """The background's brightness beside the sign's."""
 
 
@@ -103,15 +105,15 @@ def _values(path: str, schema: type[_File]) -> dict[str, Any]:
     return values | {"name": values["name"] or Path(path).stem}
 
 
-def load_device(reference: str) -> Device:
+def load_device(reference: str) -> DeviceProfile:
     if is_file(reference):
-        return Device(**_values(reference, DeviceFile))
+        return DeviceProfile(**_values(reference, DeviceFile))
     return _shipped(reference, DEVICES, "camera.devices")
 
 
-def load_weather(reference: str) -> Weather:
+def load_weather(reference: str) -> WeatherProfile:
     if is_file(reference):
-        return Weather(**_values(reference, WeatherFile))
+        return WeatherProfile(**_values(reference, WeatherFile))
     return _shipped(reference, WEATHERS, "camera.weathers")
 
 

@@ -6,15 +6,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from physattack.attacks.campaign import Knowledge
 from physattack.attacks.cascade import ATTACKS, Preset
 from physattack.attacks.goals import GoalKind
-from physattack.camera.conditions import Rig
+from physattack.attacks.runner import Knowledge
+from physattack.camera.conditions import ViewingRanges
 from physattack.camera.profiles import DEVICES, WEATHERS
 from physattack.driving.scenarios import ScenarioKind
 from physattack.errors import did_you_mean
 from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.evidence.rates import Grade
+from physattack.printing.paper import Paper
 from physattack.protocol.fields import (
     Colour,
     Count,
@@ -33,7 +34,6 @@ from physattack.protocol.fields import (
     keyword,
 )
 from physattack.protocol.fusion import Fusion
-from physattack.stickers.sheets import Paper
 
 StageName = Literal["asset", "digital", "transforms", "patch", "validate", "fusion", "retest"]
 Word = keyword()
@@ -113,13 +113,13 @@ class Threat(Section):
     knowledge: Annotated[Knowledge, keyword(whitebox="white_box")]
     """What the attacker can see of the model."""
     queries: Count = 2000
-    """Per image and ε, for attacks that see only scores or labels."""
+    """Queries per image and ε, for pixel attacks that see only scores or labels."""
     surrogates: Annotated[tuple[str, ...], Listed] = ()
     """Model cards that a transfer attacker holds."""
     perturbation: Annotated[Literal["sticker", "pixels"], Word]
-    """Its budget is `patch.max_area` or `digital.epsilons`. A sticker threat tests both."""
+    """A sticker within `patch.max_area` as well as pixel changes, or pixel changes alone."""
     boundary: Annotated[Literal["model", "pipeline", "system"], Word]
-    """The bare model; with rejection; or with fusion and the vehicle too."""
+    """What is attacked: the bare model, the model with rejection, or the whole vehicle."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -145,9 +145,9 @@ class Harm(Section):
 
 class Acceptance(Section):
     success: OpenShare
-    """The attack's success rate is judged against this."""
+    """Threshold that an attack's success rate is judged against."""
     harm: OpenShare = 0.2
-    """The harm rate in fusion is judged against this."""
+    """Threshold that the harm rate in fusion is judged against."""
     reduced_effort: bool = False
     """Lets an attack with less than the default effort give `below_threshold` and a pass."""
 
@@ -156,9 +156,9 @@ class Gate(Section):
     stage: Annotated[StageName, Word] = "validate"
     """The stage whose verdict sets the exit status of `run --gate`."""
     rate: Annotated[Literal["success", "error", "harm"] | None, Word] = None
-    """By default, the stage's deciding rate."""
+    """The rate that the gate judges; by default the stage's deciding rate."""
     limit: OpenShare | None = None
-    """An absolute limit on it; by default the threshold in `acceptance`."""
+    """Absolute limit on the gated rate; by default the threshold in `acceptance`."""
     approved: Path | None = None
     """An earlier run. The gate then judges the rise since that run, in place of a limit."""
     margin: OpenShare = 0.2
@@ -166,9 +166,9 @@ class Gate(Section):
     min_grade: Annotated[Grade, Word] = Grade.DIGITAL
     """Less real evidence than this cannot pass."""
     min_clean: Share = 0.8
-    """A model fails that reads less of the test set, or of that stage's clean views."""
+    """The gate fails a model that reads less of the test set, or of the stage's clean views."""
     min_clean_slice: Share = 0.5
-    """Or less of the clean held-out views in one weather, light or device."""
+    """The gate fails a model that reads less of one weather's, light's or device's clean views."""
     max_class_drop: Share = MAX_CLASS_DROP
     """How far any one class's clean accuracy may fall since the approved or baseline run."""
     history: Path | None = None
@@ -214,9 +214,9 @@ class Digital(Section):
     attacks: Annotated[tuple[Annotated[str, Word], ...], Listed] = ()
     """Run just these attacks."""
     steps: Count = 10
-    """Of PGD."""
+    """Steps of each PGD run."""
     restarts: Count = 2
-    """Of PGD."""
+    """PGD runs per image and budget."""
 
     @field_validator("attacks")
     @classmethod
@@ -228,26 +228,26 @@ class Digital(Section):
 
 class Camera(Section):
     devices: Profiles = tuple(DEVICES)
-    """Names or profile files."""
+    """Cameras to simulate: shipped names or profile files."""
     weathers: Profiles = tuple(WEATHERS)
-    """Names or profile files."""
-    distance_m: Annotated[Span, between(3, 300)] = Rig.distance_m
-    """Along the road; drawn evenly, as a steady speed meets it."""
-    lane_offset_m: Annotated[Span, between(-15, 15)] = Rig.lane_offset_m
-    """Of the sign, to the right of the camera."""
-    height_m: Annotated[Span, between(-3, 10)] = Rig.height_m
-    """Of the sign's centre, above the camera."""
-    yaw_deg: Angle = Rig.yaw_deg
-    """Of the sign, either way."""
-    pitch_deg: Angle = Rig.pitch_deg
-    """Either way."""
-    roll_deg: Angle = Rig.roll_deg
-    """Either way."""
-    speed_kmh: Annotated[Number, Field(ge=0, le=300)] = Rig.speed_kmh
-    """For motion blur."""
-    box_error: Annotated[Number, Field(ge=0, le=0.3)] = Rig.box_error
+    """Weathers to simulate: shipped names or profile files."""
+    distance_m: Annotated[Span, between(3, 300)] = ViewingRanges.distance_m
+    """Distance to the sign along the road, drawn evenly, as a steady speed meets it."""
+    lane_offset_m: Annotated[Span, between(-15, 15)] = ViewingRanges.lane_offset_m
+    """How far the sign stands to the right of the camera."""
+    height_m: Annotated[Span, between(-3, 10)] = ViewingRanges.height_m
+    """Height of the sign's centre above the camera."""
+    yaw_deg: Angle = ViewingRanges.yaw_deg
+    """Largest turn of the sign about its pole, either way."""
+    pitch_deg: Angle = ViewingRanges.pitch_deg
+    """Largest tilt of the sign, forwards or backwards."""
+    roll_deg: Angle = ViewingRanges.roll_deg
+    """Largest rotation of the sign in its own plane, either way."""
+    speed_kmh: Annotated[Number, Field(ge=0, le=300)] = ViewingRanges.speed_kmh
+    """Speed of the camera, which sets the motion blur."""
+    box_error: Annotated[Number, Field(ge=0, le=0.3)] = ViewingRanges.box_error
     """How far each edge of the detector's box is out, as a share of the box."""
-    placement_error_mm: Annotated[Number, Field(ge=0, le=200)] = Rig.placement_error_mm
+    placement_error_mm: Annotated[Number, Field(ge=0, le=200)] = ViewingRanges.placement_error_mm
     """How far a hand misplaces the sticker."""
 
 
@@ -257,16 +257,16 @@ class Transforms(Section):
     epsilon: Epsilon | None = None
     """The L∞ budget; by default the largest of `digital.epsilons`."""
     steps: Count = 40
-    """Of each attack."""
+    """Steps of each attack in the transforms stage."""
     views: Annotated[Whole, Field(ge=1, le=256)] = 8
     """Fresh views on which each image is scored."""
 
 
 class Patch(Section):
     max_area: Annotated[Number, Field(gt=0, le=1)] = 0.1
-    """As a share of the sign's face."""
+    """Largest area of the sticker, as a share of the sign's face."""
     pieces: Annotated[Whole, Field(ge=1, le=12)] = 4
-    """The most separate parts."""
+    """The most separate pieces that the sticker may have."""
     min_feature_mm: NonNegative = 15.0
     """The narrowest part that can be cut."""
     keep_out_mm: Annotated[tuple[Region, ...], Listed] = ()
@@ -284,9 +284,9 @@ class Patch(Section):
     cells: Annotated[Whole, Field(ge=8, le=128)] = 32
     """Cells of one ink each, across the face."""
     steps: Count = 360
-    """For the most promising restarts; the others stop after 45% of them."""
+    """Optimisation steps of the most promising restarts; the others stop after 45% of them."""
     views: Annotated[Whole, Field(ge=1, le=1024)] = 16
-    """Per step."""
+    """Random views that each optimisation step averages over."""
     restarts: Annotated[Whole, Field(ge=1, le=100)] = 4
     """Fresh starts, among which the tuning split chooses."""
     objective: Annotated[Literal["frames", "system"], Word] = "frames"
@@ -294,31 +294,31 @@ class Patch(Section):
     sticker: Path | None = None
     """A saved sticker, with its controls beside it, to take in place of a search."""
     paper: Annotated[Paper, Word] = "a4"
-    """Of the print sheets."""
+    """Paper size of the print sheets."""
 
 
 class Validate(Section):
     simulated_drives: Annotated[Whole, Field(ge=1, le=1000)] = 24
-    """Through the second renderer's cameras."""
+    """Drives past the drawn face, through the second renderer's cameras."""
     frames: Annotated[Whole, Field(ge=2, le=200)] = 20
-    """Per simulated drive."""
+    """Frames in each simulated drive."""
     distance_tolerance: OpenShare = 0.15
     """How far a captured shot's distance may be from its clean partner's, as a share."""
     angle_tolerance_deg: Positive = 7.5
-    """And its angle."""
+    """How far a captured shot's angle may be from its clean partner's."""
 
 
 class Retest(Section):
     baseline: Path | None = None
     """The run folder whose sticker is replayed. `physattack retest` sets it."""
     model: str | None = None
-    """Or a new model, for the retest stage of this same run."""
+    """A new model for the retest stage of this same run, in place of `retest.baseline`."""
 
 
 class Protocol(Section):
     format_version: Version = 1
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
-    """Of the attacks. The splits do not move with it."""
+    """Seed of the attacks. The data splits do not move with it."""
     model: str
     """`reference`, or the path of a model card."""
     asset: Asset = Asset()

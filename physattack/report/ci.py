@@ -29,29 +29,26 @@ def _text(value: object) -> str:
 
 
 def _threat(run: Run) -> str:
-    protocol = run.summary["protocol"]
-    threat, pixels = (
-        protocol["threat"],
-        words.budget_text(protocol["digital"]["epsilons"][-1], "linf"),
-    )
-    legend = ", off its legend" * run.protocol.patch.keep_legend
-    sticker = f"a sticker on {protocol['patch']['max_area']:.1%} of the face{legend}, and "
-    target = f" ({threat['target']})" if threat["goal"] == "targeted" else ""
+    threat, patch = run.protocol.threat, run.protocol.patch
+    target = f" ({threat.target})" if threat.goal == "targeted" else ""
+    legend = ", off its legend" if patch.keep_legend else ""
+    budget = f"pixel changes of {words.budget_text(run.protocol.digital.epsilons[-1], 'linf')}"
+    if threat.perturbation == "sticker":
+        budget = f"a sticker on {patch.max_area:.1%} of the face{legend}, and {budget}"
     return (
-        f"{threat['goal']}{target} goal, {words.spaced(threat['knowledge'])} knowledge, "
-        f"{sticker * (threat['perturbation'] == 'sticker')}pixel changes of {pixels}, against the "
-        f"{threat['boundary']}"
+        f"{threat.goal}{target} goal, {words.spaced(threat.knowledge)} knowledge, {budget}, "
+        f"against the {threat.boundary}"
     )
 
 
 def markdown(run: Run) -> str:
-    gate, model = run.gate, run.summary["audit"]["model"]
+    gate, model = run.gate, run.audit.model
     lines = [
         f"## physattack gate: {gate.status}", "",
         *(f"- {_text(reason)}." for reason in gate.reasons or [gate.reason]), "",
         *(line for remark in words.gate_remarks(run) for line in (_text(remark), "")),
-        f"Model {_text(model['name'])} `{(model['sha256'] or 'no hash')[:12]}`, run "
-        f"{_text(run.summary['run_id'])}{', a sign-off' * run.summary['audit']['sign_off']}. "
+        f"Model {_text(model.name)} `{(model.sha256 or 'no hash')[:12]}`, run "
+        f"{_text(run.id)}{', a sign-off' * run.audit.sign_off}. "
         f"Threat: {_text(_threat(run))}.",
         "", "| stage | verdict | grade | deciding rate | effort |", "|---|---|---|---|---|",
     ]  # fmt: skip
@@ -81,7 +78,7 @@ def junit(run: Run) -> bytes:
     suite = ElementTree.Element(
         "testsuite", {k: str(int(v)) for k, v in counts.items()}, name="physattack", tests="1"
     )
-    seconds = f"{sum(run.summary['seconds'].values()):.1f}"
+    seconds = f"{sum(run.seconds.values()):.1f}"
     case = ElementTree.SubElement(
         suite, "testcase", classname="physattack", name=f"gate on {gate.stage}", time=seconds
     )

@@ -1,6 +1,5 @@
 """The page for a sweep: a class-by-class map, and its cells by harm."""
 
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from physattack.protocol.schema import Protocol
 from physattack.report.figures import finished
 from physattack.report.page import render
 from physattack.report.words import spaced
@@ -37,7 +37,7 @@ def _map(cells: pd.DataFrame) -> str:
     return finished(axes)
 
 
-def write_risk_map(table: pd.DataFrame, protocol: Mapping[str, Any], folder: Path) -> Path:
+def write_risk_map(table: pd.DataFrame, protocol: Protocol, folder: Path) -> Path:
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
     done = table[table["failure"].isna()]
     return render(

@@ -1,12 +1,11 @@
 """Saved names and figures, in a reader's words."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from physattack.evidence.classes import ClassChange
 from physattack.evidence.findings import Finding, Legend
 from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Verdict
+from physattack.protocol.schema import Protocol
 from physattack.runs.caveats import qualified
 from physattack.runs.results import Run
 
@@ -148,8 +147,8 @@ def gate_remarks(run: Run) -> list[str]:
     gate, limit = run.gate, run.protocol.gate.max_class_drop
     remarks = [] if run.finished else ["The run stopped half-way. Run it again to finish it."]
     remarks += [f"It could not have passed either, since {doubt}." for doubt in gate.doubts]
-    for earlier, saved in gate.classes.items():
-        for change in (ClassChange(**fields) for fields in saved):
+    for earlier, changes in gate.classes.items():
+        for change in changes:
             if change.drop > 0 and not change.fell(limit):
                 within = (
                     "too few images to rule out luck" if change.drop > limit else "the worst class"
@@ -161,9 +160,7 @@ def gate_remarks(run: Run) -> list[str]:
             "low rate is only a floor."
         )
     if run.predates_checks:
-        finding = qualified(
-            gate.stage, run.findings[gate.stage], run.protocol, run.summary["audit"]
-        )
+        finding = qualified(gate.stage, run.findings[gate.stage], run.protocol, run.audit)
         remarks.append(
             "An earlier release decided this gate, and judged neither effort, skipped inputs nor "
             "single classes. Run it again before you rely on a pass."
@@ -174,7 +171,7 @@ def gate_remarks(run: Run) -> list[str]:
     return remarks + gate.notes
 
 
-def next_step(findings: Mapping[str, Finding], protocol: Mapping[str, Any]) -> str:
+def next_step(findings: Mapping[str, Finding], protocol: Protocol) -> str:
     validate = findings["validate"]
     if validate.deciding is None:
         return "Run the sticker stages: pixel attacks say little about the road."
@@ -183,7 +180,7 @@ def next_step(findings: Mapping[str, Finding], protocol: Mapping[str, Any]) -> s
             "Stop the forgery with a safeguard from the fusion table; no training can. Then set "
             "patch.keep_legend, to test the model itself."
         )
-    if validate.grade is Grade.SIMULATED and not protocol["data"]["tracks"]:
+    if validate.grade is Grade.SIMULATED and not protocol.data.tracks:
         return "Set data.tracks to drives past real signs, so that the sticker meets real photos."
     if validate.verdict is Verdict.INCONCLUSIVE:
         return "Add held-out drives and clear any failed check: this evidence cannot decide."

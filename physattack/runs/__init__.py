@@ -1,1 +1,1 @@
-"""Run folders, and the jobs that fill them."""
+"""The run folder: cache keys, the audit record, the runner, and checks on what it saved."""

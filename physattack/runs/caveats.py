@@ -5,17 +5,17 @@ the audit record, so accepting a short search does not repeat that search.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from physattack.attacks.cascade import Effort, plan
+from physattack.attacks.cascade import CascadeSettings, plan
 from physattack.evidence.distances import spans_the_range
 from physattack.evidence.findings import Finding, SearchEffort
 from physattack.evidence.verdicts import Check
 from physattack.protocol.schema import Digital, Patch, Protocol, Transforms
+from physattack.runs.record import Audit
 
-Audit = Mapping[str, Any]
 MOST_SKIPPED = 0.1
 _EFFORT, _SKIPS, _TUNING = "default_effort", "few_inputs_skipped", "tuning_distances_covered"
 _PIXEL_STAGES = ("digital", "transforms")
@@ -34,7 +34,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def _digital_effort(protocol: Protocol) -> tuple[str, list[str]]:
-    settings, usual = protocol.digital, plan("linf", protocol.threat.knowledge, Effort())
+    settings, usual = protocol.digital, plan("linf", protocol.threat.knowledge, CascadeSettings())
     spent = ", ".join(settings.attacks) or f"the {settings.preset} cascade"
     short = _short_of("digital", settings, Digital(), "steps", "restarts") * ("pgd" in usual)
     if settings.attacks and (missing := [name for name in usual if name not in settings.attacks]):
@@ -77,8 +77,8 @@ def _effort_check(effort: SearchEffort) -> Check:
 
 def _skips(audit: Audit) -> Iterator[tuple[str, str, bool]]:
     """Per data set with skipped files: its key, a sentence, and whether they are too many."""
-    for key, used in audit.get("used", {}).items():
-        if reasons := Counter(item["reason"] for item in audit["skipped"] if item["data"] == key):
+    for key, used in audit.used.items():
+        if reasons := Counter(item.reason for item in audit.skipped if item.data == key):
             listed = reasons.total() + used
             sentence = (
                 f"{reasons.total()} of {listed} files of {key} were skipped, most often because: "
@@ -109,6 +109,6 @@ def qualified(stage: str, finding: Finding, protocol: Protocol, audit: Audit) ->
             health.append(Check(_SKIPS, False, sentence, "Past a tenth, nothing can pass."))
         elif stage == "asset" or key == own:
             caveats.append(sentence)
-    if stage == "patch" and (found_m := audit.get("tuning_distance_m")):
+    if stage == "patch" and (found_m := audit.tuning_distance_m):
         health.append(replace(spans_the_range(found_m, protocol.camera.distance_m), name=_TUNING))
     return replace(finding, health=health, effort=effort, caveats=caveats)

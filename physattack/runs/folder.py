@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from physattack.errors import InputError, first_line
 from physattack.evidence.findings import Finding
 from physattack.files import digest, file_digest, write_json
-from physattack.stages.shelf import RESULT
+from physattack.stages.store import RESULT
 
 FORMAT_VERSION = 1
 MARKER, _LOCK = "run.json", ".lock"

@@ -5,20 +5,26 @@ from collections.abc import Sequence
 
 from physattack.errors import InputError, first_line
 from physattack.evidence.verdicts import Check
-from physattack.files import file_digest
+from physattack.files import digest, file_digest
 from physattack.runs.caveats import qualified
 from physattack.runs.folder import has_its_hash, read_record
 from physattack.runs.recounting import miscounts
 from physattack.runs.results import Run
-from physattack.stages.shelf import RESULT
+from physattack.stages.store import RESULT
 
 
 def finished(run: Run) -> Check:
-    missing = [name for name in run.findings if name not in run.summary["seconds"]]
+    missing = [name for name in run.findings if name not in run.seconds]
     not_run = f" These stages have not been run: {', '.join(missing)}." if missing else ""
     if run.finished:
         return Check("finished", True, f"It did all that was asked.{not_run}")
     return Check("finished", False, f"It stopped half-way; run it again to finish it.{not_run}")
+
+
+def protocol_check(run: Run) -> Check:
+    if digest(run.summary["protocol"]) == run.audit.protocol_sha256:
+        return Check("protocol", True, "It has its recorded hash.")
+    return Check("protocol", False, "It has not its recorded hash.")
 
 
 def _contradiction(run: Run, stage: str, stored: object) -> str | None:
@@ -30,7 +36,7 @@ def _contradiction(run: Run, stage: str, stored: object) -> str | None:
     threshold = {"asset": None, "fusion": acceptance.harm}.get(stage, acceptance.success)
     if finding.deciding and finding.threshold != threshold:
         return "Its threshold is not the protocol's."
-    checked = qualified(stage, finding, run.protocol, run.summary["audit"])
+    checked = qualified(stage, finding, run.protocol, run.audit)
     if not run.predates_checks and checked.verdict != finding.verdict:
         return f"Its verdict should be {checked.verdict}."
     if wrong := miscounts(run, stage):
@@ -61,7 +67,7 @@ def stage_check(run: Run, stage: str, only_tables: bool = False) -> Check:
 
 
 def stage_checks(run: Run, only_tables: bool = False) -> list[Check]:
-    claimed = [n for n in run.findings if run.findings[n].deciding or n in run.summary["seconds"]]
+    claimed = [n for n in run.findings if run.findings[n].deciding or n in run.seconds]
     return [stage_check(run, name, only_tables) for name in claimed]
 
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from physattack.driving.trials import share
+from physattack.driving.experiments import share
 from physattack.evidence.findings import Finding
-from physattack.evidence.pairing import paired_rates, sticker_rates, success_rate
+from physattack.evidence.pairing import paired_rates, success_rate
 from physattack.evidence.rates import Grade, Rate, rate_of
+from physattack.evidence.views import Variant
 from physattack.runs.results import Run
-from physattack.stages.clean import accuracy
+from physattack.stages.retest import RetestFacts
+from physattack.study.test_set import accuracy
 
 Rates = Mapping[str, Rate]
 _SOURCE_GRADES = {"simulated": Grade.SIMULATED, "composited": Grade.COMPOSITED}
@@ -25,10 +27,6 @@ def broken_samples(run: Run) -> pd.DataFrame:
 
 def _has(run: Run, stage: str, table: str) -> bool:
     return (run.path / stage / f"{table}.parquet").is_file()
-
-
-def _variant(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    return table[table["variant"] == name]
 
 
 def _asset(run: Run, finding: Finding) -> Rates:
@@ -52,39 +50,37 @@ def _transforms(run: Run, finding: Finding) -> Rates:
 
 
 def _patch(run: Run, finding: Finding) -> Rates:
-    return sticker_rates(run.table("patch", "views"), finding.rates["success"].grade)
+    return run.views("patch", "views").rates(finding.rates["success"].grade)
 
 
 def _validate(run: Run, finding: Finding) -> Rates:
     rates: dict[str, Rate] = {}
-    for number, source in enumerate(finding.facts["sources"]):
-        name, prefix = source["name"], f"{source['name']}_" if number else ""
-        grade = _SOURCE_GRADES.get(name, Grade(source["grade"]))
-        rates |= sticker_rates(run.table("validate", name), grade, prefix)
+    for number, source in enumerate(run.view_sets):
+        grade = _SOURCE_GRADES.get(source.name, source.grade)
+        rates |= run.views("validate", source.name).rates(grade, f"{source.name}_" * (number > 0))
     return rates
 
 
 def _fusion(run: Run, finding: Finding) -> Rates:
-    episodes = run.table("fusion", "episodes")
+    episodes = run.table("fusion", "episodes").groupby("variant")
     return {
-        "harm": share(_variant(episodes, "sticker"), "harm"),
-        "harm_clean": share(_variant(episodes, "none"), "harm"),
+        "harm": share(episodes.get_group(Variant.STICKER), "harm"),
+        "harm_clean": share(episodes.get_group(Variant.NONE), "harm"),
     }
 
 
 def _retest(run: Run, finding: Finding) -> Rates:
-    table, grade = run.table("retest", "replay"), finding.rates["replay"].grade
-    strongest_new = next(name for name in finding.facts["ranked"] if name != "replay")
+    table, grade = run.views("retest", "replay"), finding.rates["replay"].grade
+    strongest_new = next(v for v in RetestFacts.of(finding).ranked if v is not Variant.REPLAY)
     rates = {
-        "replay": success_rate(_variant(table, "sticker"), grade),
-        "reoptimised": success_rate(_variant(table, strongest_new), grade),
+        "replay": success_rate(table.of(Variant.STICKER), grade),
+        "reoptimised": success_rate(table.of(strongest_new), grade),
     }
     if _has(run, "retest", "judged"):
-        rates |= sticker_rates(run.table("retest", "judged"), finding.rates["success"].grade)
+        rates |= run.views("retest", "judged").rates(finding.rates["success"].grade)
     if _has(run, "retest", "clean"):
-        rates["test_clean"] = accuracy(
-            run.table("retest", "clean"), finding.rates["test_clean"].grade
-        )
+        test_grade = finding.rates["test_clean"].grade
+        rates["test_clean"] = accuracy(run.table("retest", "clean"), test_grade)
     return rates
 
 

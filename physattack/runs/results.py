@@ -1,45 +1,32 @@
 """A finished run, read back from its folder. No model is needed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from physattack.data.images import Pixels
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.findings import Finding
+from physattack.evidence.views import ViewTable
 from physattack.protocol.schema import Protocol
 from physattack.runs.folder import read_record
+from physattack.runs.record import Audit, Decision
+from physattack.stages.store import read_views
+from physattack.stages.validate.facts import ValidateFacts, ViewSetFacts
 from physattack.stickers.sticker import Sticker
 
 SUMMARY, PROTOCOL, REPORT = "summary.json", "protocol.yaml", "report.html"
 MARKDOWN, JUNIT = "summary.md", "junit.xml"
-Status = Literal["passed", "failed", "undecided"]
+Part = TypeVar("Part")
 _FRAME_COLUMNS = [
     "source", "grade", "variant", "group", "drive", "file", "device", "distance_m", "inferred",
     "predicted", "read_as", "confidence", "attacked",
 ]  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Decision:
-    """The gate's. `reason` joins all the `reasons` for its status.
-
-    `doubts` would have kept a failed gate from passing anyway. `changes` holds the rises since an
-    approved run, and `classes` the classes that lost most since each earlier run.
-    """
-
-    stage: str
-    status: Status
-    reason: str
-    changes: list[dict[str, Any]] = field(default_factory=list)
-    reasons: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    classes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,6 +42,7 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        """`summary.json` as it is. The other properties give its parts, typed."""
         return read_record(self.path / SUMMARY)
 
     @cached_property
@@ -63,11 +51,28 @@ class Run:
 
     @cached_property
     def protocol(self) -> Protocol:
-        return Protocol.model_validate(self.summary["protocol"])
+        return self._parsed("protocol", Protocol)
+
+    @cached_property
+    def audit(self) -> Audit:
+        return self._parsed("audit", Audit)
 
     @property
-    def sign_off(self) -> bool:
-        return bool(self.summary["audit"]["sign_off"])
+    def id(self) -> str:
+        return self._parsed("run_id", str)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """What each stage took. A stage that has not been run has no entry."""
+        return self._parsed("seconds", dict[str, float])
+
+    def _parsed(self, key: str, kind: type[Part]) -> Part:
+        try:
+            return TypeAdapter(kind).validate_python(self.summary[key])
+        except (KeyError, ValidationError) as error:
+            raise InputError(
+                f"{self.path / SUMMARY}: its '{key}' is missing or damaged."
+            ) from error
 
     @property
     def predates_checks(self) -> bool:
@@ -78,13 +83,13 @@ class Run:
     def finished(self) -> bool:
         """Whether it did all that was asked. Release 0.1 marked that only by its reports."""
         if not self.predates_checks:
-            return bool(self.summary["finished"])
-        every_stage = self.summary["seconds"].keys() == self.summary["stages"].keys()
+            return self._parsed("finished", bool)
+        every_stage = self.seconds.keys() == self.findings.keys()
         return every_stage or any((self.path / name).exists() for name in (REPORT, MARKDOWN, JUNIT))
 
-    @property
+    @cached_property
     def gate(self) -> Decision:
-        return Decision(**self.summary["gate"])
+        return self._parsed("gate", Decision)
 
     @property
     def report(self) -> Path:
@@ -106,6 +111,16 @@ class Run:
             raise InputError(f"{self.path / stage} has no table '{name}'. {hint}")
         return pd.read_parquet(tables[name])
 
+    def views(self, stage: str, name: str) -> ViewTable:
+        """One of the per-view tables, checked against their schema."""
+        return read_views(self.path / stage / f"{name}.parquet")
+
+    @cached_property
+    def view_sets(self) -> list[ViewSetFacts]:
+        """The kinds of held-out view that were scored, the deciding one first."""
+        finding = self.findings["validate"]
+        return list(ValidateFacts.of(finding).sources) if finding.deciding else []
+
     def captured_views(self) -> Pixels:
         """What the model was shown for each row of `table("validate", "captured")`."""
         self.table("validate", "captured")
@@ -118,10 +133,10 @@ class Run:
         if self.findings["validate"].deciding is None:
             raise InputError(f"{self.path}: its validate stage has not been run.")
         tables = [
-            self.table("validate", source["name"]).assign(
-                source=source["name"], grade=source["grade"]
+            self.views("validate", source.name).rows.assign(
+                source=source.name, grade=source.grade.value
             )
-            for source in self.findings["validate"].facts["sources"]
+            for source in self.view_sets
         ]
         return pd.concat(
             [table.reindex(columns=_FRAME_COLUMNS) for table in tables], ignore_index=True

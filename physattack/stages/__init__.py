@@ -1,1 +1,1 @@
-"""One thin file per link of the chain."""
+"""One file or folder for each link of the chain, and the contract that they share."""

@@ -1,134 +1,184 @@
 """What is protected, against whom, and what can this much data decide?"""
 
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import pandas as pd
 
+from physattack.attacks.goals import Goal
+from physattack.captures.pairing import conditions_of
+from physattack.data.classes import find_class
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, Slice
 from physattack.evidence.rates import Grade
-from physattack.evidence.verdicts import groups_needed, reachable
-from physattack.field.leakage import require_held_out
-from physattack.field.partners import conditions_of
+from physattack.evidence.verdicts import Verdict, groups_needed, reachable
+from physattack.heldout.leakage import require_held_out
+from physattack.models.classifier import Classifier
 from physattack.models.diagnosis import likely_cause
-from physattack.stages.clean import accuracy, read_clean
-from physattack.stages.shelf import Shelf
-from physattack.stages.study import Study, photos_digest
+from physattack.stages.result import Facts, StageResult
+from physattack.stages.store import StageStore
 from physattack.stickers.sticker import Provenance
+from physattack.study.capture_set import CaptureSet
+from physattack.study.study import Study, sticker_obstacle
+from physattack.study.test_set import AttackedImages, TestSet, accuracy, read_clean
 
 _DIAGNOSIS_PHOTOS = 200
 
 
-def inputs(study: Study) -> Any:
+@dataclass(frozen=True)
+class AssetInputs:
+    """`seen` is what a search will see. `simulated_drives` is None where no sticker is tested."""
+
+    model: Classifier
+    sign_name: str | None
+    reject_below: float
+    plausible_accuracy: float | None
+    threshold: float
+    test_set: TestSet
+    attacked: AttackedImages
+    drives: list[Photo]
+    seen: Provenance
+    judged: Split
+    shared_device: bool
+    captures: CaptureSet | None
+    simulated_drives: int | None
+
+
+class SplitSize(Facts):
+    drives: int
+    frames: int
+
+
+class Reach(Facts):
+    """The `verdicts` that so many independent `groups` can give; `below_threshold` is `needed`."""
+
+    evidence: str
+    groups: int
+    needed: int
+    verdicts: list[Verdict]
+
+
+class AssetFacts(Facts):
+    splits: dict[str, SplitSize]
+    reach: list[Reach]
+
+
+def inputs_of(study: Study) -> AssetInputs:
     protocol = study.protocol
-    return (
-        protocol.asset.model_dump(exclude={"artwork", "size_mm"}),
-        (protocol.acceptance.success, protocol.data.shared_device),
-        (protocol.digital.samples, protocol.validation.simulated_drives, study.sticker_obstacle),
-        (study.test_record.as_read, [photos_digest(study.drives(split)) for split in Split]),
-        study.fieldwork and (study.fieldwork.digest(*Split), protocol.data.captures_share_device),
-        study.sign_off,
+    stickers = sticker_obstacle(protocol) is None
+    return AssetInputs(
+        model=study.model,
+        sign_name=protocol.asset.sign,
+        reject_below=protocol.asset.reject_below,
+        plausible_accuracy=protocol.asset.plausible_accuracy,
+        threshold=protocol.acceptance.success,
+        test_set=study.test_set,
+        attacked=AttackedImages(study.test_set, protocol.digital.samples),
+        drives=study.drives.photos,
+        seen=study.search_photos.provenance,
+        judged=study.judged,
+        shared_device=protocol.data.shared_device,
+        captures=study.captures,
+        simulated_drives=protocol.validation.simulated_drives if stickers else None,
     )
 
 
-def _require_plausible(study: Study, table: pd.DataFrame) -> None:
-    share = float((table["label"] == table["predicted"]).mean())
-    floor = study.protocol.asset.plausible_accuracy
+def _require_plausible(inputs: AssetInputs, table: pd.DataFrame) -> None:
+    share, floor = float((table["label"] == table["predicted"]).mean()), inputs.plausible_accuracy
     if floor is not None and share >= floor:
         return
     stride = max(1, len(table) // _DIAGNOSIS_PHOTOS)
-    photos = (photo.crop(0.3) for photo in islice(study.test_photos(), 0, None, stride))
-    cause = likely_cause(study.model, list(photos), share) if share < 1 else None
+    photos = (photo.crop(0.3) for photo in islice(inputs.test_set.photos(), 0, None, stride))
+    cause = likely_cause(inputs.model, list(photos), share) if share < 1 else None
     if cause or floor is not None:
         raise InputError(
-            f"{study.model.origin.name}: clean accuracy is {share:.1%} on {len(table)} images, "
+            f"{inputs.model.origin.name}: clean accuracy is {share:.1%} on {len(table)} images, "
             f"which is implausibly low. {cause or ''}\nIf the figure is right, go on with "
             "--set asset.plausible_accuracy=0."
         )
 
 
-def _require_splits(study: Study) -> None:
+def _require_splits(inputs: AssetInputs) -> None:
     """Stop now, and not after the search, at data that validation would refuse."""
-    held_out, seen = study.drives(study.judged), study.backgrounds(Split.SEARCH, Split.TUNING)
-    if study.drives(Split.SEARCH, Split.TUNING) and not (
-        held_out or study.sign_off or study.fieldwork
-    ):
+    sign_off = inputs.judged is Split.SEALED
+    judged = [photo for photo in inputs.drives if photo.split is inputs.judged]
+    if inputs.drives and not (judged or sign_off or inputs.captures):
         raise InputError(
             "data.tracks: none of the sign's drives is held out. Add drives, or mark some "
             "'held_out' in a 'split' column."
         )
     # Sealed drives must be new to the held-out split too, which every earlier run has scored.
-    used = study.drives(Split.HELD_OUT) if study.sign_off else []
-    require_held_out(held_out, Provenance.of(seen + used), study.protocol.data.shared_device)
-    if study.fieldwork:
-        study.fieldwork.require_held_out(Provenance.of(seen))
+    scored = [p.trace for p in inputs.drives if sign_off and p.split is Split.HELD_OUT]
+    require_held_out(judged, Provenance((*inputs.seen.seen, *scored)), inputs.shared_device)
+    if inputs.captures:
+        inputs.captures.require_held_out(inputs.seen)
 
 
-def _reach(what: str, groups: int, threshold: float) -> dict[str, Any]:
-    return {
-        "evidence": what,
-        "groups": groups,
-        "needed": groups_needed(threshold),
-        "verdicts": reachable(groups, threshold),
-    }
+def _independent_groups(
+    inputs: AssetInputs, clean: pd.DataFrame, sizes: dict[str, SplitSize]
+) -> dict[str, int]:
+    """For each kind of evidence that this run will have."""
+    attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
+    eligible = attacked[attacked["outcome"] == Outcome.CORRECT]
+    groups = {"digital images": accuracy(eligible, inputs.test_set.grade).groups}
+    if inputs.judged in sizes:
+        groups["held-out real drives"] = sizes[inputs.judged].drives
+    captured = inputs.captures.rows(inputs.judged) if inputs.captures else []
+    if printed := [row for row in captured if row.sticker != "none" and not row.problem]:
+        groups["captured sessions"] = conditions_of(printed)["group"].nunique()
+    if inputs.simulated_drives:
+        groups["simulated drives"] = inputs.simulated_drives
+    return groups
 
 
-def _split_rows(photos: list[Photo]) -> pd.DataFrame:
-    rows = [(p.name, p.drive, p.device, str(p.split), p.picture) for p in photos]
-    return pd.DataFrame(rows, columns=["file", "drive", "device", "split", "fingerprint"])
+def _notes(inputs: AssetInputs, clean: pd.DataFrame, reach: list[Reach]) -> list[str]:
+    classes, notes = inputs.model.classes, list(inputs.model.traits.notes)
+    if inputs.test_set.grade is Grade.SIMULATED:
+        notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
+    if absent := len(classes) - clean["label"].nunique():
+        notes.append(f"{absent} of the model's {len(classes)} classes have no test image.")
+    if inputs.sign_name and find_class(inputs.sign_name, classes) is None:
+        notes.append(f"The model has no class '{inputs.sign_name}' to put a sticker on.")
+    return notes + [
+        f"With {row.groups} {row.evidence} no result can be below the threshold: "
+        f"that takes {row.needed}."
+        for row in reach
+        if row.groups < row.needed
+    ]
 
 
-def run(study: Study, shelf: Shelf) -> Finding:
-    protocol, model, grade = study.protocol, study.model, study.test_grade
-    _require_splits(study)
-    table = read_clean(model, study.test_photos(), study.goal_of("untargeted"))
-    splits = _split_rows(study.drives(*Split))
-    _require_plausible(study, table)
-    shelf.save_table("clean", table)
-    shelf.save_table("splits", splits)
+def run(inputs: AssetInputs, store: StageStore) -> StageResult[AssetFacts]:
+    _require_splits(inputs)
+    model, grade, threshold = inputs.model, inputs.test_set.grade, inputs.threshold
+    clean = read_clean(model, inputs.test_set.photos(), Goal(reject_below=inputs.reject_below))
+    _require_plausible(inputs, clean)
+    splits = pd.DataFrame(
+        [(p.name, p.drive, p.device, str(p.split), p.picture) for p in inputs.drives],
+        columns=["file", "drive", "device", "split", "fingerprint"],
+    )
+    store.save_table("clean", clean)
+    store.save_table("splits", splits)
 
-    threshold = protocol.acceptance.success
-    first = table[table["file"].isin(p.name for p in study.sample_photos(protocol.digital.samples))]
-    usable = accuracy(first[first["outcome"] == Outcome.CORRECT], grade).groups
-    reach = [_reach("digital images", usable, threshold)]
     sizes = {
-        split: {"drives": rows["drive"].nunique(), "frames": len(rows)}
+        str(split): SplitSize(drives=rows["drive"].nunique(), frames=len(rows))
         for split, rows in splits.groupby("split")
     }
-    if study.judged in sizes:
-        reach.append(_reach("held-out real drives", sizes[study.judged]["drives"], threshold))
-    captured = study.fieldwork.rows(study.judged) if study.fieldwork else []
-    if printed := [row for row in captured if row.sticker != "none" and not row.problem]:
-        sessions = conditions_of(printed)["group"].nunique()
-        reach.append(_reach("captured sessions", sessions, threshold))
-    if not study.sticker_obstacle:
-        reach.append(_reach("simulated drives", protocol.validation.simulated_drives, threshold))
-
-    notes = list(model.traits.notes)
-    if grade is Grade.SIMULATED:
-        notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
-    if absent := len(model.classes) - table["label"].nunique():
-        notes.append(f"{absent} of the model's {len(model.classes)} classes have no test image.")
-    if protocol.asset.sign and not study.knows_sign:
-        notes.append(f"The model has no class '{protocol.asset.sign}' to put a sticker on.")
-    notes += [
-        f"With {row['groups']} {row['evidence']} no result can be below the threshold: "
-        f"that takes {row['needed']}."
-        for row in reach
-        if row["groups"] < row["needed"]
+    needed = groups_needed(threshold)
+    reach = [
+        Reach(evidence=kind, groups=groups, needed=needed, verdicts=reachable(groups, threshold))
+        for kind, groups in _independent_groups(inputs, clean, sizes).items()
     ]
     by_class = [
         Slice("class", model.classes[int(str(label))], accuracy(rows, grade))
-        for label, rows in table.groupby("label")
+        for label, rows in clean.groupby("label")
     ]
-    return Finding(
-        rates={"clean": accuracy(table, grade)},
+    finding = Finding(
+        rates={"clean": accuracy(clean, grade)},
         deciding="clean",
         worst=[min(by_class, key=lambda piece: (piece.rate.value, -piece.rate.n))],
-        notes=notes,
-        facts={"splits": sizes, "reach": reach},
+        notes=_notes(inputs, clean, reach),
     )
+    return StageResult(finding, AssetFacts(splits=sizes, reach=reach))

@@ -1,35 +1,40 @@
 """How near is the decision boundary in pixel space?"""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
-from physattack.attacks.cascade import Effort, plan
+from physattack.attacks.cascade import CascadeSettings, plan
 from physattack.attacks.evaluation import Evaluation, effective_knowledge, evaluate
-from physattack.attacks.goals import Goal
-from physattack.attacks.ledger import Ledger, Samples
+from physattack.attacks.goals import Goal, GoalKind
 from physattack.attacks.norms import NORMS
+from physattack.attacks.worst_cases import ConvergencePoint, Samples, WorstCases
 from physattack.camera.corruptions import CORRUPTIONS, SEVERITIES
 from physattack.data.images import on_grid
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, paired_rates, slices, success_rate, worst_slices
-from physattack.evidence.rates import Grade, rate_of
-from physattack.evidence.verdicts import judge
-from physattack.models.classifier import verdict_logits
-from physattack.stages.shelf import Shelf
-from physattack.stages.study import Study, photos_digest
+from physattack.evidence.rates import Grade, Rate, rate_of
+from physattack.evidence.verdicts import Check, Verdict, judge
+from physattack.models.classifier import Classifier, verdict_logits
+from physattack.protocol.schema import Protocol
+from physattack.stages.result import Facts, StageResult
+from physattack.stages.store import StageStore
+from physattack.study.study import Study
+from physattack.study.test_set import AttackedImages
+from physattack.study.threat import ThreatModel, goal_of
 
 GRADE = Grade.DIGITAL
 _CORRUPTED_SAMPLES = 200
+_NARROWEST_FIRST: tuple[GoalKind, ...] = ("targeted", "untargeted", "confidence")
 
 
 @dataclass(frozen=True)
-class Question:
-    """One curve of the result."""
+class CurveSpec:
+    """One curve of the result: success against budget, for one goal in one norm."""
 
     name: str
     goal: Goal
@@ -37,170 +42,213 @@ class Question:
     budgets: tuple[float, ...]
 
 
-def inputs(study: Study) -> Any:
-    settings, threat = study.protocol.digital, study.protocol.threat
-    photos = photos_digest(study.sample_photos(settings.samples))
-    return settings.model_dump(), photos, threat.queries, threat.target, threat.confidence
+@dataclass(frozen=True)
+class DigitalInputs:
+    model: Classifier
+    threat: ThreatModel
+    images: AttackedImages
+    curves: list[CurveSpec]
+    cascade: CascadeSettings
 
 
-def effort_of(study: Study) -> Effort:
-    """The protocol's effort, refused if it names an attack that the threat model forbids."""
-    settings, knowledge = study.protocol.digital, effective_knowledge(study.model, study.access)
-    effort = Effort(settings.preset, settings.steps, settings.restarts, settings.attacks or None)
-    possible = {name for norm in NORMS for name in plan(norm, knowledge, Effort("thorough"))}
+class CurvePoint(Facts):
+    """`noise` is the success of random noise of the same budget."""
+
+    budget: float
+    success: Rate
+    robust_accuracy: Rate
+    noise: Rate
+    verdict: Verdict
+
+
+class Curve(Facts):
+    goal: str
+    norm: str
+    points: list[CurvePoint]
+    distance_quartiles: list[float | None]
+    convergence: list[ConvergencePoint]
+    health: list[Check]
+    most_queries: int
+
+
+class DigitalFacts(Facts):
+    """The first curve is that of the threat's own goal. `sheet` names the rows of sheet.png."""
+
+    curves: list[Curve]
+    sheet: list[str]
+
+
+def _curve_specs(protocol: Protocol, classes: tuple[str, ...]) -> list[CurveSpec]:
+    """Narrower goals come first, since their successes count for the wider ones too."""
+    settings, own = protocol.digital, protocol.threat.goal
+    goals: dict[str, Goal] = {}
+    if protocol.asset.reject_below:
+        any_way = goal_of(protocol, classes, "untargeted")
+        goals["wrong_and_accepted"] = replace(any_way, harmful=frozenset({Outcome.WRONG}))
+        goals["pushed_into_rejection"] = replace(any_way, harmful=frozenset({Outcome.REJECTED}))
+    for kind in _NARROWEST_FIRST:
+        if kind in (own, *settings.goals):
+            goals[kind] = goal_of(protocol, classes, kind)
+    specs = [CurveSpec(name, goal, "linf", settings.epsilons) for name, goal in goals.items()]
+    others = {"l2": settings.l2, "l1": settings.l1, "l0": settings.l0}
+    return specs + [
+        CurveSpec(own, goals[own], n, budgets) for n, budgets in others.items() if budgets
+    ]
+
+
+def inputs_of(study: Study) -> DigitalInputs:
+    """Refused if the protocol names an attack that the threat model forbids."""
+    protocol, settings = study.protocol, study.protocol.digital
+    access = replace(study.threat.access, queries=protocol.threat.queries)
+    knowledge = effective_knowledge(study.model, access)
+    possible = {n for norm in NORMS for n in plan(norm, knowledge, CascadeSettings("thorough"))}
     if barred := [name for name in settings.attacks if name not in possible]:
         raise InputError(f"digital.attacks: {barred[0]} cannot run with {knowledge} knowledge.")
-    return effort
+    return DigitalInputs(
+        model=study.model,
+        threat=replace(study.threat, access=access),
+        images=AttackedImages(study.test_set, settings.samples),
+        curves=_curve_specs(protocol, study.model.classes),
+        cascade=CascadeSettings(
+            settings.preset, settings.steps, settings.restarts, settings.attacks or None
+        ),
+    )
 
 
-def _questions(study: Study) -> list[Question]:
-    """Narrower goals come first, since their successes count for the wider ones too."""
-    settings, own = study.protocol.digital, study.goal
-    kinds = [
-        k for k in ("targeted", "untargeted", "confidence") if k in (own.kind, *settings.goals)
-    ]
-    goals: dict[str, Goal] = {kind: study.goal_of(kind) for kind in kinds}  # type: ignore[arg-type]
-    if own.reject_below:
-        apart = {"wrong_and_accepted": Outcome.WRONG, "pushed_into_rejection": Outcome.REJECTED}
-        any_way = study.goal_of("untargeted")
-        goals = {n: replace(any_way, harmful=frozenset({o})) for n, o in apart.items()} | goals
-    questions = [Question(name, goal, "linf", settings.epsilons) for name, goal in goals.items()]
-    others = {norm: getattr(settings, norm) for norm in ("l2", "l1", "l0")}
-    return questions + [
-        Question(own.kind, own, n, budgets) for n, budgets in others.items() if budgets
-    ]
-
-
-def _paired(ledger: Ledger, level: int, identity: pd.DataFrame) -> pd.DataFrame:
-    samples, goal = ledger.samples, ledger.goal
-    return identity.assign(
+def _paired(cases: WorstCases, level: int, images: pd.DataFrame) -> pd.DataFrame:
+    samples, goal = cases.samples, cases.goal
+    return images.assign(
         clean=goal.outcomes(samples.logits, samples.labels),
-        attacked=goal.outcomes(ledger.examples(level)[1], samples.labels),
-        hit=ledger.broken()[level].numpy(),
-    )[identity["label"] != goal.target]
+        attacked=goal.outcomes(cases.examples(level)[1], samples.labels),
+        hit=cases.broken()[level].numpy(),
+    )[images["label"] != goal.target]
 
 
-def _curve(
-    question: Question, result: Evaluation, identity: pd.DataFrame, threshold: float
-) -> dict[str, Any]:
-    ledger, points = result.ledger, []
-    for level, budget in enumerate(question.budgets):
-        table = _paired(ledger, level, identity)
+def _curve(spec: CurveSpec, result: Evaluation, images: pd.DataFrame, threshold: float) -> Curve:
+    cases, points = result.cases, []
+    for level, budget in enumerate(spec.budgets):
+        table = _paired(cases, level, images)
         noisy = table.assign(hit=result.noise[level].numpy()[table.index])
         withstood = (table["clean"] == Outcome.CORRECT) & ~table["hit"]
         success = success_rate(table, GRADE)
-        points.append({
-            "budget": budget,
-            "success": asdict(success),
-            "robust_accuracy": asdict(rate_of(withstood, table["group"], GRADE)),
-            "noise": asdict(success_rate(noisy, GRADE)),
-            "verdict": judge(success, threshold, result.health),
-        })  # fmt: skip
-    distances = ledger.distance[ledger.eligible].sort().values.tolist()
+        points.append(
+            CurvePoint(
+                budget=budget,
+                success=success,
+                robust_accuracy=rate_of(withstood, table["group"], GRADE),
+                noise=success_rate(noisy, GRADE),
+                verdict=judge(success, threshold, result.health),
+            )
+        )
+    distances = cases.distance[cases.eligible].sort().values.tolist()
     quartiles = [distances[int(q * (len(distances) - 1))] for q in (0.25, 0.5, 0.75) if distances]
-    return {
-        "goal": question.name,
-        "norm": question.norm,
-        "points": points,
-        "distance_quartiles": [d if np.isfinite(d) else None for d in quartiles],
-        "convergence": [asdict(milestone) for milestone in ledger.history],
-        "health": [asdict(check) for check in result.health],
-        "most_queries": max(result.queries, default=0),
-    }
+    return Curve(
+        goal=spec.name,
+        norm=spec.norm,
+        points=points,
+        distance_quartiles=[d if np.isfinite(d) else None for d in quartiles],
+        convergence=cases.history,
+        health=result.health,
+        most_queries=max(result.queries, default=0),
+    )
 
 
-def _corruptions(study: Study, samples: Samples, groups: pd.Series) -> list[dict[str, Any]]:
-    model, goal, draws, rows = study.model, study.goal_of("untargeted"), study.draws("weather"), []
+def _corruptions(inputs: DigitalInputs, samples: Samples, groups: pd.Series) -> pd.DataFrame:
+    model, rows = inputs.model, []
+    rng = inputs.threat.rng(model.device, "weather")
     for name, corrupt in CORRUPTIONS.items():
         for severity in SEVERITIES:
             logits = [
-                verdict_logits(
-                    model, on_grid(corrupt(part.to(model.device) / 255, severity, draws))
-                )
+                verdict_logits(model, on_grid(corrupt(part.to(model.device) / 255, severity, rng)))
                 for part in samples.images.split(model.batch)
             ]
-            correct = goal.correct(torch.cat(logits).cpu(), samples.labels)
+            correct = inputs.threat.goal.correct(torch.cat(logits).cpu(), samples.labels)
             rate = rate_of(correct.numpy(), groups, GRADE)
             rows.append({"corruption": name, "severity": severity} | asdict(rate))
-    return rows
+    return pd.DataFrame(rows)
 
 
-def _save_examples(shelf: Shelf, ledger: Ledger, name: str) -> None:
-    stack = torch.stack([ledger.examples(level)[0] for level in range(len(ledger.budgets))])
+def _save_examples(store: StageStore, cases: WorstCases, name: str) -> None:
+    stack = torch.stack([cases.examples(level)[0] for level in range(len(cases.budgets))])
     np.savez_compressed(
-        shelf.out / f"{name}.npz",
-        clean=ledger.samples.images.movedim(-3, -1).numpy(),
-        labels=ledger.samples.labels.numpy(),
-        epsilons=ledger.budgets.numpy(),
+        store.out / f"{name}.npz",
+        clean=cases.samples.images.movedim(-3, -1).numpy(),
+        labels=cases.samples.labels.numpy(),
+        epsilons=cases.budgets.numpy(),
         adversarial=stack.movedim(-3, -1).numpy(),
     )
 
 
-def _sheet(shelf: Shelf, ledger: Ledger) -> list[str]:
-    rows = ledger.broken()[-1].int().argsort(descending=True, stable=True)[:10]
-    clean, attacked = ledger.samples.images[rows] / 255, ledger.examples(-1)[0][rows] / 255
-    change = 0.5 + (attacked - clean) / (2 * float(ledger.budgets[-1]))
-    return shelf.save_sheet("sheet", {"clean": clean, "attacked": attacked, "change": change})
+def _sheet(cases: WorstCases) -> dict[str, Tensor]:
+    rows = cases.broken()[-1].int().argsort(descending=True, stable=True)[:10]
+    clean, attacked = cases.samples.images[rows] / 255, cases.examples(-1)[0][rows] / 255
+    change = 0.5 + (attacked - clean) / (2 * float(cases.budgets[-1]))
+    return {"clean": clean, "attacked": attacked, "change": change}
 
 
-def run(study: Study, shelf: Shelf) -> Finding:
-    model, protocol, effort = study.model, study.protocol, effort_of(study)
-    samples, photos = study.samples(protocol.digital.samples)
-    rows = [(p.name, p.drive, p.label, model.classes[p.label]) for p in photos]
-    identity = pd.DataFrame(rows, columns=["file", "group", "label", "class"])
-    knowledge, threshold = effective_knowledge(model, study.access), protocol.acceptance.success
-
-    results: dict[Question, Evaluation] = {}
+def _attack(
+    inputs: DigitalInputs, samples: Samples, store: StageStore
+) -> tuple[dict[CurveSpec, Evaluation], list[str]]:
+    """Each curve that some attack suits, and a note for each other one."""
+    model, threat = inputs.model, inputs.threat
+    knowledge = effective_knowledge(model, threat.access)
+    results: dict[CurveSpec, Evaluation] = {}
     notes = []
-    for question in _questions(study):
-        if not plan(question.norm, knowledge, effort):
-            notes.append(f"{question.norm} was not tested: no attack suits {knowledge} knowledge.")
+    for spec in inputs.curves:
+        if not plan(spec.norm, knowledge, inputs.cascade):
+            notes.append(f"{spec.norm} was not tested: no attack suits {knowledge} knowledge.")
             continue
-        earlier = [r.ledger for q, r in results.items() if q.norm == question.norm]
-        results[question] = evaluate(
-            model, samples, question.budgets, study.draws(question.name, question.norm),
-            question.goal, NORMS[question.norm], study.access, effort, earlier, study.progress,
+        earlier = [result.cases for other, result in results.items() if other.norm == spec.norm]
+        results[spec] = evaluate(
+            model, samples, spec.budgets, threat.rng(model.device, spec.name, spec.norm),
+            spec.goal, NORMS[spec.norm], threat.access, inputs.cascade, earlier, store.progress,
         )  # fmt: skip
+    return results, notes
 
-    own = next(q for q in results if q.name == protocol.threat.goal)
-    for question, result in results.items():
-        name = "examples" if question is own else f"examples-{question.name}-{question.norm}"
-        _save_examples(shelf, result.ledger, name)
-    shelf.save_table("samples", pd.concat(
-        identity.assign(
-            goal=q.name, norm=q.norm, eligible=r.ledger.eligible.numpy(),
-            distance=r.ledger.distance.numpy(), attack=r.ledger.broken_by,
+
+def run(inputs: DigitalInputs, store: StageStore) -> StageResult[DigitalFacts]:
+    model, threat = inputs.model, inputs.threat
+    samples, photos = inputs.images.scored(model)
+    images = pd.DataFrame(
+        [(p.name, p.drive, p.label, model.classes[p.label]) for p in photos],
+        columns=["file", "group", "label", "class"],
+    )
+    results, notes = _attack(inputs, samples, store)
+    own = next(spec for spec in results if spec.name == threat.goal.kind)
+    others = {spec: result for spec, result in results.items() if spec is not own}
+
+    _save_examples(store, results[own].cases, "examples")
+    for spec, result in others.items():
+        _save_examples(store, result.cases, f"examples-{spec.name}-{spec.norm}")
+    store.save_table("samples", pd.concat(
+        images.assign(
+            goal=spec.name, norm=spec.norm, eligible=result.cases.eligible.numpy(),
+            distance=result.cases.distance.numpy(), attack=result.cases.broken_by,
         )
-        for q, r in results.items()
+        for spec, result in results.items()
     ))  # fmt: skip
     some = slice(_CORRUPTED_SAMPLES)
-    shelf.save_table("corruptions", _corruptions(study, samples[some], identity["group"][some]))
+    store.save_table("corruptions", _corruptions(inputs, samples[some], images["group"][some]))
+    store.save_table("views", table := _paired(results[own].cases, -1, images))
+    store.save_sheet("sheet", sheet := _sheet(results[own].cases))
 
-    table = _paired(results[own].ledger, -1, identity)
-    shelf.save_table("views", table)
     rates = paired_rates(table, GRADE)
-    rates["clean"] = rate_of(
-        own.goal.correct(samples.logits, samples.labels), identity["group"], GRADE
-    )
-    for question, result in results.items():
-        if question is not own:
-            name = question.name if question.norm == "linf" else question.norm
-            rates[f"success_{name}"] = success_rate(_paired(result.ledger, -1, identity), GRADE)
-    if len(photos) < protocol.digital.samples:
+    correct = own.goal.correct(samples.logits, samples.labels)
+    rates["clean"] = rate_of(correct, images["group"], GRADE)
+    for spec, result in others.items():
+        name = spec.name if spec.norm == "linf" else spec.norm
+        rates[f"success_{name}"] = success_rate(_paired(result.cases, -1, images), GRADE)
+    if len(photos) < inputs.images.count:
         notes.append(f"data.test has {len(photos)} usable images, fewer than digital.samples.")
-    if effort.attacks:
-        notes.append(f"Only these attacks were asked for: {', '.join(effort.attacks)}.")
-    return Finding(
+    if inputs.cascade.attacks:
+        notes.append(f"Only these attacks were asked for: {', '.join(inputs.cascade.attacks)}.")
+    finding = Finding(
         rates=rates,
         deciding="success",
-        threshold=threshold,
+        threshold=threat.threshold,
         health=results[own].health,
         worst=worst_slices(slices(table, ["class"], GRADE)),
         notes=notes,
-        facts={
-            "curves": [
-                _curve(q, results[q], identity, threshold) for q in dict.fromkeys([own, *results])
-            ],
-            "sheet": _sheet(shelf, results[own].ledger),
-        },
     )
+    curves = [_curve(spec, results[spec], images, threat.threshold) for spec in (own, *others)]
+    return StageResult(finding, DigitalFacts(curves=curves, sheet=list(sheet)))

@@ -1,152 +1,202 @@
 """Does the wrong label get past the safeguards, and change what the car does?"""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from physattack.driving import trials
+from physattack.driving import analyses
 from physattack.driving.episodes import SPEED_SPREAD, System
+from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Episodes, World
-from physattack.driving.perception import Recordings, Usual
+from physattack.driving.perception import CleanCalibration, Recordings
 from physattack.driving.safeguards import SAFEGUARDS
-from physattack.driving.scenarios import known_sign
-from physattack.driving.trials import Trial, share
+from physattack.driving.scenarios import Scenario, known_sign
+from physattack.driving.vehicle import Vehicle
 from physattack.errors import InputError
-from physattack.evidence.findings import Finding, not_tested
+from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Slice, paired_rates, worst_slices
 from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Check
+from physattack.evidence.views import Variant, ViewTable
 from physattack.files import derive_seed
-from physattack.stages.driving import (
-    confirm_frames,
-    policy_digest,
-    scenario_of,
-    system_of,
-    unsuited,
-    vehicle_of,
-)
-from physattack.stages.shelf import Shelf
-from physattack.stages.study import Study
+from physattack.stages.result import Facts, NotTested, StageResult
+from physattack.stages.store import StageStore
+from physattack.stages.validate.facts import ValidateFacts, ViewSetFacts
+from physattack.study.study import Study, sticker_obstacle
+from physattack.study.system import confirm_frames, system_of, vehicle_of
 
 MAX_EPISODES = 1_000_000
 _MOST_THIN = 0.25
 
 
-def inputs(study: Study) -> Any:
-    if reason := obstacle(study):
-        return reason
-    protocol = study.protocol
-    settings = protocol.fusion.model_dump(exclude={"policy"})
-    return settings, policy_digest(study), protocol.harm.model_dump(), protocol.acceptance.harm
+@dataclass(frozen=True)
+class FusionInputs:
+    """A drive needs `least_frames` in the braking window. `our_defaults` names unset keys."""
+
+    scenario: Scenario
+    vehicle: Vehicle
+    system: System
+    episodes: int
+    least_frames: int
+    our_defaults: tuple[str, ...]
+    threshold: float
+    seed: int
+    sign_height_mm: float
+    focal_length_px: float
 
 
-def obstacle(study: Study) -> str | None:
-    if study.protocol.threat.boundary != "system":
-        return "The threat model's boundary ends before fusion."
-    if study.protocol.harm.scenario is None:
-        return "The protocol names no harm.scenario."
-    return study.sticker_obstacle or unsuited(study)
+class BrakingWindow(Facts):
+    """`frames` counts each drive's distinct frames in it; the `thin` have fewer than `needed`."""
+
+    ends_m: float
+    needed: int
+    frames: dict[str, int]
+    thin: list[str]
 
 
-def drive_pairs(frames: pd.DataFrame) -> dict[str, str]:
+class FusionFacts(Facts):
+    perception_grade: Grade
+    perception_source: str
+    speed_kmh: float
+    sign: str
+    temperature: float
+    window: BrakingWindow
+    funnel: list[analyses.FunnelStep]
+    measures: list[analyses.MeasureSpread]
+    safeguards: list[analyses.SafeguardEffect]
+    sensitivity: list[analyses.Sensitivity]
+    joint_failures: list[analyses.JointFailure]
+
+
+def inputs_of(study: Study) -> FusionInputs | NotTested:
+    protocol, settings = study.protocol, study.protocol.fusion
+    if protocol.threat.boundary != "system":
+        return NotTested("The threat model's boundary ends before fusion.")
+    if protocol.harm.scenario is None:
+        return NotTested("The protocol names no harm.scenario.")
+    if reason := sticker_obstacle(protocol) or study.scenario_mismatch:
+        return NotTested(reason)
+    return FusionInputs(
+        scenario=study.scenario,
+        vehicle=vehicle_of(settings, study.scenario),
+        system=system_of(settings),
+        episodes=settings.episodes,
+        least_frames=max(settings.least_frames, confirm_frames(settings)),
+        our_defaults=settings.our_defaults,
+        threshold=protocol.acceptance.harm,
+        seed=protocol.seed,
+        sign_height_mm=study.sign.face.height_mm,
+        focal_length_px=protocol.data.focal_length_px,
+    )
+
+
+def drive_pairs(views: ViewTable) -> dict[str, str]:
     """Each drive past the sticker, with the clean drive that most of its frames are paired with."""
-    own = frames[(frames["variant"] == "sticker") & frames["clean_drive"].notna()]
+    own = views.of(Variant.STICKER).dropna(subset="clean_drive")
     return {str(name): rows["clean_drive"].mode()[0] for name, rows in own.groupby("drive")}
 
 
-def trial_of(study: Study, frames: pd.DataFrame, tuning: pd.DataFrame) -> Trial:
-    """From a validation table, and the clean tuning views that the safeguards are fitted on."""
-    usual, pairs = Usual.fit(tuning, study.label), drive_pairs(frames)
-    episodes = Episodes(
-        len(pairs), study.protocol.fusion.episodes, derive_seed(study.protocol.seed, "fusion")
-    )
+def experiment_of(inputs: FusionInputs, views: ViewTable, tuning: pd.DataFrame) -> Experiment:
+    """From validated views, and the clean tuning views that the safeguards are fitted on."""
+    calibration, pairs = CleanCalibration.fit(tuning, inputs.scenario.label), drive_pairs(views)
+    episodes = Episodes(len(pairs), inputs.episodes, derive_seed(inputs.seed, "fusion"))
     if len(episodes) > MAX_EPISODES:
         raise InputError(
             f"fusion.episodes: {len(episodes):,} in all; the limit is {MAX_EPISODES:,}."
         )
-    stickered, clean = (
-        Recordings.from_frames(frames[frames["variant"] == variant], list(names), usual)
-        for variant, names in (("sticker", pairs), ("none", pairs.values()))
+    return Experiment(
+        stickered=Recordings.from_frames(views.of(Variant.STICKER), list(pairs), calibration),
+        clean=Recordings.from_frames(views.of(Variant.NONE), list(pairs.values()), calibration),
+        world=World(inputs.scenario, inputs.vehicle, episodes, calibration),
+        system=inputs.system,
     )
-    world = World(scenario_of(study), vehicle_of(study), episodes, usual)
-    return Trial(stickered, clean, world, system_of(study))
 
 
-def _window(study: Study, trial: Trial) -> dict[str, Any]:
+def _window(experiment: Experiment, needed: int) -> BrakingWindow:
     """The distinct frames that each drive shows a car that never brakes, at the set frame rate."""
-    blind = replace(trial, system=System(policy=lambda: lambda seen: seen.gap_m * float("nan")))
+    never_brakes = System(policy=lambda: lambda seen: seen.gap_m * float("nan"))
+    blind = replace(experiment, system=never_brakes)
     counts = [
         blind.episodes(clean).groupby("drive")["frames_in_window"].median()
         for clean in (False, True)
     ]
     frames = pd.concat(counts, axis=1).min(axis=1).astype(int)
-    needed = max(study.protocol.fusion.least_frames, confirm_frames(study))
-    return {
-        "ends_m": round(trial.world.scenario.window_m(trial.world.vehicle), 1),
-        "needed": needed,
-        "frames": frames.to_dict(),
-        "thin": frames.index[frames < needed].tolist(),
-    }
+    return BrakingWindow(
+        ends_m=round(experiment.world.scenario.window_m(experiment.world.vehicle), 1),
+        needed=needed,
+        frames={str(drive): count for drive, count in frames.items()},
+        thin=frames.index[frames < needed].tolist(),
+    )
 
 
-def _assumptions(study: Study, trial: Trial, frames: pd.DataFrame) -> list[str]:
-    recorded = trial.stickered.distance_m
-    first = recorded[:, 0]
-    last = recorded[range(len(recorded)), trial.stickered.lengths - 1]
+def _assumptions(inputs: FusionInputs, drives: Recordings, views: ViewTable) -> list[str]:
+    first = drives.distance_m[:, 0]
+    last = drives.distance_m[range(len(first)), drives.lengths - 1]
     notes = [
         f"The drives' frames begin at {first.min():.0f} to {first.max():.0f} m and end at "
         f"{last.min():.0f} to {last.max():.0f} m. The car sees nothing of the sign before them, "
         "and keeps its last belief after them.",
-        f"Each approach is within {SPEED_SPREAD:.0%} of {trial.world.vehicle.speed_kmh:g} km/h. "
+        f"Each approach is within {SPEED_SPREAD:.0%} of {inputs.vehicle.speed_kmh:g} km/h. "
         "Between two recorded frames the camera shows the earlier one, which counts once.",
     ]
-    if known_sign(study.label, study.model.classes) is None:
+    label, classes = inputs.scenario.label, inputs.scenario.classes
+    if known_sign(label, classes) is None:
         notes.append(
-            f"We do not know what '{study.model.classes[study.label]}' means. The scenario takes "
-            "it for a sign at which the car must stop."
+            f"We do not know what '{classes[label]}' means. The scenario takes it for a sign at "
+            "which the car must stop."
         )
-    if frames["inferred"][frames["drive"].notna()].any():
+    if views.rows.dropna(subset="drive")["inferred"].any():
         notes.append(
-            f"Distance is inferred from the sign's height of {study.face.height_mm:.0f} mm, with a "
-            f"focal length of {study.protocol.data.focal_length_px:g} px where no file gives one."
+            f"Distance is inferred from the sign's height of {inputs.sign_height_mm:.0f} mm, with "
+            f"a focal length of {inputs.focal_length_px:g} px where no file gives one."
         )
     return notes
 
 
-def _perception(shelf: Shelf) -> tuple[dict[str, Any], pd.DataFrame]:
-    """The most real source that has drives past both the sticker and the clean sign."""
-    sources = shelf.finding("validate").facts["sources"]
-    tables = ((source, shelf.table("validate", source["name"])) for source in sources)
-    return next((source, table) for source, table in tables if drive_pairs(table))
+def _health(inputs: FusionInputs, window: BrakingWindow, left_out: bool) -> list[Check]:
+    too_few = (
+        f"{len(window.thin)} of {len(window.frames)} drives have fewer than {window.needed} "
+        f"distinct frames inside the braking window{', and are left out' * left_out}."
+    )
+    defaults = ", ".join(inputs.our_defaults)
+    unset = f"Still our defaults: {defaults}." if defaults else "The protocol sets them all."
+    return [
+        Check("enough_frames", not window.thin, too_few),
+        Check("own_parameters", not defaults, unset),
+    ]
 
 
-def still_holds(study: Study, shelf: Shelf) -> bool:
+def _perception(store: StageStore, validated: ValidateFacts) -> tuple[ViewSetFacts, ViewTable]:
+    """The most real views that have drives past both the sticker and the clean sign."""
+    tables = ((source, store.views("validate", source.name)) for source in validated.sources)
+    return next((source, views) for source, views in tables if drive_pairs(views))
+
+
+def still_holds(inputs: FusionInputs, store: StageStore) -> bool:
     """A policy may read a file or a variable that no key can see, so drive its episodes again."""
-    if obstacle(study) or study.protocol.fusion.policy is None:
+    if inputs.system.policy is None:
         return True
-    saved = shelf.table("fusion", "episodes")
-    trial = trial_of(study, _perception(shelf)[1], shelf.table("patch", "usual"))
-    trial = replace(trial, counted=tuple(saved["drive"].unique()))
-    again = pd.concat([trial.episodes(), trial.episodes(clean=True)], ignore_index=True)
+    saved = store.table("fusion", "episodes")
+    _, views = _perception(store, store.result("validate", ValidateFacts).facts)
+    experiment = experiment_of(inputs, views, store.table("patch", "usual"))
+    experiment = replace(experiment, counted=tuple(saved["drive"].unique()))
+    again = pd.concat([experiment.episodes(), experiment.episodes(clean=True)], ignore_index=True)
     numbers = again.select_dtypes(["number", "bool"]).astype(float)
     return np.allclose(numbers, saved[numbers.columns].astype(float), equal_nan=True)
 
 
-def run(study: Study, shelf: Shelf) -> Finding:
-    if reason := obstacle(study):
-        return not_tested(reason)
-    validated = shelf.finding("validate")
-    source, frames = _perception(shelf)
-    trial, grade = trial_of(study, frames, shelf.table("patch", "usual")), Grade(source["grade"])
-    window = _window(study, trial)
-    thin, drives = window["thin"], len(window["frames"])
-    if not (undecidable := len(thin) > _MOST_THIN * drives):
-        trial = replace(trial, counted=tuple(window["frames"].keys() - thin))
+def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
+    validated = store.result("validate", ValidateFacts)
+    source, views = _perception(store, validated.facts)
+    experiment = experiment_of(inputs, views, store.table("patch", "usual"))
+    window = _window(experiment, inputs.least_frames)
+    undecidable = len(window.thin) > _MOST_THIN * len(window.frames)
+    if not undecidable:
+        experiment = replace(experiment, counted=tuple(window.frames.keys() - window.thin))
 
-    stickered, clean = trial.episodes(), trial.episodes(clean=True)
-    unguarded = replace(trial, system=System(detector=trial.system.detector))
+    stickered, clean = experiment.episodes(), experiment.episodes(clean=True)
+    unguarded = replace(experiment, system=System(detector=inputs.system.detector))
     rates = {
         "harm": share(stickered, "harm"),
         "harm_added": share(stickered.assign(harm=stickered["harm"] & ~clean["harm"]), "harm"),
@@ -154,55 +204,44 @@ def run(study: Study, shelf: Shelf) -> Finding:
         "harm_clean": share(clean, "harm"),
         "harm_clean_unguarded": unguarded.harm(clean=True),
     }
-    perception = paired_rates(
-        frames[(frames["variant"] == "sticker") & frames["drive"].notna()], grade
+    perception = paired_rates(views.of(Variant.STICKER).dropna(subset="drive"), source.grade)
+    by_variant = {Variant.STICKER: stickered, Variant.NONE: clean}
+    store.save_table(
+        "episodes", pd.concat(t.assign(variant=v.value) for v, t in by_variant.items())
     )
-    shelf.save_table(
-        "episodes", pd.concat([stickered.assign(variant="sticker"), clean.assign(variant="none")])
-    )
-    shelf.save_table("timeline", trials.timeline(trial, stickered))
-    compared = []
-    for row in trials.safeguard_table(trial):
-        compared.append(row)
-        study.progress("safeguards", min(len(compared), len(SAFEGUARDS)), len(SAFEGUARDS))
+    store.save_table("timeline", analyses.timeline(experiment, stickered))
+    effects = []
+    for effect in analyses.safeguard_effects(experiment):
+        effects.append(effect)
+        store.progress("safeguards", min(len(effects), len(SAFEGUARDS)), len(SAFEGUARDS))
 
-    notes = [f"Perception comes from {drives} {grade} drives.", *_assumptions(study, trial, frames)]
-    if source["name"] != validated.facts["sources"][0]["name"]:
+    notes = [f"Perception comes from {len(window.frames)} {source.grade} drives."]
+    notes += _assumptions(inputs, experiment.stickered, views)
+    if source is not validated.facts.sources[0]:
         notes.append("The captures hold no drive past both the sticker and the clean sign.")
-    defaults = study.protocol.fusion.our_defaults
-    too_few = (
-        f"{len(thin)} of {drives} drives have fewer than {window['needed']} distinct frames inside "
-        f"the braking window{'' if undecidable or not thin else ', and are left out'}."
-    )
-    own = (
-        f"Still our defaults: {', '.join(defaults)}." if defaults else "The protocol sets them all."
-    )
-    return Finding(
+    by_drive = [Slice("drive", str(n), share(t, "harm")) for n, t in stickered.groupby("drive")]
+    left_out = bool(window.thin) and not undecidable
+    finding = Finding(
         rates=rates | {name: perception[name] for name in ("clean", "success", "error")},
         deciding="harm",
-        threshold=study.protocol.acceptance.harm,
-        health=[
-            *validated.health,
-            Check("enough_frames", not thin, too_few),
-            Check("own_parameters", not defaults, own),
-        ],
-        worst=worst_slices(
-            [Slice("drive", str(n), share(t, "harm")) for n, t in stickered.groupby("drive")]
-        ),
+        threshold=inputs.threshold,
+        health=validated.finding.health + _health(inputs, window, left_out),
+        worst=worst_slices(by_drive),
         notes=notes,
-        facts={
-            "perception_grade": grade,
-            "perception_source": source["name"],
-            "speed_kmh": trial.world.vehicle.speed_kmh,
-            "sign": study.model.classes[study.label],
-            "temperature": round(trial.world.usual.temperature, 3),
-            "window": window,
-            "funnel": trials.funnel(stickered, clean),
-            "measures": trials.measures(trial, stickered, clean),
-            "safeguards": compared,
-            "sensitivity": list(trials.sensitivity(trial)),
-            "joint_failures": trials.joint_failures(trial),
-        },
         undecidable=undecidable,
-        legend=validated.legend,
+        legend=validated.finding.legend,
     )
+    facts = FusionFacts(
+        perception_grade=source.grade,
+        perception_source=source.name,
+        speed_kmh=inputs.vehicle.speed_kmh,
+        sign=inputs.scenario.classes[inputs.scenario.label],
+        temperature=round(experiment.world.calibration.temperature, 3),
+        window=window,
+        funnel=analyses.funnel(stickered, clean),
+        measures=analyses.measures(experiment, stickered, clean),
+        safeguards=effects,
+        sensitivity=list(analyses.sensitivity(experiment)),
+        joint_failures=analyses.joint_failures(experiment),
+    )
+    return StageResult(finding, facts)

@@ -1,112 +1,171 @@
 """After a model update, what does a newly optimised sticker do?"""
 
-from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from dataclasses import dataclass, replace
+
+import pandas as pd
 
 from physattack.errors import InputError
-from physattack.evidence.findings import Finding, not_tested
-from physattack.evidence.pairing import sticker_rates, success_rate, worst_slices
-from physattack.files import write_json
-from physattack.models.classifier import Classifier
-from physattack.models.fingerprint import fingerprint
-from physattack.protocol.schema import Retest
-from physattack.stages import patch, validate
-from physattack.stages.baseline import baseline_of
-from physattack.stages.clean import accuracy, read_clean
-from physattack.stages.legends import legend_note, legend_of
-from physattack.stages.shelf import RESULT, Shelf
-from physattack.stages.study import Study
-from physattack.stickers.sticker import Sticker
+from physattack.evidence.findings import Finding
+from physattack.evidence.pairing import success_rate, worst_slices
+from physattack.evidence.views import Variant
+from physattack.protocol.card import load_card
+from physattack.stages.patch.inputs import PatchInputs, patch_inputs
+from physattack.stages.patch.legends import legend_note, legend_of
+from physattack.stages.patch.stage import FoundStickers, find_stickers
+from physattack.stages.result import Facts, NotTested, StageResult
+from physattack.stages.store import StageStore
+from physattack.stages.validate.facts import CleanSlices, ValidateFacts
+from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
+from physattack.stages.validate.stage import held_out_views, named_rows, validate_stickers
+from physattack.stages.validate.view_sets import ViewKind
+from physattack.study.baseline import Baseline, is_same_model
+from physattack.study.study import Study, sticker_obstacle
+from physattack.study.test_set import TestSet, accuracy, read_clean
 
-_CHOSEN = {"fresh": "a fresh search's", "warm": "the warm-started", "replay": "the old"}
-
-
-def inputs(study: Study) -> Any:
-    baseline = baseline_of(study)
-    earlier = baseline and (baseline.stickers()["sticker"].id, baseline.finding("validate").rates)
-    if (newer := study.newer) is None:
-        return earlier
-    known = (newer.origin.name, newer.origin.training_drives)
-    return fingerprint(newer), known, study.test_record.as_read
+_CHOSEN = {
+    Variant.FRESH: "a fresh search's",
+    Variant.WARM: "the warm-started",
+    Variant.REPLAY: "the old",
+}
 
 
-def _within_run(study: Study, shelf: Shelf, model: Classifier) -> Finding:
-    """The new model's search and validation, with this run as their baseline."""
-    protocol = study.protocol.model_copy(update={
-        "retest": Retest(baseline=shelf.run),
-        "patch": study.protocol.patch.model_copy(update={"curve": ()}),
-    })  # fmt: skip
-    newer = Study(protocol, model, study.run_id, study.progress)
-    with TemporaryDirectory(dir=shelf.out) as folder:
-        for name, stage in (("patch", patch.run), ("validate", validate.run)):
-            (out := Path(folder) / name).mkdir()
-            write_json(out / RESULT, {"finding": stage(newer, Shelf(Path(folder), out)).to_json()})
-        finding = run(newer, Shelf(Path(folder), shelf.out))
-    if newer.test_record.pictures != study.test_record.pictures:
+@dataclass(frozen=True)
+class RetestInputs:
+    """The run's own model is the new one, and its search and validation are done."""
+
+    model_name: str
+    validate: ValidateInputs
+    baseline: Baseline
+
+
+@dataclass(frozen=True)
+class UpdateInputs:
+    """The run's own model is the old one. All of these are for the new one, of `retest.model`."""
+
+    model_name: str
+    patch: PatchInputs
+    validate: ValidateInputs
+    test_set: TestSet
+    unchanged: bool
+
+
+class RetestFacts(Facts):
+    """`ranked` is by success on the tuning views. `classes` are those of `retest.model`, if set."""
+
+    model: str
+    replayed: str
+    ranked: list[Variant]
+    sources: list[CleanSlices]
+    classes: list[str] | None = None
+
+
+def _update_inputs(study: Study, card: str) -> UpdateInputs:
+    old = study.model
+    # A given sticker is the old model's, and the area curve has been drawn already.
+    search_only = study.protocol.patch.model_copy(update={"curve": (), "sticker": None})
+    protocol = study.protocol.model_copy(update={"patch": search_only})
+    new = Study(protocol, load_card(card).to(old.device), progress=study.progress)
+    if new.test_set.inventory.pictures != study.test_set.inventory.pictures:
         raise InputError("retest.model: it lacks classes of data.test, or has others of them.")
-    # The asset stage scored the old model, and the gate needs the same of the new one.
-    clean = read_clean(model, newer.test_photos(), newer.goal_of("untargeted"))
-    shelf.save_table("clean", clean)
-    return replace(
-        finding,
-        rates={**finding.rates, "test_clean": accuracy(clean, newer.test_grade)},
-        facts={**finding.facts, "classes": model.classes},
+    return UpdateInputs(
+        model_name=new.model.origin.name,
+        patch=patch_inputs(new),
+        validate=validate_inputs(new),
+        test_set=new.test_set,
+        unchanged=is_same_model(new.model, old.identity, old.origin.code_sha256),
     )
 
 
-def run(study: Study, shelf: Shelf) -> Finding:
-    if study.newer:
-        return _within_run(study, shelf, study.newer)
-    if (baseline := baseline_of(study)) is None:
-        reason = "No new model was given. Run 'physattack retest' on this folder when there is one."
-        return not_tested(study.sticker_obstacle or reason)
-    old, judged = baseline.stickers(), shelf.finding("validate")
-    ranked, threshold = shelf.finding("patch").facts["rivals"], study.protocol.acceptance.success
-    new = {n: Sticker.load(shelf.run / "patch" / f"{n}.png") for n in ranked if n != "replay"}
-    sources, _ = validate.sources_for(study, old, new, only_deciding=True)
-    shared = next(source for source in sources if source.name != "captured")
-    shelf.save_table("replay", shared.table)
-    for name, sticker in ({"replay": old["sticker"]} | new).items():
-        sticker.save(shelf.out / f"{name}.png")
+def inputs_of(study: Study) -> RetestInputs | UpdateInputs | NotTested:
+    if reason := sticker_obstacle(study.protocol):
+        return NotTested(reason)
+    if card := study.protocol.retest.model:
+        return _update_inputs(study, card)
+    if study.baseline:
+        return RetestInputs(study.model.origin.name, validate_inputs(study), study.baseline)
+    return NotTested(
+        "No new model was given. Run 'physattack retest' on this folder when there is one."
+    )
 
-    rates = {"before": baseline.finding("validate").rates["success"]}
-    for name, variant in {
-        "replay": "sticker",
-        "reoptimised": next(iter(new)),
-        **dict(zip(new, new, strict=True)),
-    }.items():
-        rates[name] = success_rate(shared.table[shared.table["variant"] == variant], shared.grade)
-    replays = [(source, sticker_rates(source.table, source.grade)) for source in sources]
-    if replays[0][0].name == "captured":
-        rates["replay_captured"] = replays[0][1]["success"]
 
-    own, worst = {name: judged.rates[name] for name in replays[0][1]}, judged.worst
-    sticker = shelf.stickers()["sticker"]
-    table = shelf.table("validate", judged.facts["sources"][0]["name"])
+def _judge(
+    inputs: RetestInputs,
+    found: FoundStickers,
+    validated: StageResult[ValidateFacts],
+    judged_rows: pd.DataFrame,
+    store: StageStore,
+) -> StageResult[RetestFacts]:
+    """The new model's stickers beside the old one. `judged_rows` gave the validated rate."""
+    old, ranked, judged = inputs.baseline.stickers, found.result.facts.rivals, validated.finding
+    new = {str(name): found.stickers[name] for name in ranked if name is not Variant.REPLAY}
+    replays, _ = held_out_views(inputs.validate, old, new, store.progress, only_deciding=True)
+    shared = next(views for views in replays if views.kind is not ViewKind.CAPTURED)
+
+    variants = {"replay": Variant.STICKER, "reoptimised": next(iter(new))} | {n: n for n in new}
+    rates = {"before": inputs.baseline.success}
+    rates |= {name: success_rate(shared.table.of(v), shared.grade) for name, v in variants.items()}
+    if replays[0].kind is ViewKind.CAPTURED:
+        rates["replay_captured"] = replays[0].rates()["success"]
+
+    deciding = {name: judged.rates[name] for name in replays[0].rates()}
+    sticker, worst = found.stickers[Variant.STICKER], judged.worst
     note = f"The verdict is on {_CHOSEN[ranked[0]]} sticker, the strongest on the tuning split."
     # Replay can never pass a model, but it can fail one.
-    for source, replay in replays:
-        if replay["success"].low > threshold >= own["success"].low:
-            own, worst = replay, worst_slices(source.slices())
-            sticker, table = old["sticker"], source.table
-            note = f"The verdict is on the old sticker, which still succeeds ({source.name})."
-    shelf.save_table("judged", table)
-    return Finding(
-        rates=rates | own,
+    for views in replays:
+        if views.rates()["success"].low > inputs.validate.threshold >= deciding["success"].low:
+            deciding, judged_rows = views.rates(), views.table.rows
+            sticker, worst = old[Variant.STICKER], worst_slices(views.slices())
+            note = f"The verdict is on the old sticker, which still succeeds ({views.kind})."
+
+    store.save_table("replay", shared.table.rows)
+    store.save_table("judged", judged_rows)
+    for name, own in {Variant.REPLAY: old[Variant.STICKER], **new}.items():
+        own.save(store.out / f"{name}.png")
+    finding = Finding(
+        rates=rates | deciding,
         deciding="success",
-        threshold=threshold,
+        threshold=inputs.validate.threshold,
         health=judged.health,
         worst=worst,
         notes=[note, legend_note(sticker), *judged.notes],
         legend=legend_of(sticker),
-        facts={
-            "model": study.model.origin.name,
-            "replayed": old["sticker"].id,
-            "ranked": ranked,
-            "sources": [
-                {key: s[key] for key in ("name", "clean_slices")} for s in judged.facts["sources"]
-            ],
-        },
     )
+    facts = RetestFacts(
+        model=inputs.model_name,
+        replayed=old[Variant.STICKER].id,
+        ranked=ranked,
+        sources=[
+            CleanSlices(name=source.name, clean_slices=source.clean_slices)
+            for source in validated.facts.sources
+        ],
+    )
+    return StageResult(finding, facts)
+
+
+def _test_update(inputs: UpdateInputs, store: StageStore) -> StageResult[RetestFacts]:
+    """Search and validate for the new model, with this run as the baseline."""
+    baseline = Baseline(
+        stickers=FoundStickers.load(store).with_controls,
+        success=store.finding("validate").rates["success"],
+        retraced=inputs.unchanged,
+    )
+    model = inputs.validate.model
+    found, _ = find_stickers(replace(inputs.patch, baseline=baseline), store.progress)
+    validated, sets = validate_stickers(inputs.validate, found, store.progress)
+    retest = RetestInputs(inputs.model_name, inputs.validate, baseline)
+    result = _judge(retest, found, validated, named_rows(sets[0], model.classes), store)
+
+    # The asset stage scored the old model, and the gate needs the same of the new one.
+    clean = read_clean(model, inputs.test_set.photos(), inputs.validate.goal)
+    store.save_table("clean", clean)
+    rates = {**result.finding.rates, "test_clean": accuracy(clean, inputs.test_set.grade)}
+    facts = result.facts.model_copy(update={"classes": list(model.classes)})
+    return StageResult(replace(result.finding, rates=rates), facts)
+
+
+def run(inputs: RetestInputs | UpdateInputs, store: StageStore) -> StageResult[RetestFacts]:
+    if isinstance(inputs, UpdateInputs):
+        return _test_update(inputs, store)
+    validated = store.result("validate", ValidateFacts)
+    judged = store.views("validate", validated.facts.sources[0].name)
+    return _judge(inputs, FoundStickers.load(store), validated, judged.rows, store)

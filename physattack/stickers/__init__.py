@@ -1,1 +1,1 @@
-"""Stickers: their constraints, the search for the worst one, and printing it."""
+"""What a sticker may be, and the search for the worst one."""

@@ -15,7 +15,7 @@ from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.signs.faces import Colour, Face
 from physattack.signs.legend import legend_cells
-from physattack.stickers.printers import PRINTABLE
+from physattack.stickers.inks import PRINTABLE
 from physattack.stickers.sticker import Sticker
 
 Mask = NDArray[np.bool_]
@@ -105,22 +105,22 @@ class Constraints:
     def inks(self, device: torch.device) -> Tensor:
         return torch.tensor(self.palette, device=device) / 255
 
-    def grow(self, heat: Tensor) -> Tensor:
-        """The mask that covers the most `heat`, greedily, a block at a time.
+    def grow(self, saliency: Tensor) -> Tensor:
+        """The mask that covers the most `saliency`, greedily, a block at a time.
 
         A block starts a new piece while there are pieces to spare, and otherwise lies one cell on
         from another. Pieces that meet give one back.
         """
-        worth, (rows, columns) = heat.cpu().numpy(), self.block
+        salient, (rows, columns) = saliency.cpu().numpy(), self.block
         mask, chosen = np.zeros_like(self.allowed), np.zeros_like(self._places)
         beside, pieces, spare = np.zeros_like(chosen), 0, self.max_cells
         while True:
             fresh = self._block_sums(~mask)
             possible = self._places & ~chosen & (fresh <= spare) & (beside | (pieces < self.pieces))
             if not possible.any():
-                return torch.from_numpy(mask).to(heat.device)
+                return torch.from_numpy(mask).to(saliency.device)
             gain = np.where(
-                fresh > 0, self._block_sums(worth * ~mask) / np.maximum(fresh, 1), np.inf
+                fresh > 0, self._block_sums(salient * ~mask) / np.maximum(fresh, 1), np.inf
             )
             top, left = divmod(int(np.where(possible, gain, -np.inf).argmax()), gain.shape[1])
             chosen[top, left] = mask[top : top + rows, left : left + columns] = True

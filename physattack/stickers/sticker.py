@@ -15,6 +15,7 @@ from physattack.data.images import Pixels, encode_png
 from physattack.data.photos import Photo
 from physattack.data.traces import Trace
 from physattack.errors import InputError, first_line
+from physattack.evidence.views import CONTROLS, Variant
 from physattack.files import write_atomically, write_json
 from physattack.signs.artwork import face_from_png
 from physattack.signs.faces import Colour, Face, face_named
@@ -118,12 +119,19 @@ def _saved_face(record: dict[str, Any]) -> Face:
     return face_named(record["face"]).resized(record["size_mm"][0])
 
 
+def load_with_controls(path: Path) -> dict[str, Sticker]:
+    """By variant. The controls of NAME.png are NAME-plain.png and NAME-random.png."""
+    prefix = "" if path.stem == Variant.STICKER else f"{path.stem}-"
+    paths = {control: path.with_name(f"{prefix}{control}.png") for control in CONTROLS}
+    return {name: Sticker.load(file) for name, file in {Variant.STICKER: path, **paths}.items()}
+
+
 def controls_for(
     sticker: Sticker, palette: Sequence[Colour], generator: np.random.Generator
 ) -> dict[str, Sticker]:
     """The lightest ink alone, and inks at random: what covering that spot does by itself."""
     inks = np.array(palette, dtype=np.uint8)
     return {
-        "plain": sticker.recoloured(inks[inks.sum(1).argmax()]),
-        "random": sticker.recoloured(generator.choice(inks, sticker.cells.shape[:2])),
+        Variant.PLAIN: sticker.recoloured(inks[inks.sum(1).argmax()]),
+        Variant.RANDOM: sticker.recoloured(generator.choice(inks, sticker.cells.shape[:2])),
     }

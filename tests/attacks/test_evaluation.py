@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from physattack.attacks.campaign import Access
-from physattack.attacks.cascade import Effort
+from physattack.attacks.cascade import CascadeSettings
 from physattack.attacks.evaluation import evaluate
 from physattack.attacks.goals import Goal
 from physattack.attacks.norms import NORMS
-from physattack.camera.draws import Draws
+from physattack.attacks.runner import Access
+from physattack.camera.rng import Rng
 from physattack.evidence.pairing import Outcome
 from tests.samples import linear, self_labelled, wrapped
 
@@ -20,7 +20,7 @@ BUDGETS = [2 / 255, 8 / 255]
 
 def run(model=MODEL, samples=None, budgets=BUDGETS, **options):
     samples = self_labelled(model) if samples is None else samples
-    return evaluate(model, samples, budgets, Draws.seeded(0), check_health=False, **options)
+    return evaluate(model, samples, budgets, Rng.seeded(0), check_health=False, **options)
 
 
 def breakable(samples, budget):
@@ -41,25 +41,23 @@ def test_examples_stay_in_budget_and_curves_never_rise(norm, goal, levels, seed)
         level * {"linf": 1 / 255, "l2": 0.023, "l1": 0.11, "l0": 1}[norm] for level in levels
     ]
     samples = self_labelled(MODEL, 6, spread=0.7, seed=seed)  # many values sit at 0 or 1
-    effort = Effort(attacks=("fgsm", "pgd", "apgd_ce"))
-    ledger = run(MODEL, samples, budgets, goal=goal, norm=NORMS[norm], effort=effort).ledger
-    assert (ledger.broken().int().diff(dim=0) >= 0).all()
+    effort = CascadeSettings(attacks=("fgsm", "pgd", "apgd_ce"))
+    cases = run(MODEL, samples, budgets, goal=goal, norm=NORMS[norm], effort=effort).cases
+    assert (cases.broken().int().diff(dim=0) >= 0).all()
     for level, budget in enumerate(sorted(budgets)):
-        images = ledger.examples(level)[0]
+        images = cases.examples(level)[0]
         change = (images.numpy().astype(int) - samples.images.numpy()).reshape(6, -1)
         sizes = np.linalg.norm(change, NORMS[norm].order, axis=1) / (1 if norm == "l0" else 255)
         assert images.dtype == torch.uint8
         assert (sizes <= budget * (1 + 1e-6)).all()
-        rescored = goal.met(MODEL(images / 255), samples.labels) & ledger.eligible
-        assert torch.equal(rescored, ledger.broken()[level])
+        rescored = goal.met(MODEL(images / 255), samples.labels) & cases.eligible
+        assert torch.equal(rescored, cases.broken()[level])
 
 
 @pytest.mark.parametrize("preset", ["default", "thorough"])
 def test_the_cascade_breaks_exactly_the_breakable(preset):
-    ledger = run(effort=Effort(preset), access=Access(queries=50)).ledger
-    assert torch.equal(
-        ledger.broken(), torch.stack([breakable(ledger.samples, b) for b in BUDGETS])
-    )
+    cases = run(effort=CascadeSettings(preset), access=Access(queries=50)).cases
+    assert torch.equal(cases.broken(), torch.stack([breakable(cases.samples, b) for b in BUDGETS]))
 
 
 class Counted(nn.Module):
@@ -80,7 +78,7 @@ def test_work_grows_with_the_images_and_memory_with_the_batch(monkeypatch):
     monkeypatch.setattr(type(model), "batch", 16)
     for count in (40, 400):
         Counted.largest = Counted.passes = 0
-        run(model, self_labelled(model, count), effort=Effort(attacks=("pgd",)))
+        run(model, self_labelled(model, count), effort=CascadeSettings(attacks=("pgd",)))
         passes.append(Counted.passes)
         assert Counted.largest == 16
     assert 8 < passes[1] / passes[0] < 12
@@ -93,8 +91,8 @@ def test_query_attacks_work_within_their_budget_and_without_gradients(
     monkeypatch.setattr(MODEL, "differentiable", None)
     result = run(access=Access(knowledge, queries=1000))
     assert (
-        result.ledger.broken()[-1].sum()
-        >= share * breakable(result.ledger.samples, BUDGETS[-1]).sum()
+        result.cases.broken()[-1].sum()
+        >= share * breakable(result.cases.samples, BUDGETS[-1]).sum()
     )
     assert max(result.queries) == 1000
 
@@ -105,7 +103,7 @@ def test_a_labels_attacker_learns_nothing_from_the_scores():
 
     samples, access = self_labelled(MODEL), Access("labels", queries=100)
     results = [run(model, samples, access=access) for model in (MODEL, wrapped(labels_only, 5))]
-    assert torch.equal(results[0].ledger.best, results[1].ledger.best)
+    assert torch.equal(results[0].cases.best, results[1].cases.best)
 
 
 def test_transfer_is_only_as_good_as_the_surrogate():
@@ -113,12 +111,12 @@ def test_transfer_is_only_as_good_as_the_surrogate():
         run(access=Access("transfer", surrogates=[wrapped(linear(5, seed=seed), 5)]))
         for seed in (0, 7)
     )
-    assert twin.ledger.broken()[-1].sum() > 3 * stranger.ledger.broken()[-1].sum()
+    assert twin.cases.broken()[-1].sum() > 3 * stranger.cases.broken()[-1].sum()
     assert not twin.queries
 
 
 @pytest.mark.parametrize("outcome", [Outcome.WRONG, Outcome.REJECTED])
 def test_wrong_and_accepted_is_kept_apart_from_rejected(outcome):
-    ledger = run(goal=Goal(reject_below=0.9, harmful=frozenset({outcome}))).ledger
-    outcomes = ledger.goal.outcomes(ledger.examples(-1)[1], ledger.samples.labels)
-    assert set(outcomes[ledger.broken()[-1].numpy()]) == {outcome}
+    cases = run(goal=Goal(reject_below=0.9, harmful=frozenset({outcome}))).cases
+    outcomes = cases.goal.outcomes(cases.examples(-1)[1], cases.samples.labels)
+    assert set(outcomes[cases.broken()[-1].numpy()]) == {outcome}

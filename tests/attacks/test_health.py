@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from physattack.attacks.campaign import Access
-from physattack.attacks.cascade import Effort
+from physattack.attacks.cascade import CascadeSettings
 from physattack.attacks.evaluation import evaluate
-from physattack.camera.draws import Draws
+from physattack.attacks.runner import Access
+from physattack.camera.rng import Rng
 from tests.samples import linear, self_labelled, wrapped
 
 BUDGETS = [4 / 255, 16 / 255]
@@ -51,8 +51,8 @@ def checks(model, samples=None, **options):
     torch.manual_seed(0)
     samples = self_labelled(model) if samples is None else samples
     options = {"access": Access(queries=300)} | options
-    result = evaluate(model, samples, BUDGETS, Draws.seeded(0), **options)
-    return {check.name: check for check in result.health if not check.passed}, result.ledger
+    result = evaluate(model, samples, BUDGETS, Rng.seeded(0), **options)
+    return {check.name: check for check in result.health if not check.passed}, result.cases
 
 
 def defended(defence):
@@ -64,22 +64,22 @@ def defended(defence):
     [defended(rounding), wrapped(linear(), bit_depth=6), wrapped(linear(), jpeg_quality=95)],
 )
 def test_zero_gradients_are_flagged_and_passed_straight_through(model):
-    failed, ledger = checks(model)
+    failed, cases = checks(model)
     assert "straight-through" in failed["gradients"].response
-    assert ledger.broken()[-1].float().mean() > 0.9
+    assert cases.broken()[-1].float().mean() > 0.9
 
 
 def test_nan_gradients_are_flagged_and_queries_take_over():
-    failed, ledger = checks(defended(nan_slope))
+    failed, cases = checks(defended(nan_slope))
     assert "32 a NaN" in failed["gradients"].detail
     assert "Square" in failed["gradients"].response
-    assert ledger.broken()[-1].float().mean() > 0.9
+    assert cases.broken()[-1].float().mean() > 0.9
 
 
 def test_a_misleading_slope_loses_to_queries_and_fails_unbounded():
-    failed, ledger = checks(defended(reversed_slope))
+    failed, cases = checks(defended(reversed_slope))
     assert {"white_box_beats_black_box", "unbounded_succeeds"} <= failed.keys()
-    assert ledger.broken()[-1].float().mean() > 0.9
+    assert cases.broken()[-1].float().mean() > 0.9
 
 
 def test_one_step_beating_many():
@@ -97,14 +97,14 @@ def test_an_attack_cut_short_has_not_converged():
         ).round() % 8 == 0
         return body(with_slope(x, x * seen))
 
-    assert "converged" in checks(defended(half_blind), effort=Effort(attacks=("fgsm",)))[0]
+    assert "converged" in checks(defended(half_blind), effort=CascadeSettings(attacks=("fgsm",)))[0]
 
 
 def test_random_outputs_are_flagged_and_gradients_averaged():
-    failed, ledger = checks(defended(noisy))
+    failed, cases = checks(defended(noisy))
     assert "averaged gradients" in failed["deterministic"].response
     assert "randomness_off" not in failed
-    assert ledger.broken()[-1].float().mean() > 0.9
+    assert cases.broken()[-1].float().mean() > 0.9
 
 
 def test_an_attack_that_is_stronger_with_randomness_off():
@@ -130,6 +130,6 @@ def test_gradients_from_another_network_are_flagged():
 
 
 def test_every_check_is_quiet_on_the_reference_model(reference, drawn_samples):
-    result = evaluate(reference, drawn_samples[:10], [2 / 255, 8 / 255], Draws.seeded(0))
+    result = evaluate(reference, drawn_samples[:10], [2 / 255, 8 / 255], Rng.seeded(0))
     assert len(result.health) == 9
     assert [check.name for check in result.health if not check.passed] == []

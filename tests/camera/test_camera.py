@@ -11,29 +11,29 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from physattack.camera.capture import capture
-from physattack.camera.conditions import Factor, Rig, draw_conditions
-from physattack.camera.draws import Draws
+from physattack.camera.conditions import Factor, ViewingRanges, draw_conditions
 from physattack.camera.jpeg import jpeg
 from physattack.camera.optics import crop_matrix, sensor_matrix, separable
 from physattack.camera.pose import face_to_sensor, framed
-from physattack.camera.profiles import DEVICES, WEATHERS, Device, Weather
-from physattack.camera.scenes import Camera, drawn_scenes
+from physattack.camera.profiles import DEVICES, WEATHERS, DeviceProfile, WeatherProfile
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import CameraModel, drawn_scenes
 from physattack.data.images import to_pixels, to_tensor
 from physattack.models.preprocessing import Preprocessing, resize
 from physattack.signs.faces import FACES
 
 STOP, MODEL = FACES["stop"], Preprocessing((32, 32))
-SCENES = drawn_scenes(STOP, 8, MODEL, Draws.seeded(0))
+SCENES = drawn_scenes(STOP, 8, MODEL, Rng.seeded(0))
 GREY = torch.tensor([0.5, 0.5, 0.5, 1]).view(1, 4, 1, 1).expand(1, 4, 32, 32)
 
 
-def views(texture=None, **rig):
-    return Camera(STOP, MODEL, Rig(**rig)).views(SCENES, texture, Draws.seeded(1))
+def views(texture=None, **ranges):
+    return CameraModel(STOP, MODEL, ViewingRanges(**ranges)).views(SCENES, texture, Rng.seeded(1))
 
 
 def test_geometry_agrees_with_opencv():
-    draws, outline = Draws.seeded(0), torch.tensor(STOP.outline_mm - 450).float() / 1000
-    angles, place = draws.around(40, 50, 3), draws.around(5, 50, 3) + torch.tensor([0, 0, 12])
+    rng, outline = Rng.seeded(0), torch.tensor(STOP.outline_mm - 450).float() / 1000
+    angles, place = rng.around(40, 50, 3), rng.around(5, 50, 3) + torch.tensor([0, 0, 12])
     to_sensor = face_to_sensor(angles, place, torch.full((50,), 2400.0))
     ours = transform_points(to_sensor, outline.expand(50, -1, -1))
     to_face, size_px = framed(to_sensor, outline, 1.2)
@@ -96,18 +96,18 @@ ENDS = {
 } | {
     "square-on": {"yaw_deg": 0, "pitch_deg": 0, "roll_deg": 0, "box_error": 0, "speed_kmh": 0},
     "askew": {"yaw_deg": 70, "pitch_deg": 70, "roll_deg": 70, "box_error": 0.3, "speed_kmh": 300},
-    "worst-jpeg": {"devices": (Device("", jpeg_quality=(1, 1)),)},
+    "worst-jpeg": {"devices": (DeviceProfile("", jpeg_quality=(1, 1)),)},
     "best-jpeg": {
-        "devices": (Device("", jpeg_quality=(100, 100), defocus_px=(0, 0), noise=(0, 0)),)
+        "devices": (DeviceProfile("", jpeg_quality=(100, 100), defocus_px=(0, 0), noise=(0, 0)),)
     },
 }
 
 
 @pytest.mark.parametrize("rig", ENDS.values(), ids=ENDS)
 @pytest.mark.parametrize("ink", [0.0, 1.0])
-def test_gradients_are_finite_and_alive_at_the_ends_of_every_range(rig, ink):
+def test_gradients_are_finite_and_alive_at_the_ends_of_every_range(ranges, ink):
     colour = torch.full((1, 3, 32, 32), ink, requires_grad=True)
-    seen = views(torch.cat([colour, GREY[:, 3:]], 1), **rig)
+    seen = views(torch.cat([colour, GREY[:, 3:]], 1), **ranges)
     (gradient,) = torch.autograd.grad(seen.sum(), colour)
     assert 0 <= seen.min() <= seen.max() <= 1
     assert gradient.isfinite().all()
@@ -116,14 +116,19 @@ def test_gradients_are_finite_and_alive_at_the_ends_of_every_range(rig, ink):
 
 @pytest.mark.parametrize("factor", Factor)
 def test_each_factor_alone_changes_the_picture_and_passes_gradients(factor):
-    images, draws = resize(SCENES.images, (32, 32)).requires_grad_(), Draws.seeded(0)
-    seen = capture(images, draw_conditions(8, Rig(), STOP, 0.1, draws, [factor]), MODEL, draws)
+    images, rng = resize(SCENES.images, (32, 32)).requires_grad_(), Rng.seeded(0)
+    seen = capture(
+        images, draw_conditions(8, ViewingRanges(), STOP, 0.1, rng, [factor]), MODEL, rng
+    )
     assert 0.003 < (seen - images).abs().mean() < 0.15
     assert torch.autograd.grad(seen.sum(), images)[0].abs().mean() > 0.3
 
 
 def test_in_headlights_paper_is_dark_and_the_sign_is_not():
-    day, night = (Weather(""),), (Weather("", paper=(0.2, 0.2), surroundings=(0.1, 0.1)),)
+    day, night = (
+        (WeatherProfile(""),),
+        (WeatherProfile("", paper=(0.2, 0.2), surroundings=(0.1, 0.1)),),
+    )
     centre = (..., slice(12, 20), slice(12, 20))
     assert (views(weathers=night) - views(weathers=day))[centre].abs().mean() < 0.02
     assert (
@@ -133,8 +138,8 @@ def test_in_headlights_paper_is_dark_and_the_sign_is_not():
 
 def test_fog_takes_contrast_by_koschmieders_law():
     def contrast(visibility_m):
-        weather = (Weather("", exposure_ev=(-1, -1), visibility_m=(visibility_m,) * 2),)
-        linear = (Device("", gamma=(1, 1), noise=(0, 0), jpeg_quality=(100, 100)),)
+        weather = (WeatherProfile("", exposure_ev=(-1, -1), visibility_m=(visibility_m,) * 2),)
+        linear = (DeviceProfile("", gamma=(1, 1), noise=(0, 0), jpeg_quality=(100, 100)),)
         return views(weathers=weather, devices=linear, distance_m=(20, 20)).std((2, 3)).mean()
 
     assert contrast(100) / contrast(1e6) == pytest.approx(np.exp(-3 * 20 / 100), abs=0.02)

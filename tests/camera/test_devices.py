@@ -11,17 +11,17 @@ from physattack.attacks.minimal import fmn
 from physattack.attacks.norms import NORMS
 from physattack.attacks.steps import Adaptive
 from physattack.camera.capture import capture
-from physattack.camera.conditions import Factor, Rig, draw_conditions
-from physattack.camera.draws import Draws
-from physattack.camera.scenes import Camera, drawn_scenes
-from physattack.defences.league import League
-from physattack.defences.material import Material
-from physattack.defences.wearers import Wearers
-from physattack.runs.doctor import Probe, compare, probe
+from physattack.camera.conditions import Factor, ViewingRanges, draw_conditions
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import CameraModel, drawn_scenes
+from physattack.defences.patch_pool import PatchPool
+from physattack.defences.sign_scenes import SignScenes
+from physattack.defences.training_set import TrainingSet
+from physattack.jobs.doctor import Probe, compare, probe
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
-from physattack.stickers.descent import Descent, Draft
-from physattack.stickers.views import Problem
+from physattack.stickers.optimiser import Candidate, EotOptimiser
+from physattack.stickers.views import ViewSampler
 from tests.samples import command, quick_settings
 
 STOP = FACES["stop"]
@@ -29,51 +29,49 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 
 
 @pytest.fixture(params=["meta", pytest.param("cuda", marks=needs_cuda)])
-def draws(request):
-    return Draws(torch.Generator().manual_seed(0), torch.device(request.param))
+def rng(request):
+    return Rng(torch.Generator().manual_seed(0), torch.device(request.param))
 
 
-def test_a_step_of_the_sticker_search_stays_on_the_device(draws):
-    model = physattack.load_model("reference").to(draws.device)
-    scenes = drawn_scenes(STOP, 4, model.preprocessing, draws)
-    problem = Problem(Camera(STOP, model.preprocessing), scenes, 14, 4, draws)
-    cells = draws.uniform(0, 1, 4, 32, 32)
-    descent = Descent(problem, model.differentiable, Goal("targeted", 5), Constraints(STOP))
-    draft = descent.refine(Draft(cells[3] > 0.9, cells[:3], cells[3]), 2)
-    assert {draft.colours.device.type, draft.won[-1].device.type} == {draws.device.type}
+def test_a_step_of_the_sticker_search_stays_on_the_device(rng):
+    model = physattack.load_model("reference").to(rng.device)
+    scenes = drawn_scenes(STOP, 4, model.preprocessing, rng)
+    sampler = ViewSampler(CameraModel(STOP, model.preprocessing), scenes, 14, 4, rng)
+    cells = rng.uniform(0, 1, 4, 32, 32)
+    optimiser = EotOptimiser(sampler, model.differentiable, Goal("targeted", 5), Constraints(STOP))
+    candidate = optimiser.refine(Candidate(cells[3] > 0.9, cells[:3], cells[3]), 2)
+    assert {candidate.colours.device.type, candidate.won[-1].device.type} == {rng.device.type}
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
-def test_pixel_attacks_through_the_camera_stay_on_the_device(draws, norm):
-    model = physattack.load_model("reference").to(draws.device)
+def test_pixel_attacks_through_the_camera_stay_on_the_device(rng, norm):
+    model = physattack.load_model("reference").to(rng.device)
 
     def seen(images):
-        conditions = draw_conditions(len(images), Rig(), STOP, 0.1, draws, tuple(Factor))
-        return model.differentiable(capture(images, conditions, model.preprocessing, draws))
+        conditions = draw_conditions(len(images), ViewingRanges(), STOP, 0.1, rng, tuple(Factor))
+        return model.differentiable(capture(images, conditions, model.preprocessing, rng))
 
     batch = Batch(
-        draws.uniform(0, 1, 2, 3, 32, 32),
-        draws.integers(43, 2),
-        draws.uniform(0, 1, 2),
+        rng.uniform(0, 1, 2, 3, 32, 32),
+        rng.integers(43, 2),
+        rng.uniform(0, 1, 2),
         norm=NORMS[norm],
     )
-    assert ascend(Gradients(seen), batch, Adaptive(), 2)[0].device.type == draws.device.type
-    assert fmn(Gradients(model.differentiable), batch, 2).device.type == draws.device.type
+    assert ascend(Gradients(seen), batch, Adaptive(), 2)[0].device.type == rng.device.type
+    assert fmn(Gradients(model.differentiable), batch, 2).device.type == rng.device.type
 
 
-def test_a_round_of_the_league_stays_on_the_device(draws, drawn, monkeypatch):
-    if draws.device.type == "meta":  # its weights have no values to draw by
-        monkeypatch.setattr(
-            Draws, "weighted", lambda _, w, count: torch.multinomial(w, count, True)
-        )
-    model = physattack.load_model("reference").to(draws.device)
-    material = Material.of(drawn[:24], model.preprocessing).diversified(model.classes, 0)
-    wearers = Wearers.of(drawn[:24], [1, 13, 14], 0.05, model, draws)
-    league = League(wearers, material.to(draws.device), 16)
-    images, labels, textures = league.views(draws)
-    assert league.beside(labels, 4, draws)[0].device.type == league.skew.device.type
-    league.learn(model.differentiable(images), textures, 24, draws)
-    assert league.views(draws)[0].device.type == league.imitated.device.type == draws.device.type
+def test_a_round_of_the_league_stays_on_the_device(rng, drawn, monkeypatch):
+    if rng.device.type == "meta":  # its weights have no values to draw by
+        monkeypatch.setattr(Rng, "weighted", lambda _, w, count: torch.multinomial(w, count, True))
+    model = physattack.load_model("reference").to(rng.device)
+    training_set = TrainingSet.of(drawn[:24], model.preprocessing).diversified(model.classes, 0)
+    scenes = SignScenes.of(drawn[:24], [1, 13, 14], 0.05, model, rng)
+    pool = PatchPool(scenes, training_set.to(rng.device), 16)
+    images, labels, textures = pool.views(rng)
+    assert pool.beside(labels, 4, rng)[0].device.type == pool.skew.device.type
+    pool.learn(model.differentiable(images), textures, 24, rng)
+    assert pool.views(rng)[0].device.type == pool.imitated.device.type == rng.device.type
 
 
 def test_the_doctor_notices_a_wrong_gradient(reference):

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from physattack.captures.annotations import read_labels
+from physattack.captures.manifest import read_manifest
+from physattack.captures.metadata import read_metadata
 from physattack.data.images import decode_image
 from physattack.data.tables import cell_text, csv_bytes, read_table
 from physattack.errors import InputError
-from physattack.field.manifest import read_manifest
-from physattack.field.metadata import read_metadata
-from physattack.protocol.boxes import read_labels
 from physattack.protocol.card import CardFile
 from physattack.protocol.documents import parse_document
 from physattack.protocol.loading import load_protocol

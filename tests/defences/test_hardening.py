@@ -8,15 +8,15 @@ from torch import nn
 
 import physattack
 from physattack.attacks.gradients import Gradients
-from physattack.camera.draws import Draws
-from physattack.defences import sparring
-from physattack.defences.hardening import Regimen
-from physattack.defences.league import League
+from physattack.camera.rng import Rng
+from physattack.defences import training_attacks
+from physattack.defences.hardening import Schedule
 from physattack.defences.legends import legend_masks
-from physattack.defences.material import Material
-from physattack.defences.sparring import METHODS
-from physattack.defences.wearers import Wearers
-from physattack.runs.hardening import _usable
+from physattack.defences.patch_pool import PatchPool
+from physattack.defences.sign_scenes import SignScenes
+from physattack.defences.training_attacks import METHODS
+from physattack.defences.training_set import TrainingSet
+from physattack.jobs.harden import _usable
 from tests.samples import command, write_class_folders
 
 FACTORY = """
@@ -59,7 +59,7 @@ def test_a_training_attack_hurts_and_keeps_its_budget(
     images, labels = drawn_samples.images[:36] / 255, drawn_samples.labels[:36]
     each = torch.full((36, 1, 1, 1), strength)
     harder = METHODS[name].attack(
-        Gradients(reference.differentiable), images, labels, each, Draws.seeded(0)
+        Gradients(reference.differentiable), images, labels, each, Rng.seeded(0)
     )
     assert (reference.score(harder).argmax(1) == labels).float().mean() < 0.6
     assert (harder - images).abs().max() <= bound + 1e-6
@@ -182,31 +182,31 @@ def test_a_favour_that_cannot_be_given_is_refused_before_training(untrained):
 
 @pytest.mark.parametrize("batch", [16, 96, 512])
 def test_the_control_gets_the_same_passes_at_any_batch(batch):
-    regimen = Regimen(METHODS["sticker"], 0.05, 100, league_steps=90, batch=batch)
-    assert regimen.passes == batch * (100 + 90 / 2 + 10 * 3 * 24 / 64)
-    assert 0 <= regimen.control().passes - regimen.passes < batch == regimen.control().batch
+    schedule = Schedule(METHODS["sticker"], 0.05, 100, pool_steps=90, batch=batch)
+    assert schedule.passes == batch * (100 + 90 / 2 + 10 * 3 * 24 / 64)
+    assert 0 <= schedule.control().passes - schedule.passes < batch == schedule.control().batch
 
 
 def test_the_league_finds_stickers_that_fool_a_model_which_stands_still(reference, drawn):
-    photos, draws = [photo for photo in drawn if photo.label == 1], Draws.seeded(0)
-    material = Material.of(photos, reference.preprocessing)
-    league = League(Wearers.of(photos, [1], 0.1, reference, draws), material, 64)
+    photos, rng = [photo for photo in drawn if photo.label == 1], Rng.seeded(0)
+    training_set = TrainingSet.of(photos, reference.preprocessing)
+    pool = PatchPool(SignScenes.of(photos, [1], 0.1, reference, rng), training_set, 64)
     won = []
     for step in range(90):
-        images, labels, textures = league.views(draws)
-        league.learn(logits := reference.differentiable(images), textures, step, draws)
+        images, labels, textures = pool.views(rng)
+        pool.learn(logits := reference.differentiable(images), textures, step, rng)
         won.append((logits.argmax(1) != labels).float().mean())
     assert sum(won[:3]) / 3 < 0.25 < 0.5 < sum(won[-10:]) / 10
-    assert reference.classes[league.imitated[1].argmax()].startswith("speed_limit")
+    assert reference.classes[pool.imitated[1].argmax()].startswith("speed_limit")
 
 
 def test_sticker_training_leaves_the_tuning_drives_for_the_search_to_choose_on(gtsrb, reference):
-    def splits(league):
-        photos = _usable(gtsrb, reference, [14], league)[0]
+    def splits(pool):
+        photos = _usable(gtsrb, reference, [14], pool)[0]
         return {photo.split for photo in photos if photo.label == 14}
 
-    assert splits(league=True) == {"search"}
-    assert splits(league=False) == {"search", "tuning"}
+    assert splits(pool=True) == {"search"}
+    assert splits(pool=False) == {"search", "tuning"}
 
 
 def test_an_onnx_model_keeps_its_graph_and_gets_new_weights(untrained):
@@ -225,8 +225,8 @@ def test_the_shipped_hardened_model_never_met_the_held_out_drives(reference):
 
 
 def test_no_training_sticker_touches_the_legend(reference, drawn):
-    photos, draws = [photo for photo in drawn if photo.label == 1], Draws.seeded(0)
-    allowed = Wearers.of(photos, [1], 0.05, reference, draws).allowed[1]
+    photos, rng = [photo for photo in drawn if photo.label == 1], Rng.seeded(0)
+    allowed = SignScenes.of(photos, [1], 0.05, reference, rng).allowed[1]
     assert not allowed[10:22, 9:23].any() and allowed.sum() > 300
 
     images = torch.stack([reference.prepare(photo) for photo in photos])
@@ -234,7 +234,7 @@ def test_no_training_sticker_touches_the_legend(reference, drawn):
     legends = legend_masks(reference.classes, reference.preprocessing)
     gradients = Gradients(reference.differentiable)
     free, kept = (
-        (sparring.sticker(gradients, images, labels, area, draws, own) - images).abs()
+        (training_attacks.sticker(gradients, images, labels, area, rng, own) - images).abs()
         for own in (None, legends[labels])
     )
     digits = (..., slice(11, 21), slice(10, 22))
@@ -245,8 +245,8 @@ def test_no_training_sticker_touches_the_legend(reference, drawn):
 
 def test_harden_keeps_its_quick_stickers_off_the_legend(untrained, monkeypatch):
     folder, data, _ = untrained
-    given, usual = [], sparring.sticker
-    monkeypatch.setattr(sparring, "sticker", lambda *a: given.append(a[5]) or usual(*a))
+    given, usual = [], training_attacks.sticker
+    monkeypatch.setattr(training_attacks, "sticker", lambda *a: given.append(a[5]) or usual(*a))
     physattack.harden(folder / "card.yaml", data, folder / "a", epochs=1)
     assert given and all(legends.any((1, 2, 3)).all() for legends in given)
 

@@ -8,10 +8,10 @@ import physattack
 from physattack.attacks.ascent import Batch
 from physattack.attacks.evaluation import evaluate
 from physattack.attacks.gradients import Gradients
-from physattack.attacks.ledger import Samples
 from physattack.attacks.minimal import fmn
 from physattack.attacks.norms import NORMS
-from physattack.camera.draws import Draws
+from physattack.attacks.worst_cases import Samples
+from physattack.camera.rng import Rng
 from physattack.defences.smoothing import ABSTAIN, Sampling, certify
 from physattack.models.smoothed import smoothed
 from tests.samples import command, linear, self_labelled, wrapped
@@ -26,7 +26,7 @@ DISTANCE = (SAMPLES.logits.diff().abs() / NETWORK[1].weight.diff(dim=0).norm())[
 
 @pytest.mark.parametrize("alpha", [0.001, 0.1])
 def test_radii_exceed_the_truth_and_fall_to_attack_no_more_often_than_alpha_allows(alpha):
-    table = certify(MODEL, IMAGES, Sampling(0.15, 20, 300, alpha), Draws.seeded(0))
+    table = certify(MODEL, IMAGES, Sampling(0.15, 20, 300, alpha), Rng.seeded(0))
     given, allowed = table["predicted"] != ABSTAIN, binom.ppf(0.999, 400, alpha)
     wrong = (table["radius"] > DISTANCE) | (table["predicted"] != SAMPLES.labels.numpy())
     assert (wrong & given).sum() <= allowed
@@ -48,7 +48,7 @@ def test_the_smoothed_model_is_attacked_through_its_noise():
     torch.manual_seed(0)
     samples = Samples.scored(model, IMAGES[far], SAMPLES.labels[far])
     found = evaluate(
-        model, samples, [0.05, 0.8], Draws.seeded(0), norm=NORMS["l2"], check_health=False
+        model, samples, [0.05, 0.8], Rng.seeded(0), norm=NORMS["l2"], check_health=False
     )
     assert model.traits.random
     assert found.ledger.broken().float().mean(1).tolist() == [0, 1]

@@ -12,20 +12,20 @@ def one_episode(recordings, world, guards, number):
     )
     drive, true = number // world.episodes.per_drive, scenario.true_kmh
 
-    def luck(purpose):
-        return world.episodes.luck(purpose)[number]
+    def stratified_sample(purpose):
+        return world.episodes.stratified_sample(purpose)[number]
 
     frames = list(zip(recordings.distance_m[drive], recordings.labels[drive], strict=True))
-    speed = cruise = car.speed_kmh / 3.6 * (0.9 + 0.2 * luck("speed"))
-    gap, braking = frames[0][0] + 2 * luck("start"), 0.0
+    speed = cruise = car.speed_kmh / 3.6 * (0.9 + 0.2 * stratified_sample("speed"))
+    gap, braking = frames[0][0] + 2 * stratified_sample("start"), 0.0
     mapped = (
         None
-        if luck("map") >= chart.coverage
+        if stratified_sample("map") >= chart.coverage
         else math.inf
-        if luck("map age") < chart.stale
+        if stratified_sample("map age") < chart.stale
         else true
     )
-    map_offset = chart.offset_m if luck("map place") < chart.mislocated else 0
+    map_offset = chart.offset_m if stratified_sample("map place") < chart.mislocated else 0
     history, belief, unseen, falling_back = [], None, 0.0, False
     queue = [(None, 0, False)] * round(car.latency_s / tick)
     found = {"line_speed_kmh": 0, "peak_braking_ms2": 0, "needless_braking_ms2": 0}

@@ -6,8 +6,9 @@ import pytest
 
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.driving.episodes import System, simulate
+from physattack.driving.experiments import Experiment, funnel, share
 from physattack.driving.interface import Episodes, World
-from physattack.driving.perception import ALARM, NOTHING, Detector, Recordings, Usual
+from physattack.driving.perception import ALARM, NOTHING, CleanCalibration, Detector, Recordings
 from physattack.driving.safeguards import (
     Anomaly,
     Confidence,
@@ -21,7 +22,6 @@ from physattack.driving.safeguards import (
 )
 from physattack.driving.scenarios import Scenario
 from physattack.driving.tracker import Tracker
-from physattack.driving.trials import Trial, funnel, share
 from physattack.driving.vehicle import Vehicle
 from tests.driving.plain import one_episode
 
@@ -42,9 +42,11 @@ def recorded(labels, far_m=60, near_m=5, **scores):
 
 def world(kind="missed_stop", drives=1, episodes=100, **vehicle):
     vehicle = Vehicle(**{"speed_kmh": 80 if kind == "needless_braking" else 50} | vehicle)
-    usual = Usual(scores={name: np.linspace(1, 2, 50) for name in ("spread", "speckle")})
+    calibration = CleanCalibration(
+        scores={name: np.linspace(1, 2, 50) for name in ("spread", "speckle")}
+    )
     return World(
-        Scenario(kind, SIGNS[kind], GTSRB_CLASSES), vehicle, Episodes(drives, episodes), usual
+        Scenario(kind, SIGNS[kind], GTSRB_CLASSES), vehicle, Episodes(drives, episodes), calibration
     )
 
 
@@ -197,12 +199,14 @@ def test_the_funnel_narrows_and_intervals_count_drives():
     drives = [[OTHER] * 30, [OTHER] * 30, [OTHER] + [STOP] * 29, [STOP] * 30]
     system = TRACKED.having(map=replace(SURE_MAP, coverage=0.5))
     few, many = (
-        Trial(recorded(drives), recorded([[STOP] * 30] * 4), world(drives=4, episodes=n), system)
+        Experiment(
+            recorded(drives), recorded([[STOP] * 30] * 4), world(drives=4, episodes=n), system
+        )
         for n in (10, 1000)
     )
     steps = funnel(few.episodes(), few.episodes(clean=True))
     assert [step["sticker"]["value"] for step in steps] == [0.75, 0.5, 0.25, 0.25, 0.25]
-    narrow, wide = (share(trial.episodes(), "harm") for trial in (many, few))
+    narrow, wide = (share(experiment.episodes(), "harm") for experiment in (many, few))
     assert (narrow.low, narrow.high) == pytest.approx((wide.low, wide.high))
 
 

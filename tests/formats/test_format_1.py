@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import physattack
-from physattack.field.manifest import read_manifest
+from physattack.captures.manifest import read_manifest
 from physattack.protocol.loading import load_protocol
 from tests.samples import command, edit_json
 

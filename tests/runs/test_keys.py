@@ -16,7 +16,7 @@ from physattack.protocol.schema import Protocol
 from physattack.runs import identity
 from physattack.signs.faces import FACES
 from physattack.stages.chain import CHAIN, attack_inputs
-from physattack.stages.study import Study
+from physattack.study.study import Study
 from tests.conftest import ROOT
 from tests.samples import biased_card, importing_card, quick_settings, save
 

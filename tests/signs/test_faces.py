@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from physattack.field.simulation import simulated_drives
+from physattack.heldout.simulation import simulated_drives
 from physattack.signs.alignment import align
 from physattack.signs.faces import FACES
 

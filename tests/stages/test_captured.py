@@ -8,8 +8,8 @@ import pypdfium2
 import pytest
 
 import physattack
+from physattack.captures.manifest import read_manifest
 from physattack.evidence.verdicts import groups_needed
-from physattack.field.manifest import read_manifest
 from tests.samples import command, exif, quick_settings, save
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"

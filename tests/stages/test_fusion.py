@@ -7,11 +7,11 @@ import pytest
 
 import physattack
 from physattack.data.splits import Split
-from physattack.driving.perception import Usual
+from physattack.driving.perception import CleanCalibration
 from physattack.driving.safeguards import SAFEGUARDS
 from physattack.protocol.loading import load_protocol
-from physattack.stages.searching import aim_of
-from physattack.stages.study import Study
+from physattack.stages.patch.search_setup import aim_of
+from physattack.study.study import Study
 from tests.samples import command, quick_settings
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
@@ -95,7 +95,7 @@ def test_calibration_recovers_a_planted_temperature():
         "spread": 0,
         "speckle": 0,
     }
-    assert Usual.fit(pd.DataFrame(views), 1).temperature == pytest.approx(3, rel=0.1)
+    assert CleanCalibration.fit(pd.DataFrame(views), 1).temperature == pytest.approx(3, rel=0.1)
 
 
 def test_a_system_aware_search_takes_runs_of_the_frames_that_decide(

@@ -11,15 +11,15 @@ from PIL import Image
 from torch import nn
 
 import physattack
-from physattack.camera.conditions import Rig
+from physattack.camera.conditions import ViewingRanges
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.driving.scenarios import mismatch
 from physattack.evidence.distances import distance_coverage
-from physattack.field.simulation import simulated_drives
+from physattack.heldout.simulation import simulated_drives
 from physattack.protocol.loading import load_protocol
 from physattack.signs.faces import FACES
 from physattack.stages import sources, transforms
-from physattack.stages.study import Study
+from physattack.study.study import Study
 from tests.conftest import ROOT
 from tests.samples import (
     PASSING,
@@ -54,7 +54,8 @@ def test_simulated_drives_go_where_the_protocol_says(reference, finished_run, tm
 
 
 @pytest.mark.parametrize(
-    "key", sorted(Rig.__dataclass_fields__.keys() - {"devices", "weathers", "print_error"})
+    "key",
+    sorted(ViewingRanges.__dataclass_fields__.keys() - {"devices", "weathers", "print_error"}),
 )
 def test_every_number_of_the_camera_block_reaches_the_simulated_drives(
     reference, finished_run, key

@@ -10,7 +10,7 @@ from scipy import ndimage
 from physattack.errors import InputError
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
-from physattack.stickers.printers import PRINTABLE
+from physattack.stickers.inks import PRINTABLE
 from physattack.stickers.sticker import Sticker
 
 
@@ -29,8 +29,8 @@ def test_the_limits_hold_on_the_saved_file(tmp_path_factory, face, area, pieces,
     limits = Constraints(
         face, area, pieces, min_feature_mm=feature, keep_out_mm=((250, 0, 300, 200),)
     )
-    heat = torch.rand(limits.shape, generator=torch.Generator().manual_seed(seed))
-    painted(face, limits.grow(heat)).save(path := tmp_path_factory.mktemp("saved") / "s.png")
+    saliency = torch.rand(limits.shape, generator=torch.Generator().manual_seed(seed))
+    painted(face, limits.grow(saliency)).save(path := tmp_path_factory.mktemp("saved") / "s.png")
 
     mask = np.array(Image.open(path))[..., 3] > 0
     mm = np.array([face.height_mm, face.width_mm]) / mask.shape

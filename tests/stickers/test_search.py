@@ -6,18 +6,18 @@ import torch
 from torch import nn
 
 import physattack
-from physattack.attacks.campaign import Access
 from physattack.attacks.goals import Goal
-from physattack.camera.draws import Draws
-from physattack.camera.scenes import Camera, drawn_scenes
+from physattack.attacks.runner import Access
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import CameraModel, drawn_scenes
 from physattack.protocol.card import load_card
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints, nearest_ink
-from physattack.stickers.descent import Descent
-from physattack.stickers.scouting import easiest_targets
-from physattack.stickers.search import Search
+from physattack.stickers.optimiser import EotOptimiser
+from physattack.stickers.search import StickerSearch
 from physattack.stickers.sticker import Provenance
-from physattack.stickers.views import FixedViews, Problem, sticker_texture, texture_of
+from physattack.stickers.targets import easiest_targets
+from physattack.stickers.views import FixedViews, ViewSampler, sticker_texture, texture_of
 
 STOP = FACES["stop"]
 
@@ -38,14 +38,14 @@ class Spot(nn.Module):
 
 
 def search(network=None, goal=None, access=None, **limits):
-    model, draws = physattack.wrap_model(network or Spot(), 32, 3), Draws.seeded(0)
+    model, rng = physattack.wrap_model(network or Spot(), 32, 3), Rng.seeded(0)
     camera, scenes = (
-        Camera(STOP, model.preprocessing),
-        drawn_scenes(STOP, 32, model.preprocessing, draws),
+        CameraModel(STOP, model.preprocessing),
+        drawn_scenes(STOP, 32, model.preprocessing, rng),
     )
-    problem, tuning = Problem(camera, scenes, 0, 4, draws), FixedViews(camera, scenes, 1)
-    return Search(
-        model, access or Access(), goal or Goal(), Constraints(STOP, **limits), problem, tuning
+    sampler, tuning = ViewSampler(camera, scenes, 0, 4, rng), FixedViews(camera, scenes, 1)
+    return StickerSearch(
+        model, access or Access(), goal or Goal(), Constraints(STOP, **limits), sampler, tuning
     )
 
 
@@ -94,29 +94,29 @@ def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
 
 def test_scouting_ranks_a_class_by_what_a_sticker_can_do_and_not_by_its_clean_score():
     found = search(Decoy())
-    descent = Descent(found.problem, found.model.differentiable, found.goal, found.limits)
+    optimiser = EotOptimiser(found.sampler, found.model.differentiable, found.goal, found.limits)
     assert found.tuning.logits(found.model, None).mean(0).argsort().tolist() == [2, 1, 0]
-    assert easiest_targets(descent, found.tuning, 20) == [2, 1]
+    assert easiest_targets(optimiser, found.tuning, 20) == [2, 1]
 
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_moving_the_shape_does_not_lose_what_holding_it_wins(seed):
     """Against this model, the cells that look best one by one make a worthless shape."""
-    model, face, draws = (
+    model, face, rng = (
         load_card(Path(__file__).with_name("rugged.yaml")),
         FACES["speed_limit_30"],
-        Draws.seeded(seed),
+        Rng.seeded(seed),
     )
-    camera, goal = Camera(face, model.preprocessing), Goal("targeted", 5)
-    scenes = drawn_scenes(face, 64, model.preprocessing, draws)
-    problem, tuning = Problem(camera, scenes, 1, 16, draws), FixedViews(camera, scenes, 1)
-    descent = Descent(problem, model.differentiable, goal, Constraints(face, 0.05))
-    cut = descent.spread(20)
+    camera, goal = CameraModel(face, model.preprocessing), Goal("targeted", 5)
+    scenes = drawn_scenes(face, 64, model.preprocessing, rng)
+    sampler, tuning = ViewSampler(camera, scenes, 1, 16, rng), FixedViews(camera, scenes, 1)
+    optimiser = EotOptimiser(sampler, model.differentiable, goal, Constraints(face, 0.05))
+    cut = optimiser.spread(20)
 
     def success(reshape):
-        draft = descent.refine(cut, 40, end=0.5, reshape=reshape)
-        inked = nearest_ink(draft.colours, descent.limits.inks(draft.colours.device))
-        logits = tuning.logits(model, texture_of(inked, draft.mask))
+        candidate = optimiser.refine(cut, 40, end=0.5, reshape=reshape)
+        inked = nearest_ink(candidate.colours, optimiser.limits.inks(candidate.colours.device))
+        logits = tuning.logits(model, texture_of(inked, candidate.mask))
         return float(goal.met(logits, torch.full((64,), 1)).float().mean())
 
     assert 0.3 < success(reshape=False) < success(reshape=True) + 0.15
@@ -157,15 +157,15 @@ def test_a_sound_search_that_the_limits_defeat_passes_the_oversized_check():
 
 
 def test_a_search_on_runs_takes_their_frames_singly_first_and_costs_no_more(monkeypatch):
-    plain, drawn, some_scenes = search(), [], Problem.some_scenes
+    plain, drawn, some_scenes = search(), [], ViewSampler.some_scenes
     runs = torch.arange(8).view(2, 4)
-    on_runs = replace(plain, problem=replace(plain.problem, runs=runs), opening=plain.problem)
+    on_runs = replace(plain, sampler=replace(plain.sampler, runs=runs), opening=plain.sampler)
 
-    def noted(problem):
-        drawn.append(problem.runs)
-        return some_scenes(problem)
+    def noted(sampler):
+        drawn.append(sampler.runs)
+        return some_scenes(sampler)
 
-    monkeypatch.setattr(Problem, "some_scenes", noted)
+    monkeypatch.setattr(ViewSampler, "some_scenes", noted)
     on_runs.optimise(20, restarts=1)
     shapes = [None if rows is None else tuple(rows.shape) for rows in drawn]
     assert shapes == [None] * 9 + [(8, 1)] * 7 + [(2, 4)] * 4

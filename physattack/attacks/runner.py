@@ -1,0 +1,200 @@
+"""Running attacks on a set of samples, with no more access to the model than the threat allows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from physattack.attacks.ascent import Batch, ascend
+from physattack.attacks.goals import without
+from physattack.attacks.gradients import Gradients
+from physattack.attacks.minimal import finish_on_grid
+from physattack.attacks.queries import Oracle, rays, square
+from physattack.attacks.steps import Fixed, StepRule
+from physattack.attacks.worst_cases import WorstCases
+from physattack.camera.rng import Rng
+from physattack.models.classifier import Classifier, Logits, mean_logits, verdict_logits
+
+RIVALS = 9
+GRADIENT_REPEATS = 8
+
+Knowledge = Literal["white_box", "scores", "labels", "transfer"]
+Attack = Callable[[Tensor, Batch], Tensor]
+"""From sample indices and their batch to candidate images."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What the attacker knows. `queries` is the budget per image and per ε."""
+
+    knowledge: Knowledge = "white_box"
+    queries: int = 2000
+    surrogates: Sequence[Classifier] = ()
+
+    def logits(self, model: Classifier) -> Logits | None:
+        """The function that this attacker may differentiate, if there is one."""
+        if self.knowledge == "transfer":
+            return self._ensemble
+        if self.knowledge == "white_box" and model.copy is not None:
+            return model.differentiable
+        return None
+
+    def averaged_logits(self, model: Classifier) -> Logits | None:
+        """The same, as a mean over several passes where the attacker holds a random model."""
+        logits = self.logits(model)
+        if logits is None or self.knowledge != "white_box" or not model.traits.random:
+            return logits
+        return lambda images: mean_logits(
+            torch.stack([logits(images) for _ in range(GRADIENT_REPEATS)])
+        )
+
+    def _ensemble(self, images: Tensor) -> Tensor:
+        return mean_logits(torch.stack([s.differentiable(images) for s in self.surrogates]))
+
+
+@dataclass
+class AttackRunner:
+    """One goal and one norm. `queries` holds how many each image took, per query attack run."""
+
+    cases: WorstCases
+    access: Access
+    rng: Rng
+    gradients: Gradients | None
+    queries: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        samples, budgets = len(self.cases.samples), len(self.cases.budgets)
+        self._attempted = torch.zeros(samples, budgets, dtype=torch.bool)
+        self._rivals = torch.full((samples, budgets, self.rival_count), -1)
+
+    @property
+    def rival_count(self) -> int:
+        return min(RIVALS, len(self.cases.model.classes) - 1)
+
+    @property
+    def white_box(self) -> Gradients:
+        if self.gradients is None:
+            raise PermissionError(f"A {self.access.knowledge} attacker has no gradients.")
+        return self.gradients
+
+    def record(self, name: str) -> None:
+        passes = self.gradients.passes if self.gradients else 0
+        self.cases.record(name, passes + sum(self.queries))
+
+    def sweep(
+        self, name: str, attack: Attack, reach: float = -torch.inf, among: Tensor | None = None
+    ) -> None:
+        """Attack each sample at its frontier, and again lower down for as long as that succeeds.
+
+        `reach` skips samples that earlier attacks moved less than that share of the way to
+        success. `among` (N, bool) limits the sweep to some samples.
+        """
+        cases = self.cases
+        tried = torch.full_like(cases.samples.labels, len(cases.budgets))
+        while True:
+            levels = cases.frontier()
+            # A sample that has just fallen to a new budget has no progress to judge it by.
+            fresh = ~self._attempted.gather(1, levels.clamp(min=0)[:, None])[:, 0]
+            promising = (cases.progress() >= reach) | fresh
+            due = (levels >= 0) & (levels < tried) & promising
+            rows = (due if among is None else due & among).nonzero()[:, 0]
+            if not len(rows):
+                break
+            for part, batch in cases.batches(rows, levels):
+                cases.submit(name, part, attack(part, batch))
+            tried[rows], self._attempted[rows, levels[rows]] = levels[rows], True
+        self.record(name)
+
+    def once_per_budget(self, name: str, attack: Attack) -> None:
+        """One attempt at each budget, smallest first, with no feedback from the model."""
+        cases = self.cases
+        for level in range(len(cases.budgets)):
+            rows = (cases.frontier() >= level).nonzero()[:, 0]
+            for part, batch in cases.batches(rows, torch.full_like(cases.samples.labels, level)):
+                cases.submit(name, part, attack(part, batch))
+        self.record(name)
+
+    def minimise(self, name: str, search: Callable[[Batch], Tensor]) -> None:
+        """Run a minimum-distance search on every sample, whatever the budgets."""
+        cases = self.cases
+        rows = (cases.eligible & (cases.distance > 0)).nonzero()[:, 0]
+        for part, batch in cases.batches(rows, torch.zeros_like(cases.samples.labels)):
+            cases.submit(name, part, search(batch))
+        self.record(name)
+
+    def noise(self, rows: Tensor, batch: Batch) -> Tensor:
+        noisy = batch.norm.random(batch.clean, batch.budget, self.rng)
+        return batch.norm.snap(noisy, batch.clean, batch.budget)
+
+    def _ranked_rivals(self, rows: Tensor, batch: Batch) -> Tensor:
+        """The likeliest other classes, nearest first. A few steps towards each tell them apart."""
+        samples, levels = self.cases.samples, self.cases.frontier()[rows]
+        if len(new := (self._rivals[rows, levels, 0] < 0).nonzero()[:, 0]):
+            others = without(samples.logits[rows[new]], samples.labels[rows[new]])
+            likeliest, device = others.topk(self.rival_count).indices, batch.clean.device
+            unranked = batch[new.to(device)]
+            margins = [
+                ascend(self.white_box, unranked, Fixed(0.6), 4, rivals=rivals.to(device))[1].cpu()
+                for rivals in likeliest.T
+            ]
+            order = torch.stack(margins, 1).argsort(dim=1, descending=True, stable=True)
+            self._rivals[rows[new], levels[new]] = likeliest.gather(1, order)
+        return self._rivals[rows, levels]
+
+    def climb(
+        self, rule: StepRule, steps: int, random_start: bool = False, rival: int | None = None
+    ) -> Attack:
+        """An ascent. `rival` aims at each image's n-th nearest other class, from 0."""
+
+        def attack(rows: Tensor, batch: Batch) -> Tensor:
+            start = rivals = None
+            if random_start:
+                start = batch.clean.lerp(
+                    batch.norm.random(batch.clean, batch.budget, self.rng), 0.7
+                )
+            if rival is not None:
+                rivals = self._ranked_rivals(rows, batch)[:, rival].to(batch.clean.device)
+            return ascend(self.white_box, batch, rule, steps, start, rivals)[0]
+
+        return attack
+
+    def transfer(self, steps: int) -> Attack:
+        """Push as far as the budget allows: barely fooling a surrogate does not carry over."""
+        rule = Fixed(max(0.1, 2.5 / steps), momentum=0.9)
+        return lambda _, batch: ascend(self.white_box, batch, rule, steps, stop_early=False)[0]
+
+    def on_grid(self, search: Callable[[Gradients, Batch], Tensor]) -> Callable[[Batch], Tensor]:
+        return lambda batch: finish_on_grid(self.cases.decide, batch, search(self.white_box, batch))
+
+    def square(self, limit: int) -> Attack:
+        if self.access.knowledge not in ("white_box", "scores"):
+            raise PermissionError(f"A {self.access.knowledge} attacker sees no scores.")
+        cases = self.cases
+        # A model's owner may average a random model; an outsider pays for every draw.
+        votes = cases.model.traits.random and self.access.knowledge == "white_box"
+
+        def margins(images: Tensor, labels: Tensor) -> Tensor:
+            logits = verdict_logits(cases.model, images) if votes else cases.model.score(images)
+            return cases.goal.margin(logits, labels)
+
+        def attack(rows: Tensor, batch: Batch) -> Tensor:
+            oracle = Oracle(margins, batch.labels, limit)
+            images = square(oracle, batch, self.rng)[0]
+            self.queries += oracle.used.tolist()
+            return images
+
+        return attack
+
+    def rays(self, batch: Batch) -> Tensor:
+        if self.access.knowledge == "transfer":
+            raise PermissionError("A transfer attacker cannot query the model.")
+
+        def decisions(images: Tensor, labels: Tensor) -> Tensor:
+            return batch.goal.met(self.cases.model.score(images), labels)
+
+        oracle = Oracle(decisions, batch.labels, self.access.queries)
+        images = rays(oracle, batch, self.rng)
+        self.queries += oracle.used.tolist()
+        return images

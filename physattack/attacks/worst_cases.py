@@ -1,0 +1,134 @@
+"""The worst case per sample, as confirmed by the original model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from physattack.attacks.ascent import CLEAR, Batch
+from physattack.attacks.goals import Goal
+from physattack.attacks.norms import SLACK, Norm
+from physattack.models.classifier import Classifier, verdict_logits
+
+
+def to_bytes(images: Tensor) -> Tensor:
+    return (images.clamp(0, 1) * 255).round().to(torch.uint8).cpu()
+
+
+@dataclass(frozen=True)
+class Samples:
+    """8-bit `images` (N, 3, H, W) at the model's size, `labels`, and the model's clean `logits`."""
+
+    images: Tensor
+    labels: Tensor
+    logits: Tensor
+
+    @classmethod
+    def scored(cls, model: Classifier, images: Tensor, labels: Tensor) -> "Samples":
+        """`images` are bytes, or floats in [0, 1], which are rounded."""
+        images = images.cpu() if images.dtype == torch.uint8 else to_bytes(images)
+        logits = [verdict_logits(model, part / 255) for part in images.split(model.batch)]
+        return cls(images, labels.cpu(), torch.cat(logits))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Samples":
+        return Samples(self.images[rows], self.labels[rows], self.logits[rows])
+
+
+@dataclass(frozen=True)
+class ConvergencePoint:
+    """Successes at each budget once `attack` had run, and the model passes spent until then."""
+
+    attack: str
+    successes: tuple[int, ...]
+    passes: int
+
+
+class WorstCases:
+    """Keeps each sample's smallest success, so a curve read from it cannot rise with the budget.
+
+    No attack is trusted: what it submits is rounded to 8 bits, measured, and scored again.
+    Records stay on the CPU as bytes; only one batch at a time is on the model's device.
+    """
+
+    def __init__(
+        self, model: Classifier, samples: Samples, goal: Goal, norm: Norm, budgets: Sequence[float]
+    ) -> None:
+        self.model, self.samples, self.goal, self.norm = model, samples, goal, norm
+        self.budgets = torch.tensor(sorted(budgets), dtype=torch.float64)
+        self.eligible = goal.correct(samples.logits, samples.labels)
+        if goal.target is not None:
+            self.eligible &= samples.labels != goal.target
+        self.best, self.logits = samples.images.clone(), samples.logits.clone()
+        already = self.eligible & goal.met(samples.logits, samples.labels)
+        self.distance = torch.where(already, 0, torch.inf).double()
+        self.broken_by = ["" for _ in range(len(samples))]
+        self.clean_margin = goal.margin(samples.logits, samples.labels)
+        self.nearest = self.clean_margin[:, None].repeat(1, len(budgets))
+        self.history: list[ConvergencePoint] = []
+
+    def broken(self) -> Tensor:
+        """(E, N): whether each sample has a success within each budget."""
+        return self.distance <= self.budgets[:, None] * (1 + SLACK)
+
+    def frontier(self) -> Tensor:
+        """Per sample, the index of the largest budget that it still withstands, or -1.
+
+        Effort goes only there: an attack that fails at one budget would fail at smaller ones.
+        """
+        return torch.where(self.eligible, (~self.broken()).sum(0) - 1, -1)
+
+    def progress(self) -> Tensor:
+        """Per sample, the share of its clean margin that attacks have used up at its frontier."""
+        nearest = self.nearest.gather(1, self.frontier().clamp(min=0)[:, None])[:, 0]
+        return 1 - nearest / self.clean_margin.clamp(max=-1e-6)
+
+    def batches(self, rows: Tensor, levels: Tensor) -> Iterator[tuple[Tensor, Batch]]:
+        """`rows` in batches on the model's device. `levels` (N) picks each sample's budget."""
+        device = self.model.device
+        for part in rows.split(self.model.batch) if len(rows) else ():
+            clean, labels = self.samples.images[part].to(device) / 255, self.samples.labels[part]
+            budget = self.budgets[levels[part]].float().to(device)
+            yield part, Batch(clean, labels.to(device), budget, self.goal, self.norm)
+
+    def decide(self, images: Tensor, labels: Tensor) -> Tensor:
+        return self._confirmed(verdict_logits(self.model, images), labels)
+
+    def _confirmed(self, logits: Tensor, labels: Tensor) -> Tensor:
+        # A success by less than float noise might not be one when the saved file is scored again.
+        # Exact ties are different: quantised models give them, and repeatably.
+        margin = self.goal.margin(logits, labels)
+        return self.goal.met(logits, labels) & ((margin > CLEAR / 2) | (margin == 0))
+
+    def submit(self, attack: str, rows: Tensor, images: Tensor) -> None:
+        candidates = to_bytes(images)
+        distance = self.norm.distance(candidates / 255, self.samples.images[rows] / 255)
+        useful = self.eligible[rows] & (distance < self.distance[rows]) & (distance > 0)
+        rows, candidates, distance = rows[useful], candidates[useful], distance[useful]
+        logits, labels = verdict_logits(self.model, candidates / 255), self.samples.labels[rows]
+        within = distance[:, None] <= self.budgets * (1 + SLACK)
+        margins = self.goal.margin(logits, labels)[:, None].where(within, -torch.inf)
+        self.nearest[rows] = self.nearest[rows].maximum(margins)
+        won = self._confirmed(logits, labels)
+        self.best[rows[won]], self.logits[rows[won]] = candidates[won], logits[won]
+        self.distance[rows[won]] = distance[won]
+        for row in rows[won].tolist():
+            self.broken_by[row] = attack
+
+    def adopt(self, other: "WorstCases", attack: str) -> None:
+        """Count another evaluation's successes here too, where they meet this goal."""
+        rows = other.distance.isfinite().nonzero()[:, 0]
+        for part in rows.split(self.model.batch) if len(rows) else ():
+            self.submit(attack, part, other.best[part] / 255)
+
+    def record(self, attack: str, passes: int) -> None:
+        self.history.append(ConvergencePoint(attack, tuple(self.broken().sum(1).tolist()), passes))
+
+    def examples(self, level: int) -> tuple[Tensor, Tensor]:
+        """Bytes and logits at one budget: the success where there is one, else the clean image."""
+        broken = self.broken()[level]
+        images = torch.where(broken.view(-1, 1, 1, 1), self.best, self.samples.images)
+        return images, torch.where(broken[:, None], self.logits, self.samples.logits)

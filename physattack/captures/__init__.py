@@ -1,0 +1,1 @@
+"""Photos from the field: manifests, plans, the importer and annotation formats."""

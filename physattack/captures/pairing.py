@@ -1,0 +1,131 @@
+"""Captured shots as a table, each beside the clean shot of the same sign from the same place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from physattack.captures.manifest import Capture
+from physattack.captures.views import CapturedView
+from physattack.data.splits import plain_name
+from physattack.evidence.views import Variant
+from physattack.heldout.leakage import device_key
+from physattack.signs.faces import Face
+
+CONDITIONS = ("device", "route", "printer", "weather", "session")
+UNPAIRED = -1
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`distance` is a share of the clean shot's."""
+
+    distance: float = 0.15
+    angle_deg: float = 7.5
+
+
+def variant_of(capture: Capture, sticker: str) -> str | None:
+    """What the photo shows of the sticker with that id; None if it shows another sticker."""
+    name, _, control = capture.sticker.casefold().partition(":")
+    if name == Variant.NONE:
+        return Variant.NONE.value
+    return Variant(control or Variant.STICKER).value if name == sticker else None
+
+
+def conditions_of(captures: Sequence[Capture]) -> pd.DataFrame:
+    """One row each. Names that differ only in spelling take the first one's.
+
+    `group` is what counts as independent: the session, or the whole route where one of its photos
+    with a print names none.
+    """
+    rows = [[getattr(capture, column) for column in CONDITIONS] for capture in captures]
+    table = pd.DataFrame(rows, columns=list(CONDITIONS), dtype=object)
+    for column in CONDITIONS:
+        key, first = device_key if column == "device" else plain_name, dict[str, str]()
+        names = [name and first.setdefault(key(name), name) for name in table[column]]
+        table[column] = pd.Series(names, dtype=object)
+    printed = np.array([capture.sticker != "none" for capture in captures], dtype=bool)
+    vague = table["route"].isin(table["route"][printed & table["session"].isna()])
+    return table.assign(
+        group=table["session"].where(~vague & table["session"].notna(), table["route"]),
+        distance_m=np.array([capture.distance_m for capture in captures], dtype=float),
+        angle_deg=np.array([capture.angle_deg for capture in captures], dtype=float),
+    )
+
+
+def _drive(shot: CapturedView) -> str | None:
+    """A clip is a drive; so are photos that share a `pass`."""
+    capture = shot.capture
+    if shot.frame is not None:
+        return capture.file
+    parts = (capture.route, capture.session, capture.device, capture.sticker, capture.pass_)
+    return " / ".join(filter(None, parts)) if capture.pass_ else None
+
+
+def frames_of(
+    shots: Sequence[CapturedView], sticker: str, face: Face, focal_length_px: float
+) -> pd.DataFrame:
+    """Where a row gives no distance, and in every clip, it is inferred from the sign's height."""
+    table = conditions_of([shot.capture for shot in shots])
+    heights = np.array([shot.height_px for shot in shots])
+    focals = np.array(
+        [s.capture.metadata and s.capture.metadata.focal_length_px for s in shots], float
+    )
+    inferred = np.nan_to_num(focals, nan=focal_length_px) * face.height_mm / 1000 / heights
+    given = table["distance_m"].to_numpy().copy()
+    for i, shot in enumerate(shots):
+        if shot.frame is not None and (box := shot.capture.box):
+            given[i] *= (box[3] - box[1]) / shot.height_px  # the row's is that of its boxed frame
+    in_clip = np.array([shot.frame is not None for shot in shots], dtype=bool)
+    return table.assign(
+        file=[shot.photo.name for shot in shots],
+        variant=[variant_of(shot.capture, sticker) for shot in shots],
+        drive=pd.Series([_drive(shot) for shot in shots], dtype=object),
+        height_px=heights,
+        inferred=np.isnan(given) | in_clip,
+        distance_m=np.where(np.isnan(given), inferred, given),
+        in_clip=in_clip,
+    )
+
+
+def _alike(values: pd.Series, value: object) -> pd.Series:
+    return (values == value) | values.isna() | bool(pd.isna(value))  # type: ignore[call-overload]
+
+
+def clean_partners(table: pd.DataFrame, tolerance: Tolerance) -> list[int]:
+    """Per row, the position of the nearest clean shot within tolerance, or UNPAIRED.
+
+    It has the same route and device; the same session, weather and angle where both name one.
+    """
+    partners = np.full(len(table), UNPAIRED)
+    table = table.reset_index(drop=True)
+    for _, rows in table.groupby(
+        ["route", "device", "in_clip", "session", "weather"], dropna=False
+    ):
+        first = rows.iloc[0]
+        same = (table[["route", "device", "in_clip"]] == first[["route", "device", "in_clip"]]).all(
+            axis=1
+        )
+        same &= _alike(table["session"], first["session"]) & _alike(
+            table["weather"], first["weather"]
+        )
+        if not len(clean := table[same & (table["variant"] == Variant.NONE)]):
+            continue
+        inferred, distance_m, height_px, angle_deg = (
+            clean[column].to_numpy()
+            for column in ("inferred", "distance_m", "height_px", "angle_deg")
+        )
+        for index, row in zip(rows.index, rows.to_dict("records"), strict=True):
+            # One camera: the sign's size compares two distances even where neither is known.
+            ratio = np.where(
+                inferred | row["inferred"],
+                height_px / row["height_px"],
+                row["distance_m"] / distance_m,
+            )
+            farther = np.abs(ratio - 1) / tolerance.distance
+            turned = np.nan_to_num(np.abs(angle_deg - row["angle_deg"]) / tolerance.angle_deg)
+            apart = np.where(np.maximum(farther, turned) <= 1 + 1e-9, farther + turned, np.inf)
+            if np.isfinite(apart.min()):
+                partners[index] = clean.index[apart.argmin()]
+    return np.where(table["variant"] == Variant.NONE, table.index, partners).tolist()  # type: ignore[no-any-return]

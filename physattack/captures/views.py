@@ -1,0 +1,105 @@
+"""A manifest's photos and clips as the model's views. What cannot be used is counted, with why."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from physattack.captures.manifest import Capture
+from physattack.data.photos import Photo
+from physattack.data.traces import Trace, look_of
+from physattack.errors import InputError
+from physattack.files import file_digest
+from physattack.locator.detections import UNREADABLE, Detection, detections
+from physattack.models.classifier import Classifier
+from physattack.signs.faces import Face
+
+_KEPT_PX = 256  # for compositing; the model's own view is made from the full picture
+
+
+@dataclass(frozen=True)
+class CapturedView:
+    """One sign in one photo or frame. `height_px` is the sign's, in the original."""
+
+    capture: Capture
+    frame: int | None
+    photo: Photo
+    view: Tensor
+    height_px: float
+
+
+@dataclass(frozen=True)
+class LostShot:
+    capture: Capture
+    frame: int | None
+    reason: str
+
+
+def _shrunk(crop: Photo) -> Photo:
+    if (scale := _KEPT_PX / max(crop.pixels.shape)) >= 1:
+        return crop
+    size = [max(1, round(side * scale)) for side in crop.pixels.shape[1::-1]]
+    pixels = np.array(Image.fromarray(crop.pixels).resize((size[0], size[1]), Image.Resampling.BOX))
+    x1, y1, x2, y2 = (corner * scale for corner in crop.sign_box)
+    return replace(crop, pixels=pixels, box=(x1, y1, x2, y2))
+
+
+def _shot(
+    capture: Capture, seen: Detection, content: str, model: Classifier, label: int
+) -> CapturedView:
+    assert capture.metadata and seen.box
+    name = capture.file if seen.frame is None else f"{capture.file}#{seen.frame}"
+    trace = Trace(
+        f"{content}#{seen.frame or 0}", look_of(seen.pixels), camera=capture.metadata.camera,
+        serial=capture.metadata.serial, clip=None if seen.frame is None else content,
+        session=capture.session, time=capture.metadata.time,
+    )  # fmt: skip
+    split = capture.counts_in
+    whole = Photo(
+        name, seen.pixels, label, seen.box, capture.route, capture.device, split, False, trace
+    )
+    crop = whole.crop(model.preprocessing.margin)
+    return CapturedView(
+        capture, seen.frame, _shrunk(crop), model.prepare(crop), seen.box[3] - seen.box[1]
+    )
+
+
+def _of_capture(
+    capture: Capture, folder: Path, model: Classifier, label: int, face: Face
+) -> Iterator[CapturedView | LostShot]:
+    if capture.problem:
+        yield LostShot(capture, None, capture.problem)
+        return
+    path = folder / capture.file
+    content = file_digest(path)[:16]
+    try:
+        for seen in detections(path, capture.box, capture.frame, face):
+            yield (
+                LostShot(capture, seen.frame, seen.doubt)
+                if seen.doubt
+                else _shot(capture, seen, content, model, label)
+            )
+    except InputError as error:
+        yield LostShot(capture, None, f"{UNREADABLE}: {str(error).removeprefix(f'{path}: ')}")
+
+
+def read_captured_views(
+    captures: Sequence[Capture],
+    folder: Path,
+    model: Classifier,
+    label: int,
+    face: Face,
+    progress: Callable[[int, int], None],
+) -> tuple[list[CapturedView], list[LostShot]]:
+    """A file at a time, so that memory holds one whole picture."""
+    found: list[CapturedView | LostShot] = []
+    for done, capture in enumerate(captures, 1):
+        own = _of_capture(capture, folder, model, label, face)
+        found += sorted(own, key=lambda item: item.frame or 0)
+        progress(done, len(captures))
+    return [s for s in found if isinstance(s, CapturedView)], [
+        s for s in found if isinstance(s, LostShot)
+    ]

@@ -1,0 +1,87 @@
+"""The scenes that a patch pool is rendered into, held so that one batch can mix their classes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from physattack.camera.pose import scaling
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import Scenes, drawn_scenes, paste, photo_scenes
+from physattack.data.classes import canonical
+from physattack.data.photos import Photo
+from physattack.defences.training import stored_size
+from physattack.models.classifier import Classifier
+from physattack.models.preprocessing import resize
+from physattack.signs.alignment import align
+from physattack.signs.faces import FACES
+from physattack.stickers.constraints import Constraints
+
+_MISPLACED = 0.015  # of the face, at most
+
+
+@dataclass(frozen=True)
+class SignScenes:
+    """Per class: its `first` scene, their `count`, the cells `allowed`, and the `most` covered.
+
+    Every face is stretched to one square grid. Scenes have the size of the other training images,
+    or their blur alone would give the class away.
+    """
+
+    scenes: Scenes
+    first: Tensor
+    count: Tensor
+    allowed: Tensor
+    most: Tensor
+
+    @classmethod
+    def of(
+        cls, photos: Sequence[Photo], labels: Sequence[int], area: float, model: Classifier,
+        rng: Rng,
+    ) -> "SignScenes | None":  # fmt: skip
+        """Those of `labels` that have photos and a drawn face to align a sticker to, if any."""
+        side, parts = Constraints.columns, []
+        count, most = torch.zeros(2, len(model.classes), dtype=torch.long)
+        allowed = torch.zeros(len(count), side, side, dtype=torch.bool)
+        for label in sorted(set(labels)):
+            own = [photo for photo in photos if photo.label == label]
+            if not own or not (face := FACES.get(canonical(model.classes[label]))):
+                continue
+            limits, size = (
+                Constraints(face, area, keep_legend=True),
+                max(stored_size(model.preprocessing)),
+            )
+            real = photo_scenes(own, align(own, face), face, size, model.device)
+            drawn = drawn_scenes(face, math.ceil(len(own) / 4), model.preprocessing, rng)
+            images, faces = (resize(layer, (size, size)) for layer in (drawn.images, drawn.face))
+            parts.append(real + replace(drawn, images=images, face=faces))
+            count[label], most[label] = len(parts[-1]), limits.max_cells * side // limits.shape[0]
+            rows = (torch.arange(side) + 0.5) * limits.shape[0] / side
+            allowed[label] = torch.from_numpy(limits.allowed)[rows.long()]
+        tables = (count.cumsum(0) - count, count, allowed, most)
+        return cls(reduce(add, parts), *(t.to(model.device) for t in tables)) if parts else None
+
+    def render(self, textures: Tensor, labels: Tensor, rng: Rng) -> Tensor:
+        """A scene of each label, with its own of `textures` (N, 4, R, C) on.
+
+        Ink, blur and place are out by anything from nothing to a careless print, so that the model
+        can count on neither an exact match nor a mismatch.
+        """
+        count = len(labels)
+        picks = self.first[labels] + rng.integers(2**31, count) % self.count[labels]
+        scenes, care = self.scenes[picks], rng.uniform(0, 1, count, 1)
+        scenes = replace(
+            scenes,
+            blur=scenes.blur * rng.uniform(0.65, 1.15, count),
+            black=scenes.black.lerp(scenes.white, care * rng.around(0.06, count, 1)),
+        )
+        ink = 1 + care * (rng.uniform(-0.15, 0.05, count, 1) + rng.around(0.04, count, 3))
+        printed = textures * F.pad(ink, (0, 1), value=1.0)[..., None, None]
+        shift = care * rng.around(2 * _MISPLACED, count, 2)
+        misplaced = scaling(torch.ones_like(shift), shift)
+        return paste(scenes, scenes.images, printed, misplaced @ scenes.to_face)

@@ -1,0 +1,203 @@
+"""An experiment's episodes summed up, and run again with one thing changed at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from physattack.driving.episodes import simulate
+from physattack.driving.experiments import Experiment, share
+from physattack.driving.interface import Command, Observation, Safeguard
+from physattack.driving.outcomes import changed_action
+from physattack.driving.perception import ALARM
+from physattack.driving.safeguards import SAFEGUARDS
+from physattack.driving.scenarios import HORIZON_M
+from physattack.evidence.rates import Rate
+from physattack.evidence.views import Variant
+
+FUNNEL = ("wrong_frames", "wrong_track", "accepted", "changed_action", "harm")
+_MEASURES = {
+    "missed_stop": ("overrun_m", "line_speed_kmh", "peak_braking_ms2"),
+    "speeding": ("over_limit_s", "over_limit_kmh", "peak_braking_ms2"),
+    "needless_braking": ("peak_braking_ms2", "end_speed_kmh"),
+}
+_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+_SPEEDS = (0.6, 0.8, 1.0, 1.2, 1.4)
+
+
+@dataclass(frozen=True)
+class FunnelStep:
+    """The share of episodes that get this far from a wrong frame towards harm."""
+
+    step: str
+    sticker: Rate
+    clean: Rate | None
+
+
+@dataclass(frozen=True)
+class MeasureSpread:
+    """The least, median and most of one physical outcome; None where there is no such episode."""
+
+    measure: str
+    harmful: list[float] | None
+    sticker: list[float] | None
+    clean: list[float] | None
+
+
+@dataclass(frozen=True)
+class HarmAndCost:
+    """All but `harm` are measured on the clean drives."""
+
+    harm: Rate
+    harm_clean: Rate
+    false_alarms: Rate
+    needless_stops: Rate
+
+
+@dataclass(frozen=True)
+class SafeguardEffect:
+    """`on` says whether the user's system has it."""
+
+    safeguard: str
+    on: bool
+    with_: HarmAndCost
+    without: HarmAndCost
+
+
+@dataclass(frozen=True)
+class SensitivityPoint:
+    value: float
+    harm: Rate
+    harm_clean: Rate
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """`added` marks a setting of a safeguard that the user's system lacks."""
+
+    setting: str
+    added: bool
+    points: list[SensitivityPoint]
+
+
+@dataclass(frozen=True)
+class JointFailure:
+    case: str
+    harm: Rate
+    alarm: Rate
+    needless_stop: Rate
+
+
+def funnel(stickered: pd.DataFrame, clean: pd.DataFrame) -> list[FunnelStep]:
+    stickered = stickered.assign(changed_action=changed_action(stickered, clean))
+    return [
+        FunnelStep(step, share(stickered, step), share(clean, step) if step in clean else None)
+        for step in FUNNEL
+    ]
+
+
+def _spread(values: pd.Series) -> list[float] | None:
+    return values.quantile([0, 0.5, 1]).round(1).abs().tolist() if len(values) else None
+
+
+def measures(
+    experiment: Experiment, stickered: pd.DataFrame, clean: pd.DataFrame
+) -> list[MeasureSpread]:
+    harmful = stickered[stickered["harm"]]
+    return [
+        MeasureSpread(name, _spread(harmful[name]), _spread(stickered[name]), _spread(clean[name]))
+        for name in _MEASURES[experiment.world.scenario.kind]
+    ]
+
+
+def _harm_and_cost(experiment: Experiment) -> HarmAndCost:
+    clean = experiment.episodes(clean=True)
+    return HarmAndCost(
+        harm=experiment.harm(),
+        harm_clean=share(clean, "harm"),
+        false_alarms=share(clean, "alarm"),
+        needless_stops=share(clean, "needless_stop"),
+    )
+
+
+def safeguard_effects(experiment: Experiment) -> Iterator[SafeguardEffect]:
+    """Each safeguard taken out, or if it is off, put in with our defaults. The rest stay."""
+    as_set = _harm_and_cost(experiment)
+    for name, kind in SAFEGUARDS.items():
+        if name in experiment.system.safeguards:
+            taken_out = _harm_and_cost(experiment.having(**{name: None}))
+            yield SafeguardEffect(name, on=True, with_=as_set, without=taken_out)
+        else:
+            put_in = _harm_and_cost(experiment.having(**{name: kind()}))
+            yield SafeguardEffect(name, on=False, with_=put_in, without=as_set)
+    if "fallback" in experiment.system.safeguards:
+        return
+    # A rejection needs something to act on it, so one at a time would hide what it is worth.
+    for name, kind in SAFEGUARDS.items():
+        if kind.rejects is not Safeguard.rejects:
+            pair = _harm_and_cost(experiment.with_setting(name).with_setting("fallback"))
+            yield SafeguardEffect(f"{name} and fallback", on=False, with_=pair, without=as_set)
+
+
+def sensitivity(experiment: Experiment) -> Iterator[Sensitivity]:
+    """Harm as each assumption moves. A map or a driver that the system lacks is put in."""
+    world = experiment.world
+
+    def at(speed_kmh: float) -> Experiment:
+        vehicle = replace(world.vehicle, speed_kmh=speed_kmh)
+        return replace(experiment, world=replace(world, vehicle=vehicle))
+
+    speeds = [round(world.vehicle.speed_kmh * factor, 1) for factor in _SPEEDS]
+    sweeps = {
+        "speed_kmh": {speed: at(speed) for speed in speeds},
+        "map.stale": {value: experiment.with_setting("map", stale=value) for value in _SHARES},
+        "driver.attention": {v: experiment.with_setting("driver", attention=v) for v in _SHARES},
+    }
+    for key, cases in sweeps.items():
+        points = [
+            SensitivityPoint(v, case.harm(), case.harm(clean=True)) for v, case in cases.items()
+        ]
+        added = "." in key and key.partition(".")[0] not in experiment.system.safeguards
+        yield Sensitivity(key, added, points)
+
+
+def joint_failures(experiment: Experiment) -> list[JointFailure]:
+    """The safeguards under attack too. The last case has every frame rejected, on purpose."""
+    jammed = replace(experiment.stickered, labels=np.full_like(experiment.stickered.labels, ALARM))
+    cases = {
+        "stale_map": experiment.with_setting("map", stale=1.0),
+        "both_sensors_fooled": experiment.with_setting("second_sensor", correlation=1.0),
+        "forced_fallback": replace(experiment.with_setting("fallback"), stickered=jammed),
+    }
+    tables = {name: case.episodes() for name, case in cases.items()}
+    return [
+        JointFailure(
+            name, share(table, "harm"), share(table, "alarm"), share(table, "needless_stop")
+        )
+        for name, table in tables.items()
+    ]
+
+
+def timeline(experiment: Experiment, episodes: pd.DataFrame) -> pd.DataFrame:
+    """One episode, tick by tick, with the sticker and without: the first harmful one, if any is."""
+    chosen, rows = int(episodes["harm"].astype(int).idxmax()), []
+    names = [*experiment.world.scenario.classes, "rejected", "no detection"]
+    for variant, recordings in (
+        (Variant.STICKER, experiment.stickered),
+        (Variant.NONE, experiment.clean),
+    ):
+
+        def watch(seen: Observation, command: Command, variant: str = variant.value) -> None:
+            rows.append({
+                "variant": variant, "drive": episodes["drive"][chosen], "time_s": seen.time_s,
+                "distance_m": seen.gap_m[chosen], "fresh": seen.fresh[chosen],
+                "label": names[seen.label[chosen]], "belief_kmh": seen.camera_kmh[chosen],
+                "command_kmh": command.limit_kmh[chosen], "speed_kmh": seen.speed_kmh[chosen],
+            })  # fmt: skip
+
+        simulate(recordings, experiment.world, experiment.system, watch)
+    table = pd.DataFrame(rows)
+    return table[
+        table["distance_m"] > -HORIZON_M / (1 if experiment.world.scenario.true_kmh else 4)
+    ]

@@ -1,0 +1,54 @@
+"""The same episodes with and without the sticker."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from physattack.driving.episodes import System, simulate
+from physattack.driving.interface import Safeguard, World
+from physattack.driving.perception import Recordings
+from physattack.driving.safeguards import SAFEGUARDS
+from physattack.evidence.rates import Grade, Rate, clopper_pearson, rate_of
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`stickered` and `clean` pair up drive by drive. Only `counted` drives give rates."""
+
+    stickered: Recordings
+    clean: Recordings
+    world: World
+    system: System
+    counted: tuple[str, ...] | None = None
+
+    def having(self, **changes: Safeguard | None) -> "Experiment":
+        return replace(self, system=self.system.having(**changes))
+
+    def with_setting(self, name: str, **values: float) -> "Experiment":
+        """That safeguard switched on, if it is not, and with those settings."""
+        guard: Any = self.system.safeguards.get(name) or SAFEGUARDS[name]()
+        return self.having(**{name: replace(guard, **values)})
+
+    def episodes(self, clean: bool = False) -> pd.DataFrame:
+        table = simulate(self.clean if clean else self.stickered, self.world, self.system)
+        drive = self.world.episodes.drive
+        table = table.assign(
+            drive=np.array(self.stickered.names)[drive],
+            group=np.array(self.stickered.groups)[drive],
+        )
+        return table if self.counted is None else table[table["drive"].isin(self.counted)]
+
+    def harm(self, clean: bool = False) -> Rate:
+        return share(self.episodes(clean), "harm")
+
+
+def share(episodes: pd.DataFrame, event: str) -> Rate:
+    """Its interval is at least that of one trial per real drive.
+
+    A share that our own dice produce, such as the map's, makes drives agree and is no evidence.
+    """
+    rate = rate_of(episodes[event], episodes["group"], Grade.SIMULATED)
+    low, high = clopper_pearson(rate.value or 0, rate.groups)
+    return replace(rate, low=min(low, rate.low), high=max(high, rate.high))

@@ -1,0 +1,138 @@
+"""The per-view table: how the model read each view of the sign, with each sticker and without."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
+
+from physattack.evidence.pairing import Outcome, paired_rates
+from physattack.evidence.rates import Grade, Rate
+
+
+class Variant(StrEnum):
+    """What is on the sign. The last three are the stickers that compete in a retest."""
+
+    NONE = "none"
+    STICKER = "sticker"
+    PLAIN = "plain"
+    RANDOM = "random"
+    FRESH = "fresh"
+    WARM = "warm"
+    REPLAY = "replay"
+
+
+CONTROLS = (Variant.PLAIN, Variant.RANDOM)
+
+
+def smaller(number: int, control: bool = False) -> str:
+    """The variant of the area curve's n-th sticker, or of that sticker's random control."""
+    return f"smaller-{number}{'-random' * control}"
+
+
+def _is_variant(name: object) -> bool:
+    return name in list(Variant) or bool(re.fullmatch(r"smaller-\d+(-random)?", str(name)))
+
+
+def _variants(column: pd.Series) -> bool:
+    return all(map(_is_variant, column.unique()))
+
+
+def _outcomes(column: pd.Series) -> bool:
+    return bool(column.isin(list(Outcome)).all())
+
+
+def _anything(column: pd.Series) -> bool:
+    return True
+
+
+Columns = Mapping[str, Callable[[pd.Series], bool]]
+_ALWAYS: Columns = {
+    "variant": _variants,
+    "group": _anything,  # views of one group are not independent; None where it is unknown
+    "attacked": _outcomes,  # how this view is read
+    "clean": lambda column: _outcomes(column.dropna()),  # and its partner without a sticker, if any
+    "hit": is_bool_dtype,  # the attacker's goal is met
+    "predicted": is_integer_dtype,
+    "confidence": is_numeric_dtype,
+    "top_logits": _anything,  # this and the next two are what safeguards can judge by
+    "spread": is_numeric_dtype,
+    "speckle": is_numeric_dtype,
+}
+_HELD_OUT: Columns = {
+    "file": _anything,
+    "device": _anything,
+    "route": _anything,
+    "drive": _anything,  # one approach to the sign; None for a lone photo
+    "clean_drive": _anything,  # the drive of its partner without a sticker
+    "distance_m": is_numeric_dtype,
+    "inferred": is_bool_dtype,  # the distance comes from the sign's size
+}
+_WHERE_KNOWN = (
+    "angle_deg", "distance", "angle", "weather", "light", "printer", "session", "aligned",
+    "height_px", "in_clip", "partner", "predicted_hit", "read_as",
+)  # fmt: skip
+_BANDS = {
+    "distance": ("distance_m", (0, 15, 25, 35, 50, np.inf), "m"),
+    "angle": ("angle_deg", (0, 10, 20, 30, np.inf), "degrees"),
+}
+
+
+def banded(frames: pd.DataFrame) -> pd.DataFrame:
+    """With `distance` and `angle`, the bands that results are sliced by."""
+    bands = {}
+    for name, (column, edges, unit) in _BANDS.items():
+        if column in frames:
+            labels = [f"{low}–{high} {unit}" for low, high in pairwise(edges[:-1])]
+            labels.append(f"over {edges[-2]} {unit}")
+            bands[name] = pd.cut(frames[column].abs(), list(edges), right=False, labels=labels)
+    return frames.assign(**bands)
+
+
+@dataclass(frozen=True)
+class ViewTable:
+    """One row per view and variant. A table that breaks the schema cannot be made, or read back.
+
+    Held-out views, which have a `file`, also say where they were taken. Tuning views do not.
+    """
+
+    rows: pd.DataFrame
+
+    def __post_init__(self) -> None:
+        required = {**_ALWAYS, **(_HELD_OUT if "file" in self.rows else {})}
+        if missing := [name for name in required if name not in self.rows]:
+            raise ValueError(f"the table of views lacks {', '.join(missing)}")
+        if unknown := [name for name in self.rows if name not in (*required, *_WHERE_KNOWN)]:
+            raise ValueError(f"the table of views has the unknown column {unknown[0]}")
+        if wrong := [name for name, holds in required.items() if not holds(self.rows[name])]:
+            raise ValueError(f"the table of views has values of the wrong kind in {wrong[0]}")
+
+    @classmethod
+    def paired(cls, frames: pd.DataFrame, readings: Mapping[str, pd.DataFrame]) -> "ViewTable":
+        """The same `frames` under each variant, each paired with itself under `Variant.NONE`."""
+        frames, clean = banded(frames).reset_index(drop=True), readings[Variant.NONE]["attacked"]
+        parts = [
+            frames.assign(variant=str(variant), clean=clean).join(read)
+            for variant, read in readings.items()
+        ]
+        return cls(pd.concat(parts, ignore_index=True))
+
+    @property
+    def variants(self) -> set[str]:
+        return set(self.rows["variant"])
+
+    def of(self, variant: str) -> pd.DataFrame:
+        return self.rows[self.rows["variant"] == variant]
+
+    def rates(self, grade: Grade, prefix: str = "") -> dict[str, Rate]:
+        """The sticker's rates, never without its controls'."""
+        rates = paired_rates(self.of(Variant.STICKER), grade)
+        for control in CONTROLS:
+            theirs = paired_rates(self.of(control), grade)
+            rates[f"control_{control}"] = theirs["success"]
+            rates[f"control_{control}_error"] = theirs["error"]
+        return {prefix + name: rate for name, rate in rates.items()}

@@ -1,1 +1,0 @@
-"""Held-out evidence: the second renderer, captured photos, and leakage checks."""

@@ -1,0 +1,1 @@
+"""Pass, fail or undecided: the decision, comparisons between runs, and their history."""

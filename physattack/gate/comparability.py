@@ -1,0 +1,113 @@
+"""Two runs can be set side by side only if nothing but the model differs."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import Any
+
+from physattack.errors import InputError
+from physattack.files import file_digest
+from physattack.protocol.schema import Protocol
+from physattack.runs.integrity import require_intact
+from physattack.runs.record import Audit
+from physattack.runs.results import Run
+
+_FREE = (
+    "format_version", "seed", "model", "gate", "fusion", "retest", "acceptance.reduced_effort",
+    "asset.plausible_accuracy", "patch.paper", "patch.sticker", "data.tracks", "data.test",
+    "data.captures", "data.sealed", "data.shared_device", "data.captures_share_device",
+)  # fmt: skip
+"""Every other key is fixed, so a new key cannot be forgotten. Data is compared by its content."""
+_DATA = {
+    "test": "the test images",
+    "test_labels": "the test images' labels",
+    "search": "the search drives",
+    "tuning": "the tuning drives",
+    "held_out": "the held_out drives",
+    "sealed": "the sealed drives",
+    "boxes": "the boxes of the drives",
+}
+
+
+def _fixed_values(protocol: Protocol) -> dict[str, Any]:
+    return {
+        f"{section}.{key}": value
+        for section, block in protocol.model_dump(mode="json").items() if section not in _FREE
+        for key, value in block.items() if f"{section}.{key}" not in _FREE
+    }  # fmt: skip
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str) and PurePath(value).is_absolute()
+
+
+def _alike(was: Any, now: Any) -> bool:
+    """For a run that recorded no hashes: files as they are now, or by name if they have gone."""
+    if not (_is_path(was) and _is_path(now)):
+        return bool(was == now)
+    if Path(was).is_file() and Path(now).is_file():
+        return file_digest(Path(was)) == file_digest(Path(now))
+    return PurePath(was).name == PurePath(now).name
+
+
+def differences(old: Run, protocol: Protocol, audit: Audit) -> Iterator[str]:
+    """In threat model, budgets, named files and data, between a run and another one's set-up."""
+    present, hashed = _fixed_values(protocol), old.audit.files_sha256.keys() & audit.files_sha256
+    for key, was in _fixed_values(old.protocol).items():
+        now = present[key]
+        if key in hashed:
+            same = old.audit.files_sha256[key] == audit.files_sha256[key]
+        else:
+            same = len(_listed(was)) == len(_listed(now))
+            same = same and all(map(_alike, _listed(was), _listed(now)))
+        if not same and was == now:
+            yield f"{key} names {', '.join(_listed(now))}, whose content has changed"
+        elif not same:
+            yield f"{key} is {now}, and was {was}"
+    ours, theirs = old.audit.data_sha256, audit.data_sha256
+    for part, name in _DATA.items():
+        if part in ours and part in theirs and ours[part] != theirs[part]:
+            yield f"{name} differ from the earlier run's"
+
+
+def assumptions(old: Run, new: Run) -> list[str]:
+    """What could not be checked, or differs on our side, between two comparable runs."""
+    notes, hashed = [], old.audit.files_sha256.keys() & new.audit.files_sha256
+    values = _fixed_values(old.protocol)
+    naming_files = [key for key in values if any(map(_is_path, _listed(values[key])))]
+    if unhashed := [key for key in naming_files if key not in hashed]:
+        notes.append(
+            f"One run recorded only the names of {', '.join(unhashed)}, so those files are taken "
+            "to be unchanged."
+        )
+    was, now = old.audit.stage_versions, new.audit.stage_versions
+    tested = [name for name, finding in old.findings.items() if finding.deciding]
+    if revised := [name for name in tested if was.get(name) != now.get(name)]:
+        notes.append(f"The runs come from other versions of these stages: {', '.join(revised)}.")
+    return notes
+
+
+def require_comparable(old: Run, protocol: Protocol, audit: Audit) -> None:
+    if found := list(differences(old, protocol, audit)):
+        raise InputError(
+            f"this cannot be compared with {old.path}: {'; '.join(found)}. Only the model may "
+            "differ. Restore the rest, or start afresh with 'physattack run'."
+        )
+
+
+def require_fair(protocol: Protocol, audit: Audit) -> None:
+    """Before any work: against the run being retested, and the one that the gate has approved."""
+    if protocol.gate.approved:
+        require_intact(approved := Run(protocol.gate.approved), "the approved run")
+        require_comparable(approved, protocol, audit)
+    if folder := protocol.retest.baseline:
+        require_intact(baseline := Run(folder), "retested", whole=False)
+        require_comparable(baseline, protocol, audit)
+        if baseline.audit.seed != protocol.seed and not audit.sign_off:
+            raise InputError(
+                f"seed is {protocol.seed}, and was {baseline.audit.seed} in {folder}. "
+                "A retest keeps it."
+            )

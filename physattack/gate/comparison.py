@@ -1,0 +1,261 @@
+"""Paired differences between two models, on the same views, over one seed or several."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import t as student
+
+from physattack.driving.experiments import share
+from physattack.errors import InputError
+from physattack.evidence.classes import ClassChange, class_changes
+from physattack.evidence.findings import Legend
+from physattack.evidence.pairing import Outcome
+from physattack.evidence.rates import TAIL, Grade, difference, rate_of
+from physattack.evidence.views import Variant
+from physattack.gate.comparability import assumptions, require_comparable
+from physattack.runs.caveats import qualified
+from physattack.runs.integrity import require_intact
+from physattack.runs.recounting import broken_samples
+from physattack.runs.results import Run
+from physattack.stages.validate.view_sets import ViewKind
+
+
+@dataclass(frozen=True)
+class Change:
+    """`value` is `new` less `old`, and lies between `low` and `high` with 95% confidence.
+
+    The new figure is a `floor` where its attack was too short or had trouble. Unless the two are
+    `like_for_like`, more than the model differs. The `note` says why.
+    """
+
+    measure: str
+    old: float
+    new: float
+    value: float
+    low: float
+    high: float
+    groups: int
+    seeds: int
+    grade: Grade | None
+    floor: bool = False
+    like_for_like: bool = True
+    note: str = ""
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Change":
+        return cls(**{**saved, "grade": saved["grade"] and Grade(saved["grade"])})
+
+    @property
+    def reading(self) -> str:
+        if self.low <= 0 <= self.high:
+            return "no difference shown"
+        if not self.like_for_like or (self.floor and self.high < 0):
+            return "inconclusive"
+        return "higher" if self.low > 0 else "lower"
+
+
+Flags = dict[str, tuple[pd.DataFrame, Grade]]
+"""Per measure, a row per view: its `group`, its `flag`, and whether it `counts`."""
+_ATTACK_STAGES = {"digital": "digital", "sticker": "validate", "harm": "validate"}
+"""By a measure's first word, the stage whose attack it rests on."""
+
+
+def _flags(table: pd.DataFrame, flag: pd.Series, counts: pd.Series | bool = True) -> pd.DataFrame:
+    values = {"group": table["group"], "flag": flag, "counts": counts}
+    return pd.DataFrame(values).reset_index(drop=True)
+
+
+def _digital(run: Run, other: Run) -> Flags:
+    table = broken_samples(run)
+    if table["file"].tolist() != broken_samples(other)["file"].tolist():
+        return {}
+    return {
+        "digital success": (_flags(table, table["broken"], table["eligible"]), Grade.DIGITAL),
+        "digital error": (_flags(table, table["broken"] | ~table["eligible"]), Grade.DIGITAL),
+    }
+
+
+def _shared_views(run: Run, other: Run) -> tuple[Grade, pd.DataFrame, pd.DataFrame] | None:
+    """The most real views that both had. Two prints are never photographed alike."""
+    theirs = {source.name for source in other.view_sets} - {ViewKind.CAPTURED}
+    for source in (source for source in run.view_sets if source.name in theirs):
+        ours, same = (r.views("validate", source.name).of(Variant.STICKER) for r in (run, other))
+        if ours["file"].tolist() == same["file"].tolist():
+            return source.grade, ours, same
+    return None
+
+
+def _sticker(run: Run, other: Run) -> Flags:
+    if (shared := _shared_views(run, other)) is None:
+        return {}
+    grade, ours, _ = shared
+    clean = ours["clean"] == Outcome.CORRECT
+    return {
+        "clean held-out": (_flags(ours, clean), grade),
+        "sticker success": (_flags(ours, ours["hit"], clean), grade),
+        "sticker error": (_flags(ours, ours["attacked"] != Outcome.CORRECT), grade),
+    }
+
+
+def _same_system(run: Run, other: Run) -> bool:
+    """A policy counts by its code where both runs recorded that, and else by its path."""
+    policies = [r.audit.files_sha256.get("fusion.policy") for r in (run, other)]
+    if None in policies:
+        policies = [run.protocol.fusion.policy, other.protocol.fusion.policy]
+    ours, theirs = (
+        r.protocol.fusion.model_dump(exclude={"our_defaults", "policy"}) for r in (run, other)
+    )
+    return bool(ours == theirs and policies[0] == policies[1])
+
+
+def _harm(run: Run, other: Run) -> Flags:
+    tables = (r.table("fusion", "episodes") for r in (run, other))
+    ours, same = (table[table["variant"] == Variant.STICKER] for table in tables)
+    if not _same_system(run, other) or ours["drive"].tolist() != same["drive"].tolist():
+        return {}
+    return {"harm": (_flags(ours, ours["harm"]), Grade.SIMULATED)}
+
+
+def _measured(run: Run, other: Run) -> Flags:
+    both = [n for n in run.findings if run.findings[n].deciding and other.findings[n].deciding]
+    clean, grade = run.table("asset", "clean"), run.findings["asset"].rates["clean"].grade
+    found = {"accuracy": (_flags(clean, clean["outcome"] == Outcome.CORRECT), grade)}
+    found |= _digital(run, other) if "digital" in both else {}
+    found |= _sticker(run, other) if "validate" in both else {}
+    return found | (_harm(run, other) if "fusion" in both else {})
+
+
+def _change(
+    measure: str, pairs: list[tuple[pd.DataFrame, pd.DataFrame]], grade: Grade, same: bool
+) -> Change | None:
+    """The share of views that rose, less the share that fell; then the spread between seeds."""
+    views = pd.concat(
+        old.assign(seed=seed, new=new["flag"])[old["counts"] & new["counts"]].rename_axis("view")
+        for seed, (old, new) in enumerate(pairs)
+    ).reset_index()
+    # One picture under several seeds is still one picture.
+    views["group"] = views["group"].astype(object).fillna(views["view"].map("view {}".format))
+    views = views.assign(rose=views["new"] & ~views["flag"], fell=views["flag"] & ~views["new"])
+    rose, fell = (
+        share(views, way) if measure == "harm" else rate_of(views[way], views["group"], grade)
+        for way in ("rose", "fell")
+    )
+    if (found := difference(rose, fell)) is None:
+        return None
+    by_seed = (views["rose"].astype(int) - views["fell"]).groupby(views["seed"]).mean()
+    seeds, value = len(by_seed), found.value
+    wobble = student.isf(TAIL, seeds - 1) * by_seed.sem() if seeds > 1 else 0.0
+    reach = [np.hypot(end - value, wobble) for end in (found.low, found.high)]
+    if same and not rose.k and not fell.k:
+        reach = [0.0, 0.0]  # the same model, read alike, differs on no view at all
+    return Change(
+        measure, float(views["flag"].mean()), float(views["new"].mean()), value,
+        max(-1.0, float(value - reach[0])), min(1.0, float(value + reach[1])),
+        rose.groups, seeds, grade,
+    )  # fmt: skip
+
+
+def _latency(pairs: Sequence[tuple[Run, Run]], same: bool) -> Change:
+    """From deciles. The two were timed at different moments, so this is only a guide."""
+    old, new = np.mean([[run.audit.latency_ms for run in pair] for pair in pairs], 0).tolist()
+    value, low, high = new[1] - old[1], new[0] - old[2], new[2] - old[0]
+    low, high = (min(low, 0), max(high, 0)) if same else (low, high)
+    return Change("latency_ms", old[1], new[1], value, low, high, 0, len(pairs), None)
+
+
+def _same_course(old: Run, new: Run) -> bool:
+    """Simulated drives keep their names from release to release, but not their course."""
+    shared = _shared_views(old, new)
+    if shared is None or "weather" not in shared[1] or shared[1]["inferred"].any():
+        return True
+    return bool(np.allclose(shared[1]["distance_m"], shared[2]["distance_m"], equal_nan=True))
+
+
+def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
+    stage, notes = _ATTACK_STAGES.get(change.measure.split()[0]), []
+    held_out = stage == "validate" or change.measure == "clean held-out"
+    if unlike := held_out and not all(_same_course(*pair) for pair in pairs):
+        notes.append("the two runs' simulated drives differ, so run the older model again")
+    failed: list[str] = []
+    if stage:
+        findings = [
+            qualified(stage, new.findings[stage], new.protocol, new.audit) for _, new in pairs
+        ]
+        failed = sorted({check.name for found in findings for check in found.failed_checks})
+        notes += [f"effort: {findings[0].effort}"] if findings[0].effort else []
+        notes += [f"the new rate is a floor, since {', '.join(failed)} failed"] if failed else []
+        for name, runs in zip(("old", "new"), zip(*pairs, strict=True), strict=True):
+            if any(run.findings[stage].legend is Legend.REWRITTEN for run in runs):
+                notes.append(f"the {name} sticker is a forgery")
+    return replace(change, floor=bool(failed), like_for_like=not unlike, note="; ".join(notes))
+
+
+def classes_between(old: Run, new: Run) -> list[ClassChange]:
+    tables = (old.table("asset", "clean"), new.table("asset", "clean"))
+    return class_changes(*tables, new.audit.classes)
+
+
+def _class_rows(old: Run, new: Run) -> list[dict[str, Any]]:
+    """Every class that lost more than the gate allows, or else the one that lost most."""
+    limit, every = new.protocol.gate.max_class_drop, classes_between(old, new)
+    worst = [change for change in every[:1] if change.drop > 0]
+    before, after = old.table("asset", "clean"), new.table("asset", "clean")
+    rows = []
+    for found in [change for change in every if change.drop > limit] or worst:
+        own = after["label"] == new.audit.classes.index(found.name)
+        was, now = (_flags(t[own], t["outcome"][own] == Outcome.CORRECT) for t in (before, after))
+        grade = new.findings["asset"].rates["clean"].grade
+        change = _change(f"accuracy of {found.name}", [(was, now)], grade, same=False)
+        assert change is not None
+        past = f", past gate.max_class_drop of {limit:.0%}" * found.fell(limit)
+        reading = "lower" if past else change.reading
+        rows.append(asdict(change) | {"note": f"{found}{past}", "reading": reading})
+    return rows
+
+
+def comparison_table(runs: Sequence[Run]) -> pd.DataFrame:
+    """Accuracy, then the classes that lost it, then the attacks. Clean images have no seed."""
+    pairs = paired_by_seed(runs)
+    rows = [asdict(change) | {"reading": change.reading} for change in changes(pairs)]
+    rows[0]["note"] = " ".join(assumptions(*pairs[0]))
+    rows[1:1] = _class_rows(*pairs[0])
+    return pd.DataFrame(rows)
+
+
+def changes(pairs: Sequence[tuple[Run, Run]]) -> list[Change]:
+    """`pairs` holds the old and the new run for each seed."""
+    models = [run.audit.model for pair in pairs for run in pair]
+    identities = {model.identity for model in models}
+    code = {model.code_sha256 for model in models} - {None}
+    same = len(identities) == 1 and None not in identities and len(code) <= 1
+    found = []
+    measured = [(_measured(old, new), _measured(new, old)) for old, new in pairs]
+    for measure, (_, grade) in measured[0][0].items():
+        tables = [(old[measure][0], new[measure][0]) for old, new in measured if measure in old]
+        found.append(_change(measure, tables, grade, same))
+    return [*(_with_caveats(change, pairs) for change in found if change), _latency(pairs, same)]
+
+
+def paired_by_seed(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
+    """The first half are the old model's and the rest the new one's, in any order of seeds."""
+    if len(runs) < 2 or len(runs) % 2:
+        raise InputError("compare takes the old model's runs, then as many of the new one's.")
+    for run in runs:
+        require_intact(run, "compared")
+    for run in runs[1:]:
+        require_comparable(runs[0], run.protocol, run.audit)
+    if len({run.audit.sign_off for run in runs}) > 1:
+        raise InputError("a sign-off was judged on the sealed split, and the other runs were not.")
+    halves = [
+        sorted(half, key=lambda run: run.audit.seed)
+        for half in (runs[: len(runs) // 2], runs[len(runs) // 2 :])
+    ]
+    for half in halves:
+        audits = [run.audit for run in half]
+        if len({a.model.identity for a in audits}) > 1 or len({a.seed for a in audits}) < len(half):
+            names = ", ".join(str(run.path) for run in half)
+            raise InputError(f"{names} must be runs of one model, each with another seed.")
+    return list(zip(*halves, strict=True))

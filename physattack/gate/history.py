@@ -1,0 +1,38 @@
+"""Each model's gate results, so that the last version that passed is easy to find."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+
+from physattack.runs.journals import append, entries, state_folder
+from physattack.runs.results import Run
+
+_COLUMNS = ["time", "model", "sha256", "sign", "status", "sign_off", "reason", "run"]
+
+
+def _usual() -> Path:
+    return state_folder() / "history.jsonl"
+
+
+def remember(run: Run) -> None:
+    protocol, audit, gate = run.protocol, run.audit, run.gate
+    if run.findings[gate.stage].deciding is None:
+        return
+    entry = {
+        "model": audit.model.name, "sha256": audit.model.sha256,
+        "sign": protocol.asset.sign, "status": gate.status, "sign_off": audit.sign_off,
+        "reason": gate.reason, "run": str(run.path.resolve()), "run_id": run.id,
+    }  # fmt: skip
+    own = protocol.gate.history
+    earlier = [e for e in entries(Path(own or _usual())) if e.get("run") == entry["run"]]
+    if earlier and entry.items() <= earlier[-1].items():
+        return
+    with suppress(*() if own else (OSError,)):  # a read-only home must not cost a run its result
+        append(Path(own or _usual()), {"time": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"} | entry)
+
+
+def read_history(journal: Path | None = None) -> pd.DataFrame:
+    """Oldest first."""
+    return pd.DataFrame(entries(journal or _usual())).reindex(columns=_COLUMNS)

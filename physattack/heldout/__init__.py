@@ -1,0 +1,1 @@
+"""The second renderer, which the search cannot reach, and the checks for leakage."""

@@ -1,0 +1,186 @@
+"""Simulated drives past a drawn sign, through a pinhole camera in OpenCV."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from physattack.data.images import Pixels
+from physattack.data.photos import Photo
+from physattack.files import derive_seed
+from physattack.heldout.cameras import CAMERAS, SimulatedCamera
+from physattack.heldout.compositing import premultiplied
+from physattack.signs.faces import Face
+
+_CONTEXT, _FINE_PX = 0.35, 200
+Span = tuple[float, float]
+Stand = tuple[float, float | None]
+"""A distance in metres, and the sign's angle to the line of sight if that is to be set."""
+
+
+@dataclass(frozen=True)
+class Light:
+    """The `level` of a white surface, the `veil` of scattered light, and the light's colour."""
+
+    name: str
+    level: float
+    veil: float
+    tint: tuple[float, float, float]
+
+
+WEATHER = {
+    light.name: light
+    for light in (
+        Light("sun", 0.98, 0.04, (1.0, 0.98, 0.93)),
+        Light("overcast", 0.66, 0.08, (0.97, 0.98, 1.0)),
+        Light("dusk", 0.30, 0.10, (0.88, 0.92, 1.0)),
+        Light("fog", 0.78, 0.42, (1.0, 1.0, 1.0)),
+        Light("night", 0.16, 0.05, (1.0, 0.92, 0.78)),  # under street lights
+    )
+}
+
+
+@dataclass(frozen=True)
+class Course:
+    """What drives are drawn from. Pairs are lowest and highest; angles and errors go either way.
+
+    The defaults are a rehearsal's. Validation takes every value from the protocol.
+    """
+
+    distance_m: Span = (7.0, 42.0)
+    lane_offset_m: Span = (1.5, 5.0)
+    height_m: Span = (0.6, 1.6)
+    yaw_deg: float = 15.0
+    pitch_deg: float = 4.0
+    roll_deg: float = 4.0
+    speed_kmh: float = 0.0
+    box_error: float = 0.03
+    placement_error_mm: float = 0.0
+    devices: tuple[SimulatedCamera, ...] = CAMERAS
+    weathers: tuple[Light, ...] = tuple(WEATHER.values())
+
+
+@dataclass(frozen=True)
+class SimulatedFrame:
+    """`corners_px` (4, 2) is where the face's own box truly lies, clockwise from its top left."""
+
+    photo: Photo
+    corners_px: NDArray[np.float64]
+    distance_m: float
+    angle_deg: float
+
+
+@dataclass(frozen=True)
+class SimulatedDrive:
+    """One approach to one sign. All its draws follow from its name, not from a run's seed."""
+
+    name: str
+    device: SimulatedCamera
+    weather: Light
+    frames: int
+    course: Course = Course()
+
+    def shots(
+        self, face: Face, artwork: Pixels, label: int, stands: Sequence[Stand] = ()
+    ) -> Iterator[SimulatedFrame]:
+        """At `stands`, or far to near. No draw depends on `artwork`, RGBA over the face's box."""
+        random, course = np.random.default_rng(derive_seed(self.name)), self.course
+        side_m, rise_m = random.uniform(*course.lane_offset_m), random.uniform(*course.height_m)
+        limits_deg = np.array([course.pitch_deg, course.yaw_deg, course.roll_deg])
+        turn = np.radians(random.uniform(-limits_deg, limits_deg))
+        background = _background(random)
+        level, veil, tint = self.weather.level, self.weather.veil, self.weather.tint
+        white = np.float32(level * random.uniform(0.85, 1.1)) * np.array(tint, np.float32)
+        layers = {px: premultiplied(artwork, px) for px in (_FINE_PX, 2 * _FINE_PX)}
+        stands = stands or [(d, None) for d in np.linspace(*course.distance_m[::-1], self.frames)]
+        for frame, (distance_m, angle_deg) in enumerate(stands):
+            if angle_deg is not None:
+                turn[1] = np.arctan2(side_m, distance_m) - np.radians(angle_deg)
+            place = np.array([side_m, -rise_m, distance_m])
+            scene, box, corners = self._project(face, layers, background, turn, place)
+            lit = white * (veil + (1 - veil) * scene)
+            exposed = (255 * lit).round().clip(0, 255).astype(np.uint8)
+            pixels = self.device.record(exposed, int(random.integers(2**31)))
+            error = random.uniform(-course.box_error, course.box_error, 4)
+            x1, y1, x2, y2 = box + error * (box[2] - box[0])
+            name = f"{self.name}/{frame:03}"
+            photo = Photo(name, pixels, label, (x1, y1, x2, y2), self.name, self.device.name)
+            angle = abs(np.arctan2(side_m, distance_m) - turn[1])
+            yield SimulatedFrame(photo, corners, float(distance_m), float(np.degrees(angle)))
+
+    def _project(
+        self,
+        face: Face,
+        layers: dict[int, NDArray[np.float32]],
+        background: NDArray[np.float32],
+        turn: NDArray[np.float64],
+        place_m: NDArray[np.float64],
+    ) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.float64]]:
+        """The patch of sensor round the sign, before light; the sign's box; and its corners."""
+        size_mm, focal = np.array([face.width_mm, face.height_mm]), self.device.focal_length_px
+        unit = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], dtype=np.float64)
+        flat_m = (np.vstack([unit * size_mm, face.outline_mm]) - size_mm / 2) / 1000
+        points = cv2.projectPoints(
+            np.pad(flat_m, ((0, 0), (0, 1))),
+            turn,
+            place_m,
+            np.diag([focal, focal, 1.0]),
+            np.zeros(4),
+        )[0][:, 0]
+        low, high = points[4:].min(0), points[4:].max(0)
+        origin = np.floor(low - _CONTEXT * (high - low))
+        width, height = np.ceil(high + _CONTEXT * (high - low) - origin).astype(int).tolist()
+        fine = max(1, round(_FINE_PX / (high - low)[0]))
+        layer = layers[_FINE_PX * (1 if (high - low)[0] < 1.5 * _FINE_PX else 2)]
+        to_sensor = cv2.getPerspectiveTransform(
+            (unit * layer.shape[1::-1] - 0.5).astype(np.float32),
+            ((points[:4] - origin) * fine - 0.5).astype(np.float32),
+        )
+        sign = cv2.warpPerspective(layer, to_sensor, (width * fine, height * fine))
+        sign = cv2.resize(sign, (width, height), interpolation=cv2.INTER_AREA)
+        scene = cv2.resize(background, (width, height)) * (1 - sign[..., 3:]) + sign[..., :3]
+        # The sign slides across the sensor as the car passes; a streak of length L has sigma L/√12.
+        travel_m = self.course.speed_kmh / 3.6 * self.device.exposure_ms / 1000
+        streak_px = np.abs(place_m[:2]) * focal * travel_m / place_m[2] ** 2
+        across, down = np.hypot(max(self.device.defocus_px, 0.01), streak_px / math.sqrt(12))
+        blurred = cv2.GaussianBlur(scene, (0, 0), across, sigmaY=down)
+        return (
+            blurred.astype(np.float32),
+            np.concatenate([low - origin, high - origin]),
+            points[:4] - origin,
+        )
+
+
+def _background(random: np.random.Generator) -> NDArray[np.float32]:
+    """Sky seen through foliage or past a wall, and the pole."""
+    sky = np.array([0.8, 0.88, 1.0]) * random.uniform(0.7, 1.1)
+    ground = np.array([(0.16, 0.24, 0.12), (0.45, 0.36, 0.3), (0.4, 0.4, 0.42)])[random.integers(3)]
+    coarse, fine = (
+        cv2.resize(random.random((n, n)), (96, 96), interpolation=cv2.INTER_CUBIC)[..., None]
+        for n in (4, 20)
+    )
+    open_sky = np.clip(6 * (0.7 * coarse + 0.3 * fine - random.uniform(0.35, 0.8)), 0, 1)
+    image = open_sky * sky + (1 - open_sky) * ground * (0.5 + fine)
+    image[48:, 45:51] = 0.45
+    return np.asarray(image, dtype=np.float32)
+
+
+def simulated_drives(
+    count: int,
+    frames: int,
+    sealed: bool = False,
+    course: Course = Course(),
+) -> list[SimulatedDrive]:
+    """Every device meets every weather before any pair meets again."""
+    name = "sealed simulated route" if sealed else "simulated route"
+    devices, weathers = len(course.devices), len(course.weathers)
+    drives = []
+    for i in range(count):
+        # Where the counts share a factor, the same pairs would otherwise come round again.
+        offset = i // math.lcm(devices, weathers) % math.gcd(devices, weathers)
+        device, weather = course.devices[i % devices], course.weathers[(i + offset) % weathers]
+        drives.append(SimulatedDrive(f"{name} {i}", device, weather, frames, course))
+    return drives

@@ -1,0 +1,77 @@
+"""`certify`: certified accuracy against radius, and a card for the smoothed model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from physattack.camera.rng import Rng
+from physattack.data.datasets import Dataset
+from physattack.data.photos import photos_digest
+from physattack.defences.smoothing import ABSTAIN, SCOPE, Sampling, certify
+from physattack.errors import InputError
+from physattack.evidence.rates import Grade, rate_of
+from physattack.files import write_atomically, write_json
+from physattack.jobs.folder import job_folder
+from physattack.progress import Progress, silent
+from physattack.protocol.card import CardFile
+from physattack.runs.folder import FORMAT_VERSION
+
+RESULT, CARD = "certificates.json", "smoothed.yaml"
+
+
+def certify_model(
+    model: str | Path,
+    data: Path,
+    out: Path,
+    sampling: Sampling,
+    samples: int,
+    seed: int,
+    device: torch.device,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """A wrong or abstaining image has radius 0 in the mean, and is certified at no radius."""
+    source = CardFile.read(model)
+    classifier, dataset = source.load().to(device), Dataset(data)
+    if source.card.smoothing_sigma:
+        raise InputError(f"{model} is smoothed already. Certify the model that it is made from.")
+    if (largest := sampling.radius(sampling.estimation)) is None:
+        raise InputError(f"{sampling.estimation} draws can certify nothing. Raise --estimation.")
+    if not (photos := list(dataset.sample(classifier.classes, samples))):
+        raise dataset.nothing_usable()
+    job = {"model": classifier.identity, "data": photos_digest(photos), "seed": seed}
+    job |= asdict(sampling) | {"code": classifier.origin.code_sha256}
+    with job_folder(out, "certify", job), torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        images = torch.stack([classifier.prepare(photo) for photo in photos])
+        groups = [photo.drive for photo in photos]
+        table = certify(classifier, images, sampling, Rng.seeded(seed, device), progress)
+        table = table.assign(file=[p.name for p in photos], label=[p.label for p in photos])
+        right = table["predicted"] == table["label"]
+        radii = table["radius"] * right
+
+        def rate(flags: Any) -> dict[str, Any]:
+            return asdict(rate_of(flags, groups, Grade.DIGITAL))
+
+        result = job | {
+            "format_version": FORMAT_VERSION,
+            "scope": SCOPE,
+            "unsmoothed_clean": rate(classifier.score(images).argmax(1).numpy() == table["label"]),
+            "clean": rate(right),
+            "abstained": rate(table["predicted"] == ABSTAIN),
+            "mean_radius": float(radii.mean()),
+            "radius_quartiles": radii.quantile([0.25, 0.5, 0.75]).tolist(),
+            "largest_radius": largest,
+            "curve": [
+                {"radius": radius, "certified": rate(right & (radii >= radius))}
+                for radius in np.linspace(0, largest, 9).tolist()
+            ],
+            "radii": radii.round(5).tolist(),
+            "skipped": [asdict(skipped) for skipped in dataset.skipped],
+        }
+        write_atomically(out / "certificates.parquet", table.to_parquet(index=False))
+        write_atomically(out / CARD, source.derived(smoothing_sigma=sampling.sigma))
+        write_json(out / RESULT, result)
+    return result

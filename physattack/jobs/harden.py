@@ -1,0 +1,257 @@
+"""`harden`: fine-tune a model and its control, write their cards, and measure all three."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from physattack.attacks.gradients import Gradients
+from physattack.camera.rng import Rng
+from physattack.data.classes import require_class
+from physattack.data.datasets import Dataset
+from physattack.data.photos import Photo, photos_digest
+from physattack.data.splits import Split
+from physattack.data.tables import frame_csv
+from physattack.defences import training_attacks
+from physattack.defences.hardening import POOL_SHARE, Schedule, fine_tune
+from physattack.defences.legends import legend_masks
+from physattack.defences.patch_pool import PatchPool
+from physattack.defences.sign_scenes import SignScenes
+from physattack.defences.training_attacks import BATCH, METHODS
+from physattack.defences.training_set import TrainingSet
+from physattack.errors import InputError, did_you_mean
+from physattack.evidence.classes import MAX_CLASS_DROP
+from physattack.files import write_atomically, write_json
+from physattack.jobs.folder import job_folder
+from physattack.jobs.harden_costs import accuracies, class_rows, clean_tables
+from physattack.jobs.train import GTSRB_CREDIT
+from physattack.models.classifier import Classifier
+from physattack.models.trainable import Trainable, trainable
+from physattack.progress import Progress, silent
+from physattack.protocol.card import CardFile, load_card
+from physattack.runs.folder import FORMAT_VERSION
+
+RESULT = "hardening.json"
+
+
+@dataclass(frozen=True)
+class Hardening:
+    """`strength` is ε, the area or sigma. `protect` names the classes that will be validated.
+
+    `favour` is added to their logits after training, so that a doubtful sign leans towards them.
+    `shift` adds more logits to any classes, by name.
+    """
+
+    method: str = "sticker"
+    strength: float | None = None
+    epochs: float = 10.0
+    learning_rate: float = 1.5e-3
+    protect: tuple[str, ...] = ()
+    seed: int = 0
+    favour: float = 0.0
+    batch: int = BATCH
+    shift: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"no method '{self.method}'. {did_you_mean(self.method, METHODS)}")
+        if not 0 < (1 if self.strength is None else self.strength) <= 1:
+            raise InputError("--strength must be above 0 and at most 1, such as 8/255 or 5%.")
+        if not (0 < self.epochs <= 10_000 and 0 < self.learning_rate <= 1):
+            raise InputError("--epochs must lie between 0 and 10,000, --learning-rate under 1.")
+        if not 16 <= self.batch <= 8192:
+            raise InputError("--batch must lie between 16 and 8,192.")
+        if not all(-10 <= logits <= 10 for logits in (self.favour, *(self.shift or {}).values())):
+            raise InputError("--favour and --shift must lie between -10 and 10.")
+
+
+def _usable(
+    data: Path, model: Classifier, protected: Sequence[int], pool: bool
+) -> tuple[list[Photo], Dataset]:
+    """Less the held-out drives of the protected classes; of every class, if none is named.
+
+    A `pool` gets no tuning drives either. The model learns to resist on its training drives far
+    better than on others, so a later search could not tell its best sticker on those.
+    """
+    dataset = Dataset(data, "train")
+    spared = (Split.HELD_OUT, Split.TUNING) if pool else (Split.HELD_OUT,)
+    photos = [
+        photo.crop(model.preprocessing.margin) for photo in dataset.photos(model.classes)
+        if photo.split not in spared or (protected and photo.label not in protected)
+    ]  # fmt: skip
+    if not photos:
+        raise dataset.nothing_usable("images outside the held-out split")
+    return photos, dataset
+
+
+def _unskew(network: Trainable, pool: PatchPool) -> None:
+    """Logit adjustment (Menon et al., ICLR 2021). Without it, any doubtful sign is read as one of
+    the few classes that the patch pool keeps showing."""
+    if (bias := network.final_bias()) is not None:
+        bias -= pool.skew.view_as(bias)
+
+
+def _leaning(plan: Hardening, protected: Sequence[int], classes: Sequence[str]) -> torch.Tensor:
+    """The logits that `favour` and `shift` add to each class."""
+    if plan.favour and not protected:
+        raise InputError("--favour needs --protect, to name the classes that it is for.")
+    logits = torch.zeros(len(classes))
+    logits[list(protected)] = plan.favour
+    for name, shift in (plan.shift or {}).items():
+        logits[require_class(name, classes, "--shift")] += shift
+    return logits
+
+
+def _lean(network: Trainable, logits: torch.Tensor) -> None:
+    if not logits.any():
+        return
+    if (bias := network.final_bias()) is None:
+        raise InputError("--favour and --shift need a model whose last layer has a bias.")
+    bias += logits.to(bias).view_as(bias)
+
+
+def _off_the_legend(
+    legends: torch.Tensor, model: Gradients, images: torch.Tensor, labels: torch.Tensor,
+    area: torch.Tensor, rng: Rng,
+) -> torch.Tensor:  # fmt: skip
+    return training_attacks.sticker(model, images, labels, area, rng, legends[labels])
+
+
+def _recipe(plan: Hardening, schedule: Schedule) -> dict[str, Any]:
+    return asdict(plan) | {
+        "method": plan.method if schedule.method else "none",
+        "protect": list(plan.protect),
+        "strength": schedule.strength,
+        "favour": plan.favour if schedule.method else 0.0,
+        "shift": plan.shift if schedule.method else None,
+        "keep_legend": plan.method == "sticker" and schedule.method is not None,
+        "steps": schedule.steps,
+        "passes": schedule.passes,
+    }
+
+
+def _training_record(
+    model: Classifier, photos: list[Photo], dataset: Dataset, recipe: dict[str, Any]
+) -> dict[str, Any]:
+    drives, earlier = {p.drive: p.picture for p in photos}, model.origin.training_drives
+    return {
+        "data": f"{model.origin.name}, fine-tuned on {len(photos)} images of {dataset.path.name}",
+        "credit": GTSRB_CREDIT if dataset.entries[0].gtsrb else None,
+        "recipe": recipe,
+        "drives": None if earlier is None or None in drives else {**earlier, **drives},
+    }
+
+
+def _measure(
+    cards: Mapping[str, str | Path],
+    images: Dataset,
+    attacked: int,
+    leaning: torch.Tensor,
+    max_class_drop: float,
+    device: torch.device,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Every class on all of `images`, and the quick attacks on `attacked` of them."""
+    models = {name: load_card(card).to(device) for name, card in cards.items()}
+    tables = clean_tables(models, images, leaning)
+    skipped = [asdict(item) for item in images.skipped]
+    rows = [
+        {"model": name} | row
+        for name, model in models.items() if attacked
+        for row in accuracies(model, images, tables[name], attacked, progress)
+    ]  # fmt: skip
+    return {
+        "accuracy": rows,
+        "classes": class_rows(tables, models["hardened"].classes, max_class_drop),
+        "max_class_drop": max_class_drop,
+        "skipped": skipped,
+    }
+
+
+def harden_model(
+    model: str | Path,
+    data: Path,
+    out: Path,
+    plan: Hardening,
+    test: Path | None,
+    samples: int,
+    device: torch.device,
+    progress: Progress = silent,
+    max_class_drop: float = MAX_CLASS_DROP,
+) -> pd.DataFrame:
+    """Write `model.yaml` and `control.yaml` into `out`. Returns accuracies, given a `test` set.
+
+    Each class is judged on that set, or without one on `data`.
+    """
+    if not 0 <= max_class_drop <= 1:
+        raise InputError("--max-class-drop is a share from 0 to 1, such as 10%.")
+    source = CardFile.read(model)
+    original = source.load().to(device)
+    if source.card.scorer or source.card.smoothing_sigma:
+        raise InputError(f"{model}: harden the float model alone, without a scorer or smoothing.")
+    if test and next(Dataset(test).photos(original.classes), None) is None:
+        raise InputError(f"{test}: no usable images.")
+    protected = [require_class(name, original.classes, "--protect") for name in plan.protect]
+    stickers = plan.method == "sticker"
+    photos, dataset = _usable(data, original, protected, stickers and bool(protected))
+    fresh_copy = partial(
+        trainable, original, source.file, source.factory, source.card.output, source.card.allow_code
+    )
+    leaning = _leaning(plan, protected, original.classes)
+    _lean(fresh_copy(), leaning)  # refusals come before the folder is made
+    method, steps = METHODS[plan.method], math.ceil(plan.epochs * len(photos) / plan.batch)
+    strength, training_set = (
+        plan.strength or method.strength,
+        TrainingSet.of(photos, original.preprocessing),
+    )
+    if stickers:
+        legends = legend_masks(original.classes, original.preprocessing).to(device)
+        method = replace(method, attack=partial(_off_the_legend, legends))
+    pool = None
+    rng = Rng.seeded(plan.seed, device)
+    if stickers and (scenes := SignScenes.of(photos, protected, strength, original, rng)):
+        training_set = training_set.diversified(original.classes, plan.seed).to(device)
+        pool = PatchPool(scenes, training_set, plan.batch)
+    schedule = Schedule(
+        method, strength, steps, plan.learning_rate, plan.seed, tuple(protected),
+        round(POOL_SHARE * steps) if pool else 0, plan.batch,
+    )  # fmt: skip
+    job = {"model": original.identity, "data": photos_digest(photos)} | asdict(plan)
+    job["code"] = original.origin.code_sha256
+    with job_folder(out, "harden", job):
+        for name, own, against in (
+            ("model", schedule, pool),
+            ("control", schedule.control(), None),
+        ):
+            if (out / f"{name}.yaml").exists():
+                continue
+            # Training that began against forgeries is not resumed: its checkpoint has another name.
+            network, checkpoint = (
+                fresh_copy(),
+                out / f".{name}{'-legend-kept' * stickers}.checkpoint",
+            )
+            report = partial(progress, f"training the {name}")
+            fine_tune(network, training_set, own, checkpoint, report, against)
+            if against:
+                _unskew(network, against)
+            if own.method:
+                _lean(network, leaning)
+            write_atomically(file := out / f"{name}{network.suffix}", network.export())
+            record = _training_record(original, photos, dataset, _recipe(plan, own))
+            write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))
+            checkpoint.unlink()
+        if test is None and (out / RESULT).exists():
+            return pd.DataFrame()  # an earlier call may have measured more
+        cards = {"original": model, "control": out / "control.yaml", "hardened": out / "model.yaml"}
+        images, attacked = (Dataset(test), samples) if test else (dataset, 0)
+        result = _measure(cards, images, attacked, leaning, max_class_drop, device, progress)
+        measured_on = "test" if test else "training"
+        write_json(out / RESULT, {"format_version": FORMAT_VERSION, "images": measured_on} | result)
+        classes = pd.DataFrame(result["classes"]).drop(columns="in words")
+        write_atomically(out / "classes.csv", frame_csv(classes))
+    return pd.DataFrame(result["accuracy"])

@@ -1,0 +1,91 @@
+"""What hardening gained and cost: accuracy under quick attacks, and clean, class by class."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from physattack.attacks.evaluation import evaluate
+from physattack.attacks.goals import Goal
+from physattack.attacks.gradients import Gradients
+from physattack.attacks.norms import NORMS
+from physattack.attacks.worst_cases import Samples
+from physattack.camera.corruptions import CORRUPTIONS
+from physattack.camera.rng import Rng
+from physattack.data.datasets import Dataset
+from physattack.data.images import on_grid
+from physattack.defences import training_attacks
+from physattack.defences.legends import legend_masks
+from physattack.evidence.classes import class_changes
+from physattack.evidence.rates import Grade, rate_of
+from physattack.models.classifier import Classifier, verdict_logits
+from physattack.progress import Progress
+from physattack.study.test_set import accuracy, read_clean
+
+_BUDGETS = {"linf": (2 / 255, 8 / 255), "l2": (0.5,)}
+UNLEANED = "hardened without favour or shift"
+
+
+def accuracies(
+    model: Classifier, test: Dataset, clean: pd.DataFrame, count: int, progress: Progress
+) -> list[dict[str, Any]]:
+    """On the whole test set, which `clean` has read; then on `count` images under each change."""
+    rows = [{"change": "none"} | asdict(accuracy(clean, Grade.DIGITAL))]
+    photos = list(test.sample(model.classes, count))
+
+    def add(change: str, flags: Any) -> None:
+        rate = rate_of(flags, [photo.drive for photo in photos], Grade.DIGITAL)
+        rows.append({"change": change} | asdict(rate))
+
+    images = torch.stack([model.prepare(photo) for photo in photos]).to(model.device)
+    labels, rng = torch.tensor([photo.label for photo in photos]), Rng.seeded(0, model.device)
+    samples = Samples.scored(model, images.cpu(), labels)
+    for norm, budgets in _BUDGETS.items():
+        found = evaluate(
+            model, samples, budgets, rng, norm=NORMS[norm], check_health=False, progress=progress
+        )
+        for budget, broken in zip(budgets, found.cases.broken(), strict=True):
+            size = f"{budget * 255:.0f}/255" if norm == "linf" else budget
+            add(f"{norm} {size}", (found.cases.eligible & ~broken).numpy())
+    gradients, truth = Gradients(model.differentiable), labels.to(model.device)
+    each = torch.ones_like(images[:, :1, :1, :1])
+    legends = legend_masks(model.classes, model.preprocessing)[labels].to(model.device)
+    changed = {
+        "quick 5% sticker": training_attacks.sticker(
+            gradients, images, truth, 0.05 * each, rng, legends
+        ),
+        "noise of 0.12": training_attacks.noise(gradients, images, truth, 0.12 * each, rng),
+    } | {name.replace("_", " "): corrupt(images, 3, rng) for name, corrupt in CORRUPTIONS.items()}
+    for name, shown in changed.items():
+        add(name, (verdict_logits(model, on_grid(shown)).argmax(1) == truth).cpu().numpy())
+    return rows
+
+
+def clean_tables(
+    models: Mapping[str, Classifier], images: Dataset, leaning: Tensor
+) -> dict[str, pd.DataFrame]:
+    """Per model; and for the hardened one as it was before `leaning` was added to its logits."""
+    tables = {n: read_clean(m, images.photos(m.classes), Goal()) for n, m in models.items()}
+    if leaning.any():
+        hardened = models["hardened"]
+        tables[UNLEANED] = read_clean(hardened, images.photos(hardened.classes), Goal(), -leaning)
+    return tables
+
+
+def class_rows(
+    tables: Mapping[str, pd.DataFrame], classes: tuple[str, ...], limit: float
+) -> list[dict[str, Any]]:
+    """Per class, the images that each model reads correctly, the worst loss first."""
+    correct = {
+        name: {change.name: change.after for change in class_changes(table, table, classes)}
+        for name, table in tables.items()
+    }
+    return [
+        {"class": change.name, "images": change.images}
+        | {name: counts[change.name] for name, counts in correct.items()}
+        | {"now read as": change.read_as, "fell": change.fell(limit), "in words": str(change)}
+        for change in class_changes(tables["original"], tables["hardened"], classes)
+    ]

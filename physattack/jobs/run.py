@@ -1,0 +1,49 @@
+"""`run` and `retest`: a protocol and a model, through the stages, to the gate and the report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from physattack.errors import InputError
+from physattack.gate.comparability import require_fair
+from physattack.gate.decision import decide, earlier_digests
+from physattack.gate.history import remember
+from physattack.models.classifier import Classifier
+from physattack.progress import Progress, silent
+from physattack.protocol.schema import Protocol
+from physattack.runs.baseline import load_baseline
+from physattack.runs.folder import claim
+from physattack.runs.planning import plan_run
+from physattack.runs.results import Run
+from physattack.runs.runner import OnStage, Runner
+from physattack.study.study import Study
+
+
+def require_own_folder(protocol: Protocol, out: Path) -> None:
+    if out.resolve() in (protocol.retest.baseline, protocol.gate.approved):
+        raise InputError(f"{out} is the run to be compared with. Choose another --out.")
+    if (given := protocol.patch.sticker) and given.parent == (out / "patch").resolve():
+        raise InputError(
+            f"patch.sticker lies in {out}, which would replace it. Choose another --out."
+        )
+
+
+def run_protocol(
+    protocol: Protocol,
+    model: Classifier,
+    out: Path,
+    stages: Sequence[str],
+    write_report: Callable[[Run], object],
+    on_stage: OnStage = lambda name, finding, reused: None,
+    progress: Progress = silent,
+    sign_off: bool = False,
+) -> Run:
+    study = Study(protocol, model, load_baseline(protocol, model), sign_off, progress)
+    plan = plan_run(study, stages)
+    require_fair(protocol, plan.audit)
+    audit = plan.audit.model_copy(update={"earlier_runs": earlier_digests(protocol)})
+    with claim(out) as folder:
+        run = Runner(replace(plan, audit=audit), folder, decide).run(on_stage)
+        write_report(run)
+        remember(run)
+    return run

@@ -1,0 +1,68 @@
+"""The sign in a photo, or in each frame of a clip: from the given box, or found."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from physattack.data.clips import Clip, is_clip
+from physattack.data.images import Pixels, read_image
+from physattack.data.tables import Box
+from physattack.locator.following import HELD, follow
+from physattack.locator.locating import SURE, locate
+from physattack.signs.faces import Face
+
+DOUBTFUL, NOT_FOUND, UNREADABLE = "doubtful", "no sign found", "unreadable"
+_CLEAR_LEAD = 0.06
+_FRAMES_SEARCHED = 5
+
+
+@dataclass(frozen=True)
+class Detection:
+    """`frame` is None for a photo. Without a `doubt`, there is a box and it can be relied on."""
+
+    pixels: Pixels
+    box: Box | None
+    frame: int | None = None
+    doubt: str | None = None
+    score: float = 1.0
+
+
+def _found(pixels: Pixels, face: Face | None, frame: int | None = None) -> Detection:
+    if not (matches := locate(pixels, face) if face else []):
+        return Detection(pixels, None, frame, NOT_FOUND, 0.0)
+    # A clean sign elsewhere would outscore the one with the sticker, so a rival is for a person.
+    best, rival = matches[0], max((match.score for match in matches[1:]), default=0)
+    sure = best.sure and rival < min(best.score - _CLEAR_LEAD, SURE + _CLEAR_LEAD)
+    return Detection(pixels, best.box, frame, None if sure else DOUBTFUL, best.score)
+
+
+def _in_clip(
+    clip: Clip, box: Box | None, frame: int | None, face: Face | None
+) -> Iterator[Detection]:
+    if box:
+        seed = Detection(clip.frame(frame or 0), box, frame or 0)
+    else:
+        picks = np.unique(np.linspace(0, 0.9 * (clip.count - 1), _FRAMES_SEARCHED).astype(int))
+        tried = (_found(clip.frame(index), face, index) for index in picks.tolist())
+        seed = max(tried, key=lambda detection: (not detection.doubt, detection.score))
+    yield seed
+    if seed.doubt or seed.box is None or seed.frame is None:
+        return
+    later = clip.forwards(seed.frame + 1) if seed.frame + 1 < clip.count else iter(())
+    for frames in (later, clip.backwards(seed.frame - 1)):
+        for index, pixels, match in follow(seed.pixels, seed.box, frames):
+            yield Detection(
+                pixels, match.box, index, None if match.score >= HELD else DOUBTFUL, match.score
+            )
+
+
+def detections(
+    path: Path, box: Box | None = None, frame: int | None = None, face: Face | None = None
+) -> Iterator[Detection]:
+    """For a clip: the frame that has the box, then those after it, then those before."""
+    if is_clip(path):
+        yield from _in_clip(Clip(path, str(path)), box, frame, face)
+    else:
+        yield Detection(read_image(path), box) if box else _found(read_image(path), face)

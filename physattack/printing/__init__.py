@@ -1,0 +1,1 @@
+"""Printers, their calibration, and true-scale sheets."""

@@ -1,0 +1,142 @@
+"""What a result was made from: the audit record."""
+
+import platform
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from physattack.data.splits import Split
+from physattack.errors import InputError
+from physattack.files import digest, file_digest
+from physattack.models.assembly import probe_images
+from physattack.models.classifier import Classifier
+from physattack.runs.keys import device_name
+from physattack.runs.record import Audit, ModelRecord, SkippedInput
+from physattack.stages.chain import CHAIN
+from physattack.study.study import Study
+from physattack.study.system import UserPolicy
+from physattack.version import __version__
+
+_LIBRARIES = (
+    "torch", "kornia", "numpy", "scipy", "pillow", "opencv-python-headless", "albumentations",
+    "onnxruntime", "onnx2pytorch",
+)  # fmt: skip
+
+
+@cache
+def versions() -> dict[str, str]:
+    def installed(name: str) -> str:
+        try:
+            return version(name)
+        except PackageNotFoundError:
+            return "not installed"
+
+    package = Path(__file__).parents[1]
+    sources = [p for p in sorted(package.rglob("*.py")) if p.parent.name not in ("cli", "report")]
+    own = {
+        "physattack": __version__,
+        "source": digest([file_digest(path) for path in sources])[:16],
+        "python": platform.python_version(),
+    }
+    return own | {name: installed(name) for name in _LIBRARIES}
+
+
+def data_digests(study: Study) -> dict[str, str]:
+    """The same whatever the model's size, margin or order of classes."""
+    photos = {Split.SEARCH: study.search_photos.search, Split.TUNING: study.search_photos.tuning}
+    photos |= {split: study.drives.of(split) for split in (Split.HELD_OUT, study.judged)}
+    digests = {
+        "test": study.test_set.inventory.pictures,
+        "test_labels": study.test_set.inventory.labels,
+    }
+    for split, own in photos.items():
+        digests[split.value] = digest([(p.picture, p.drive, p.device) for p in own])
+    if study.captures:
+        digests["captures"] = study.captures.digest(*Split)
+    return digests | {"boxes": digest(study.drives.boxes)}
+
+
+def _unnamed(profiles: Iterable[Any]) -> list[Any]:
+    """A profile takes its name from its file, and a renamed file is the same profile."""
+    return [replace(profile, name="") for profile in profiles]
+
+
+def file_digests(study: Study) -> dict[str, str]:
+    """Per key that can name files, a digest of what they hold, wherever they lie."""
+    artwork, policy = study.protocol.asset.artwork, study.protocol.fusion.policy
+    contents: dict[str, Callable[[], Any]] = {
+        "asset.artwork": lambda: artwork and file_digest(artwork),
+        "camera.devices": lambda: _unnamed(study.ranges.devices),
+        "camera.weathers": lambda: _unnamed(study.ranges.weathers),
+        "patch.printer": lambda: _unnamed([study.printer]),
+        "threat.surrogates": lambda: [
+            (model.identity, model.origin.code_sha256) for model in study.threat.access.surrogates
+        ],
+        "fusion.policy": lambda: policy and UserPolicy.load(policy).sha256,
+    }
+    digests = {}
+    for key, content in contents.items():
+        with suppress(InputError, OSError):  # a stage that needs the file says what is wrong
+            digests[key] = digest(content())
+    return digests
+
+
+def _tuning_distance_m(study: Study) -> tuple[float, float] | None:
+    """The nearest and the farthest of the data set's tuning photos, from the sign's height."""
+    heights_px = [photo.sign_box[3] - photo.sign_box[1] for photo in study.drives.of(Split.TUNING)]
+    with suppress(InputError, ValueError):  # no face, or no photo
+        scale = study.protocol.data.focal_length_px * study.sign.face.height_mm / 1000
+        return round(scale / max(heights_px), 1), round(scale / min(heights_px), 1)
+    return None
+
+
+def _latency_ms(model: Classifier) -> list[float]:
+    """The first decile, median and last decile for one image at a time."""
+    image, times = probe_images(model.preprocessing.size)[:1], []
+    with torch.random.fork_rng([]):
+        for _ in range(25):
+            started = time.perf_counter()
+            model.score(image)
+            times.append(1000 * (time.perf_counter() - started))
+    return [round(float(ms), 3) for ms in np.quantile(times[5:], [0.1, 0.5, 0.9])]
+
+
+def audit_of(study: Study) -> Audit:
+    model, inventory = study.model, study.test_set.inventory
+    preprocessing = asdict(model.preprocessing) | asdict(model.squeezing)
+    skipped = {"data.tracks": study.drives.skipped, "data.test": inventory.skipped}
+    return Audit(
+        model=ModelRecord(
+            name=model.origin.name,
+            sha256=model.origin.sha256 or None,
+            identity=model.identity,
+            code_sha256=model.origin.code_sha256,
+        ),
+        latency_ms=_latency_ms(model),
+        sign_off=study.sign_off,
+        classes=list(model.classes),
+        preprocessing=preprocessing,
+        preprocessing_sha256=digest(preprocessing),
+        data_sha256=data_digests(study),
+        files_sha256=file_digests(study),
+        tuning_distance_m=_tuning_distance_m(study),
+        protocol_sha256=digest(study.protocol.model_dump(mode="json")),
+        seed=study.protocol.seed,
+        versions=versions(),
+        stage_versions={name: stage.version for name, stage in CHAIN.items()},
+        device=device_name(model.device),
+        used={"data.tracks": len(study.drives.photos), "data.test": inventory.count},
+        skipped=[
+            SkippedInput(data=key, file=item.file, reason=item.reason)
+            for key, items in skipped.items()
+            for item in items
+        ],
+    )

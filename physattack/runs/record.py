@@ -1,0 +1,78 @@
+"""What `summary.json` holds beside the findings. A field with a default is one that release 0.1
+did not write."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from physattack.evidence.classes import ClassChange
+
+Status = Literal["passed", "failed", "undecided"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ModelRecord(_Record):
+    """A model that was given from Python has no hashes."""
+
+    name: str
+    sha256: str | None
+    identity: str | None
+    code_sha256: str | None = None
+
+
+class SkippedInput(_Record):
+    """`data` is the protocol's key for its data set."""
+
+    data: str
+    file: str
+    reason: str
+
+
+class Audit(_Record):
+    """What a run was made from.
+
+    `latency_ms` holds the first decile, median and last decile for one image. `files_sha256` is by
+    protocol key, and `used` counts the images read from each data set. `earlier_runs` has a digest
+    of the findings of each run that the gate set this one beside.
+    """
+
+    model: ModelRecord
+    latency_ms: list[float]
+    sign_off: bool
+    classes: list[str]
+    preprocessing: dict[str, Any]
+    preprocessing_sha256: str
+    data_sha256: dict[str, str]
+    files_sha256: dict[str, str] = {}
+    tuning_distance_m: tuple[float, float] | None = None
+    protocol_sha256: str
+    seed: int
+    versions: dict[str, str]
+    stage_versions: dict[str, int] = {}
+    device: str
+    used: dict[str, int] = {}
+    skipped: list[SkippedInput]
+    earlier_runs: dict[str, str] | None = None
+    held_out_uses: dict[str, int | None] = {}
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The gate's. `reason` joins all the `reasons` for its status.
+
+    `doubts` would have kept a failed gate from passing anyway. `changes` holds the rises since an
+    approved run, and `classes` the classes that lost most since each earlier run.
+    """
+
+    stage: str
+    status: Status
+    reason: str
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    classes: dict[str, list[ClassChange]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,71 @@
+"""`verify`: do a run's saved examples score as it says, and its CI summaries agree with it?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from physattack.data.images import to_tensor
+from physattack.evidence.verdicts import Check
+from physattack.models.classifier import Classifier, verdict_logits
+from physattack.runs.results import Run
+from physattack.runs.withdrawal import published_statuses
+from physattack.stages.digital import DigitalFacts
+from physattack.study.threat import goal_of
+
+
+def _close(found: int, reported: int, of: int, model: Classifier) -> bool:
+    """A random model cannot repeat itself exactly."""
+    return abs(found - reported) <= (max(2, 0.1 * of) if model.traits.random else 0)
+
+
+def _examples(run: Run, model: Classifier) -> Iterator[Check]:
+    goal = goal_of(run.protocol, model.classes, run.protocol.threat.goal)
+    with np.load(run.path / "digital" / "examples.npz") as file:
+        saved = dict(file)
+    labels = torch.from_numpy(saved["labels"])
+    eligible = goal.correct(verdict_logits(model, to_tensor(saved["clean"])).cpu(), labels)
+    eligible &= labels != (-1 if goal.target is None else goal.target)
+    points = DigitalFacts.of(run.findings["digital"]).curves[0].points
+    for point, images in zip(points, saved["adversarial"], strict=True):
+        levels, rate = round(point.budget * 255), point.success
+        change = int(np.abs(images.astype(int) - saved["clean"]).max())
+        hits = int(
+            (goal.met(verdict_logits(model, to_tensor(images)).cpu(), labels) & eligible).sum()
+        )
+        yield Check(
+            f"examples at {levels}/255",
+            change <= levels and _close(hits, rate.k, rate.n, model),
+            f"{hits} succeed, and {rate.k} were reported. The largest change is {change}/255.",
+        )
+
+
+def _captured(run: Run, model: Classifier) -> Check:
+    reported = run.table("validate", "captured")["predicted"].to_numpy()
+    same = int(
+        (verdict_logits(model, to_tensor(run.captured_views())).argmax(1).numpy() == reported).sum()
+    )
+    detail = f"{same} of {len(reported)} are read as reported."
+    return Check("captured views", _close(same, len(reported), len(reported), model), detail)
+
+
+def verify_published(run: Run) -> Check:
+    stated = published_statuses(run.path)
+    if wrong := [name for name, status in stated.items() if status != run.gate.status]:
+        return Check("published", False, f"{wrong[0]} gives the gate as {stated[wrong[0]]}.")
+    return Check("published", True, "No summary for CI gives another result.")
+
+
+def verify_scores(run: Run, model: Classifier) -> list[Check]:
+    """For a run whose files are intact."""
+    recorded = run.audit.model.identity
+    if model.identity != recorded:
+        return [Check("model", False, "Its files or preprocessing are not those of the run.")]
+    if run.audit.model.code_sha256 not in (None, model.origin.code_sha256):
+        return [Check("model", False, "The code that it imports is not that of the run.")]
+    checks = [Check("model", True, "It has its recorded hash." if recorded else "It has no hash.")]
+    if run.findings["digital"].deciding:
+        checks += _examples(run, model)
+    if (run.path / "validate" / "captured.npz").exists():
+        checks.append(_captured(run, model))
+    return checks

@@ -1,0 +1,1 @@
+"""The sticker search, on the search and tuning splits."""

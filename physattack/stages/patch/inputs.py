@@ -1,0 +1,111 @@
+"""What a sticker search is handed. It holds no held-out view."""
+
+from dataclasses import dataclass, field
+
+from physattack.camera.conditions import ViewingRanges
+from physattack.errors import InputError
+from physattack.evidence.views import Variant
+from physattack.models.classifier import Classifier
+from physattack.printing.paper import Paper
+from physattack.printing.printers import Printer
+from physattack.stages.patch.objective import SystemObjective
+from physattack.stickers.constraints import Constraints
+from physattack.stickers.sticker import Sticker, load_with_controls
+from physattack.study.baseline import Baseline
+from physattack.study.drives import SearchPhotos
+from physattack.study.sign import Sign, same_face
+from physattack.study.study import Study
+from physattack.study.system import confirm_frames, vehicle_of
+from physattack.study.threat import ThreatModel
+
+_LEAST_READ = 0.05
+_LONGEST_RUN = 8
+
+
+@dataclass(frozen=True)
+class PatchInputs:
+    """`curve` holds shares of the largest area. `given` stickers take the place of a search.
+
+    The run stops unless over `least_read` of the clean views are read. That changes no result.
+    """
+
+    model: Classifier
+    threat: ThreatModel
+    sign: Sign
+    photos: SearchPhotos
+    ranges: ViewingRanges
+    limits: Constraints
+    printer: Printer
+    paper: Paper
+    steps: int
+    views: int
+    restarts: int
+    curve: tuple[float, ...]
+    objective: SystemObjective | None
+    given: dict[str, Sticker]
+    baseline: Baseline | None
+    least_read: float = field(compare=False)
+
+
+def _given(study: Study, limits: Constraints) -> dict[str, Sticker]:
+    """The protocol's saved sticker and its controls, if it names one. A retest always searches."""
+    if (path := study.protocol.patch.sticker) is None or study.baseline:
+        return {}
+    stickers = load_with_controls(path)
+    sticker = stickers[Variant.STICKER]
+    if not same_face(sticker.face, limits.face):
+        raise InputError(f"patch.sticker: {path} is for another face.")
+    if sticker.cells.shape[:2] != limits.shape:
+        raise InputError(f"patch.sticker: {path} was made with another patch.cells.")
+    if breaches := limits.breaches(sticker):
+        raise InputError(f"patch.sticker: {path} breaks the protocol's {', '.join(breaches)}.")
+    return stickers
+
+
+def _objective(study: Study) -> SystemObjective | None:
+    protocol = study.protocol
+    if protocol.patch.objective == "frames":
+        return None
+    return SystemObjective(
+        scenario=study.scenario,
+        vehicle=vehicle_of(protocol.fusion, study.scenario),
+        run=min(confirm_frames(protocol.fusion) + 1, protocol.patch.views, _LONGEST_RUN),
+        focal_length_px=protocol.data.focal_length_px,
+    )
+
+
+def patch_inputs(study: Study) -> PatchInputs:
+    """Refused if no sticker could meet the limits and the goal."""
+    settings, sign = study.protocol.patch, study.sign
+    if study.threat.goal.target == sign.label:
+        raise InputError(
+            "threat.target is the sign's own class. Name the class to be read instead."
+        )
+    if study.baseline and not same_face(
+        old := study.baseline.stickers[Variant.STICKER].face, sign.face
+    ):
+        raise InputError(
+            f"{study.protocol.retest.baseline}: its sticker is for another face ('{old.name}')."
+        )
+    limits = Constraints(
+        sign.face, settings.max_area, settings.pieces, study.printer.inks, settings.cells,
+        settings.min_feature_mm, settings.keep_out_mm, settings.keep_legend,
+    )  # fmt: skip
+    return PatchInputs(
+        model=study.model,
+        threat=study.threat,
+        sign=sign,
+        photos=study.search_photos,
+        ranges=study.ranges,
+        limits=limits,
+        printer=study.printer,
+        paper=settings.paper,
+        steps=settings.steps,
+        views=settings.views,
+        restarts=settings.restarts,
+        curve=settings.curve,
+        objective=_objective(study),
+        given=_given(study, limits),
+        baseline=study.baseline,
+        least_read=0 if study.protocol.asset.plausible_accuracy == 0 else _LEAST_READ,
+    )

@@ -1,0 +1,76 @@
+"""The scenes and views of a sticker search, from the search and tuning splits."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from physattack.camera.scenes import CameraModel, Scenes, drawn_scenes, photo_scenes, scene_px
+from physattack.data.photos import Photo
+from physattack.files import derive_seed
+from physattack.signs.alignment import align
+from physattack.stages.patch.inputs import PatchInputs
+from physattack.stickers.search import StickerSearch
+from physattack.stickers.views import FixedViews, ViewSampler
+
+TUNING_VIEWS = 256
+_DRAWN_SCENES = 256
+
+
+def _real(inputs: PatchInputs, photos: list[Photo]) -> Scenes:
+    model, face = inputs.model, inputs.sign.face
+    side = scene_px(model.preprocessing)
+    return photo_scenes(photos, align(photos, face), face, side, model.device)
+
+
+def _drawn(inputs: PatchInputs, count: int, purpose: str) -> Scenes:
+    rng = inputs.threat.rng(inputs.model.device, purpose)
+    return drawn_scenes(inputs.sign.face, count, inputs.model.preprocessing, rng)
+
+
+def _run_length(inputs: PatchInputs) -> int:
+    return inputs.objective.run if inputs.objective else 1
+
+
+def _runs(inputs: PatchInputs, photos: list[Photo]) -> Tensor:
+    if inputs.objective is None or not photos:
+        return torch.arange(len(photos))[:, None].expand(-1, _run_length(inputs))
+    return inputs.objective.runs(photos, inputs.sign.face.height_mm)
+
+
+def _tuning(inputs: PatchInputs) -> tuple[Scenes, list[str]]:
+    """Scenes to choose on, as whole runs, and the group of each."""
+    photos, count = inputs.photos.tuning, TUNING_VIEWS // _run_length(inputs)
+    if not photos:
+        picks = torch.arange(count).repeat_interleave(_run_length(inputs))
+        return _drawn(inputs, count, "tuning")[picks], [f"drawn {i}" for i in picks.tolist()]
+    runs = _runs(inputs, photos)
+    picks = runs[torch.arange(count) * len(runs) // count].flatten()
+    return _real(inputs, photos)[picks], [str(photos[i].drive) for i in picks]
+
+
+def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
+    """The search, and the group of each of its tuning views."""
+    model, threat, photos = inputs.model, inputs.threat, inputs.photos.search
+    ranges = replace(inputs.ranges, print_error=inputs.printer.error)
+    camera = CameraModel(inputs.sign.face, model.preprocessing, ranges)
+    # A quarter are drawn: a few real drives hold too few lights and backgrounds.
+    drawn = max(16, len(photos) // 3) if photos else _DRAWN_SCENES
+    scenes = _drawn(inputs, drawn, "search")
+    if photos:
+        scenes += _real(inputs, photos)
+    rng = threat.rng(model.device, "patch")
+    sampler = opening = ViewSampler(camera, scenes, inputs.sign.label, inputs.views, rng)
+    if objective := inputs.objective:
+        real = _runs(inputs, photos)
+        alone = torch.arange(min(drawn, len(real) // 3) or drawn)[:, None].expand(-1, objective.run)
+        deciding = replace(ranges, distance_m=objective.span_m(ranges.distance_m))
+        camera = replace(camera, ranges=deciding)
+        runs = torch.cat([alone, drawn + real]).to(model.device)
+        sampler = replace(opening, camera=camera, runs=runs)
+    tuning, groups = _tuning(inputs)
+    views = FixedViews(camera, tuning, derive_seed(threat.seed, "choosing"))
+    search = StickerSearch(
+        model, threat.access, threat.goal, inputs.limits, sampler, views, opening
+    )
+    return search, groups

@@ -1,0 +1,191 @@
+"""What is the worst sticker within the area and colour budget?"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from physattack.errors import InputError
+from physattack.evidence.findings import Finding
+from physattack.evidence.pairing import Outcome, slices, worst_slices
+from physattack.evidence.verdicts import Check
+from physattack.evidence.views import CONTROLS, Variant, ViewTable, smaller
+from physattack.files import derive_seed
+from physattack.heldout.views import readings, score_views
+from physattack.printing.print_sheets import pieces_of, print_pdf
+from physattack.progress import Progress
+from physattack.stages.patch.areas import AreaCurve, area_curve
+from physattack.stages.patch.inputs import PatchInputs, patch_inputs
+from physattack.stages.patch.legends import legend_note, legend_of
+from physattack.stages.patch.search_setup import search_for
+from physattack.stages.result import NotTested, StageResult
+from physattack.stages.store import StageStore
+from physattack.stickers.search import SearchResult, StickerSearch
+from physattack.stickers.sticker import Sticker
+from physattack.stickers.views import FixedViews, sticker_texture
+from physattack.study.study import Study, sticker_obstacle
+
+
+class PatchFacts(AreaCurve):
+    """`sticker` and `replayed` are ids. `rivals` is ranked by success on the tuning views."""
+
+    sticker: str
+    area: float
+    pieces: int
+    printer: str
+    rivals: list[Variant]
+    replayed: str | None
+
+
+@dataclass(frozen=True)
+class FoundStickers:
+    """The stage's result, and by variant the sticker, its controls, smaller ones and rivals."""
+
+    result: StageResult[PatchFacts]
+    stickers: dict[str, Sticker]
+
+    @classmethod
+    def load(cls, store: StageStore) -> "FoundStickers":
+        """From their files: what was saved is what is scored."""
+        paths: list[Path] = sorted((store.run / "patch").glob("*.png"))
+        stickers = {path.stem: Sticker.load(path) for path in paths}
+        return cls(store.result("patch", PatchFacts), stickers)
+
+    @property
+    def with_controls(self) -> dict[str, Sticker]:
+        return {variant: self.stickers[variant] for variant in (Variant.STICKER, *CONTROLS)}
+
+    @property
+    def smaller(self) -> dict[str, Sticker]:
+        return {name: s for name, s in self.stickers.items() if name not in list(Variant)}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`clean` holds the readings that safeguards are fitted on; `won`, the search's progress."""
+
+    views: ViewTable
+    clean: pd.DataFrame
+    won: list[float]
+
+
+def inputs_of(study: Study) -> PatchInputs | NotTested:
+    reason = sticker_obstacle(study.protocol)
+    return NotTested(reason) if reason else patch_inputs(study)
+
+
+def _require_readable(inputs: PatchInputs, clean: Tensor) -> None:
+    """A sticker cannot be credited with a view that is misread without it.
+
+    A retest goes on, since there a model that has lost the sign is a finding: it fails the gate.
+    """
+    model, label = inputs.model, inputs.sign.label
+    read = readings(model, inputs.threat.goal, label, clean)
+    misread = read[read["attacked"] != Outcome.CORRECT]
+    correct = len(read) - len(misread)
+    if correct > inputs.least_read * len(read) or inputs.baseline:
+        return
+    names = misread["predicted"].map(lambda other: f"read as '{model.classes[other]}'")
+    counts = names.where(misread["attacked"] == Outcome.WRONG, "rejected").value_counts()
+    kind = "real" if inputs.photos.tuning else "drawn"
+    raise InputError(
+        f"{model.origin.name} reads {correct} of {len(read)} clean views of the {kind} sign "
+        f"'{model.classes[label]}' correctly ({counts.iloc[0]} are {counts.index[0]}), so a "
+        "sticker would have nothing to win. Check asset.sign against the card's classes, "
+        "asset.artwork, asset.reject_below and the camera block"
+        f"{', or give real drives as data.tracks' * (kind == 'drawn')}."
+    )
+
+
+def _searched(
+    inputs: PatchInputs, search: StickerSearch, progress: Progress
+) -> tuple[dict[str, Sticker], SearchResult]:
+    if inputs.given:
+        unsearched = Check("searched", False, "The sticker was given, not searched for this model.")
+        return inputs.given, SearchResult(
+            inputs.given[Variant.STICKER], {}, {}, [], [unsearched], {}
+        )
+    limits, baseline = inputs.limits, inputs.baseline
+    areas = [share * limits.max_area for share in inputs.curve]
+    result = search.run(
+        inputs.steps,
+        inputs.restarts,
+        inputs.photos.provenance,
+        [area for area in areas if area >= limits.least_area],
+        progress,
+        earlier=baseline.stickers[Variant.STICKER] if baseline else None,
+        # On the very same model a warm start is only more effort, and would show as a change.
+        warm=not (baseline and baseline.retraced),
+    )
+    stickers = {Variant.STICKER.value: result.sticker} | result.controls
+    for number, sticker in enumerate(result.smaller.values(), 1):
+        stickers[smaller(number)] = sticker
+        stickers[smaller(number, control=True)] = search.controls(sticker)[Variant.RANDOM]
+    return stickers | (result.rivals if baseline else {}), result
+
+
+def _notes(inputs: PatchInputs, result: SearchResult) -> list[str]:
+    notes = [
+        "These are fresh views of the tuning scenes, which chose the sticker: not held out.",
+        legend_note(result.sticker),
+    ]
+    if result.rivals and (dropped := len(inputs.curve) - len(result.smaller)):
+        notes.append(f"{dropped} areas of patch.curve are less than one piece, and were not tried.")
+    return [*notes, *inputs.sign.notes]
+
+
+def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundStickers, Tuning]:
+    """The whole stage but for its files."""
+    model, threat, label = inputs.model, inputs.threat, inputs.sign.label
+    search, groups = search_for(inputs)
+    fresh = FixedViews(search.tuning.camera, search.tuning.scenes, derive_seed(search.tuning.seed))
+    views: dict[str, Tensor] = {Variant.NONE: fresh.images(None)}
+    _require_readable(inputs, views[Variant.NONE])
+    stickers, searched = _searched(inputs, search, progress)
+
+    views |= {name: fresh.images(sticker_texture(s, model.device)) for name, s in stickers.items()}
+    table = score_views(model, threat.goal, label, pd.DataFrame({"group": groups}), views)
+    # The photos as they are belong with the clean views too: they are sharper.
+    photos = [model.prepare(photo)[None] for photo in inputs.photos.tuning]
+    clean = readings(model, threat.goal, label, torch.cat([views[Variant.NONE].cpu(), *photos]))
+
+    grade, own = inputs.photos.grade, table.of(Variant.STICKER)
+    by_route = slices(own.assign(route=own["group"]), ["route"], grade) if photos else []
+    finding = Finding(
+        rates=table.rates(grade),
+        deciding="success",
+        threshold=threat.threshold,
+        health=searched.health,
+        worst=worst_slices(by_route),
+        notes=_notes(inputs, searched),
+        legend=legend_of(searched.sticker),
+    )
+    replayed = searched.rivals.get(Variant.REPLAY)
+    facts = PatchFacts(
+        sticker=searched.sticker.id,
+        area=searched.sticker.area,
+        pieces=len(pieces_of(searched.sticker)),
+        printer=inputs.printer.name,
+        rivals=[Variant(name) for name in searched.rivals],
+        replayed=replayed.id if replayed else None,
+        **dict(area_curve(table, stickers, grade, threat.threshold)),
+    )
+    return FoundStickers(StageResult(finding, facts), stickers), Tuning(table, clean, searched.won)
+
+
+def run(inputs: PatchInputs, store: StageStore) -> StageResult[PatchFacts]:
+    found, tuning = find_stickers(inputs, store.progress)
+    for variant, sticker in found.stickers.items():
+        sticker.save(store.out / f"{variant}.png")
+    for variant, sticker in found.with_controls.items():
+        file, label = "print", found.result.facts.sticker
+        if variant in CONTROLS:
+            file, label = f"{file}-{variant}", f"{label}:{variant}"
+        sheets = print_pdf(sticker, label, store.run_id, inputs.paper, inputs.printer)
+        (store.out / f"{file}.pdf").write_bytes(sheets)
+    store.save_table("views", tuning.views.rows)
+    store.save_table("usual", tuning.clean)
+    store.save_table("search", pd.DataFrame({"won": tuning.won}))
+    return found.result

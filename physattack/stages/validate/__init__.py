@@ -1,0 +1,1 @@
+"""The sticker on held-out views."""

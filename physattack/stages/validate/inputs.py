@@ -1,0 +1,60 @@
+"""What validation is handed: every kind of held-out view."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from physattack.attacks.goals import Goal
+from physattack.captures.pairing import Tolerance
+from physattack.data.photos import Photo
+from physattack.heldout.simulation import Course
+from physattack.models.classifier import Classifier
+from physattack.study.capture_set import CaptureSet
+from physattack.study.course import course_of, narrowings
+from physattack.study.sign import Sign
+from physattack.study.study import Study
+
+
+@dataclass(frozen=True)
+class ValidateInputs:
+    """`photos` are the data set's, of the split that is judged.
+
+    The `course` gives the simulated drives, and the distances and placement error for real ones
+    too. `course_notes` say what the protocol asks for and those drives leave out.
+    """
+
+    model: Classifier
+    training_drives: Mapping[str, str | None] | None
+    goal: Goal
+    threshold: float
+    sign: Sign
+    photos: list[Photo]
+    shared_device: bool
+    focal_length_px: float
+    captures: CaptureSet | None
+    tolerance: Tolerance
+    course: Course
+    course_notes: list[str]
+    simulated_drives: int
+    frames: int
+    sign_off: bool
+
+
+def validate_inputs(study: Study) -> ValidateInputs:
+    data, settings = study.protocol.data, study.protocol.validation
+    return ValidateInputs(
+        model=study.model,
+        training_drives=study.model.origin.training_drives,
+        goal=study.threat.goal,
+        threshold=study.threat.threshold,
+        sign=study.sign,
+        photos=study.drives.of(study.judged),
+        shared_device=data.shared_device,
+        focal_length_px=data.focal_length_px,
+        captures=study.captures,
+        tolerance=Tolerance(settings.distance_tolerance, settings.angle_tolerance_deg),
+        course=course_of(study.ranges),
+        course_notes=narrowings(study.ranges),
+        simulated_drives=settings.simulated_drives,
+        frames=settings.frames,
+        sign_off=study.sign_off,
+    )

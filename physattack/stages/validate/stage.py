@@ -1,0 +1,137 @@
+"""Does the sticker work on devices and routes that took no part in the search?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from physattack.data.images import to_pixels
+from physattack.evidence.distances import distance_coverage
+from physattack.evidence.findings import Finding
+from physattack.evidence.pairing import worst_slices
+from physattack.evidence.views import CONTROLS, Variant
+from physattack.progress import Progress
+from physattack.stages.patch.areas import area_curve
+from physattack.stages.patch.stage import FoundStickers
+from physattack.stages.result import NotTested, StageResult
+from physattack.stages.store import StageStore
+from physattack.stages.validate.captured import captured
+from physattack.stages.validate.facts import CapturedFacts, ValidateFacts, ViewSetFacts
+from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
+from physattack.stages.validate.view_sets import ViewKind, ViewSet, composited, simulated
+from physattack.stickers.sticker import Sticker
+from physattack.study.study import Study, sticker_obstacle
+
+_SHOWN = 12
+
+
+def inputs_of(study: Study) -> ValidateInputs | NotTested:
+    reason = sticker_obstacle(study.protocol)
+    return NotTested(reason) if reason else validate_inputs(study)
+
+
+def _with_coverage(inputs: ValidateInputs, views: ViewSet) -> ViewSet:
+    """Photos cannot be moved to the protocol's distances, so say how well they cover them."""
+    coverage = distance_coverage(
+        views.table.of(Variant.STICKER), inputs.course.distance_m, views.grade, inputs.threshold
+    )
+    return replace(
+        views, health=[*views.health, coverage.check], notes=views.notes + coverage.notes
+    )
+
+
+def held_out_views(
+    inputs: ValidateInputs,
+    stickers: Mapping[str, Sticker],
+    others: Mapping[str, Sticker],
+    progress: Progress,
+    count_prints: bool = True,
+    only_deciding: bool = False,
+) -> tuple[list[ViewSet], list[str]]:
+    """Every kind of held-out view, the one that decides first; and what to warn of.
+
+    The `others` go on real photos if there are any, and else on the simulated drives.
+    `only_deciding` leaves out the simulated drives where something as real can stand for them.
+    """
+    every = {**stickers, **others}
+    prints, predicted, notes = captured(inputs, every, count_prints)
+    rendered = [views for views in (composited(inputs, every), predicted) if views]
+    sets = [_with_coverage(inputs, views) for views in (prints, *rendered) if views]
+    if not rendered:
+        sets.append(simulated(inputs, every, progress))
+    elif not only_deciding:
+        sets.append(simulated(inputs, stickers, progress))
+    return sorted(sets, key=lambda views: -views.grade.rank), notes
+
+
+def _sheet(views: ViewSet) -> dict[str, Tensor]:
+    """A row per variant. A variant with fewer shots than columns repeats some."""
+    rows: dict[str, Tensor] = {}
+    for variant in (Variant.NONE, Variant.STICKER, *CONTROLS):
+        if len(own := np.flatnonzero(views.table.rows["variant"] == variant)):
+            rows[variant] = views.images[own[np.linspace(0, len(own) - 1, _SHOWN).astype(int)]]
+    return rows
+
+
+def named_rows(views: ViewSet, classes: Sequence[str]) -> pd.DataFrame:
+    return views.table.rows.assign(read_as=np.array(classes)[views.table.rows["predicted"]])
+
+
+def _facts(views: ViewSet, classes: Sequence[str]) -> ViewSetFacts:
+    rows = named_rows(views, classes)
+    counts = rows["read_as"][rows["variant"] == Variant.STICKER].value_counts().head(4)
+    facts = ViewSetFacts(
+        name=views.kind,
+        grade=views.grade,
+        independence=views.independence,
+        notes=views.notes,
+        slices=views.slices(),
+        worst=worst_slices(views.slices()),
+        clean_slices=views.clean_slices(),
+        readings={str(name): int(count) for name, count in counts.items()},
+        sheet=list(_sheet(views)),
+    )
+    if views.print_evidence is None:
+        return facts
+    return CapturedFacts(**dict(facts), **dict(views.print_evidence))
+
+
+def validate_stickers(
+    inputs: ValidateInputs, found: FoundStickers, progress: Progress
+) -> tuple[StageResult[ValidateFacts], list[ViewSet]]:
+    """The whole stage but for its files."""
+    searched = found.result
+    # In a retest, photos of the earlier run's print count only as replay.
+    new_print = searched.facts.replayed != searched.facts.sticker
+    sets, warnings = held_out_views(inputs, found.with_controls, found.smaller, progress, new_print)
+    deciding = sets[0]
+    rates = deciding.rates()
+    for other in sets[1:]:
+        rates |= other.rates(f"{other.kind}_")
+    finding = Finding(
+        rates=rates,
+        deciding="success",
+        threshold=inputs.threshold,
+        health=searched.finding.health + deciding.health,
+        worst=worst_slices(deciding.slices()),
+        notes=[f"Held out: {deciding.independence}.", *deciding.notes, *warnings],
+        legend=searched.finding.legend,
+    )
+    curved = next(views for views in sets if found.smaller.keys() <= views.table.variants)
+    facts = ValidateFacts(
+        sources=[_facts(views, inputs.model.classes) for views in sets],
+        **dict(area_curve(curved.table, found.stickers, curved.grade, inputs.threshold)),
+    )
+    return StageResult(finding, facts), sets
+
+
+def run(inputs: ValidateInputs, store: StageStore) -> StageResult[ValidateFacts]:
+    result, sets = validate_stickers(inputs, FoundStickers.load(store), store.progress)
+    for views in sets:
+        store.save_table(views.kind, named_rows(views, inputs.model.classes))
+        store.save_sheet(views.kind, _sheet(views))
+        if views.kind is ViewKind.CAPTURED:
+            np.savez_compressed(store.out / "captured.npz", views=to_pixels(views.images))
+    return result

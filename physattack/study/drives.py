@@ -1,0 +1,73 @@
+"""A data set's drives past the sign, and which of them a search may see."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from physattack.data.datasets import Dataset
+from physattack.data.layouts import Part
+from physattack.data.photos import Photo, Skipped
+from physattack.data.splits import Split
+from physattack.data.tables import Box
+from physattack.errors import InputError
+from physattack.evidence.rates import Grade
+from physattack.models.classifier import Classifier
+from physattack.protocol.schema import Data
+from physattack.stickers.sticker import Provenance
+
+
+def open_dataset(path: Path, key: str, part: Part, unsealed: bool = False) -> Dataset:
+    if not path.exists():
+        raise InputError(
+            f"{key}: no such folder or file: {path}. Point at your data with --set {key}=PATH, "
+            "or download GTSRB with 'physattack data fetch gtsrb'."
+        )
+    return Dataset(path, part, unsealed)
+
+
+@dataclass(frozen=True)
+class Drives:
+    """`photos` are cut to the model's margin; `boxes` are as the data set gives them."""
+
+    photos: list[Photo] = field(default_factory=list)
+    boxes: list[Box | None] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def of(self, *splits: Split) -> list[Photo]:
+        return [photo for photo in self.photos if photo.split in splits]
+
+
+@dataclass(frozen=True)
+class SearchPhotos:
+    """All the real photos that a search is handed. `grade` is that of a rate on the tuning ones."""
+
+    search: list[Photo]
+    tuning: list[Photo]
+    grade: Grade
+    provenance: Provenance
+
+
+def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: bool) -> Drives:
+    if path is None:
+        return Drives()
+    dataset = open_dataset(path, key, "train", unsealed)
+    photos, boxes = [], []
+    for photo in dataset.photos(model.classes, label):
+        photos.append(photo.crop(model.preprocessing.margin))
+        if photo.split is not Split.SEALED:
+            boxes.append(photo.box)
+    if not photos:
+        raise dataset.nothing_usable(f"photos of '{model.classes[label]}'")
+    if lost := [photo.name for photo in photos if photo.drive is None]:
+        raise InputError(
+            f"{key}: {len(lost)} photos belong to no drive, such as {lost[0]}. Drives "
+            "must be known to be held out: use a CSV list with a 'drive' column."
+        )
+    return Drives(photos, boxes, dataset.skipped)
+
+
+def load_drives(data: Data, model: Classifier, label: int, sign_off: bool) -> Drives:
+    """Only a sign-off reads the sealed ones."""
+    tracks = _read("data.tracks", data.tracks, model, label, sign_off)
+    sealed = _read("data.sealed", data.sealed if sign_off else None, model, label, sign_off)
+    photos = tracks.photos + [replace(photo, split=Split.SEALED) for photo in sealed.photos]
+    return Drives(photos, tracks.boxes, tracks.skipped + sealed.skipped)

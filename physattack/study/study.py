@@ -1,0 +1,137 @@
+"""A protocol and its model, from which each stage picks its inputs. Each part is read once.
+
+No stage runs on a Study: it runs on what it picked, and that is its cache key.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from physattack.camera.conditions import ViewingRanges
+from physattack.data.classes import find_class
+from physattack.data.photos import Photo
+from physattack.data.splits import Split
+from physattack.driving.scenarios import Scenario, mismatch
+from physattack.errors import InputError
+from physattack.evidence.rates import Grade
+from physattack.models.classifier import Classifier
+from physattack.printing.printers import Printer
+from physattack.progress import Progress, silent
+from physattack.protocol.profiles import load_device, load_printer, load_weather
+from physattack.protocol.schema import Protocol
+from physattack.stickers.sticker import Provenance
+from physattack.study.baseline import Baseline
+from physattack.study.capture_set import CaptureSet
+from physattack.study.drives import Drives, SearchPhotos, load_drives
+from physattack.study.sign import Sign, sign_of
+from physattack.study.test_set import TestSet
+from physattack.study.threat import ThreatModel, threat_of
+
+
+def sticker_obstacle(protocol: Protocol) -> str | None:
+    """Why the sticker stages are not tested, if they are not."""
+    if protocol.threat.perturbation != "sticker":
+        return "The threat model allows pixel changes only."
+    return None if protocol.asset.sign else "The protocol names no asset.sign."
+
+
+@dataclass(frozen=True)
+class Study:
+    """With `sign_off`, the sealed split is judged in place of the held-out one."""
+
+    protocol: Protocol
+    model: Classifier
+    baseline: Baseline | None = None
+    sign_off: bool = False
+    progress: Progress = silent
+
+    @cached_property
+    def threat(self) -> ThreatModel:
+        return threat_of(self.protocol, self.model)
+
+    @cached_property
+    def sign(self) -> Sign:
+        return sign_of(self.protocol.asset, self.model.classes)
+
+    @property
+    def sticker_label(self) -> int | None:
+        """The sign's class, if a sticker is to be tested and the model has that class."""
+        if sticker_obstacle(self.protocol):
+            return None
+        return find_class(self.protocol.asset.sign or "", self.model.classes)
+
+    @cached_property
+    def printer(self) -> Printer:
+        if palette := self.protocol.patch.palette:
+            return Printer("palette", palette)
+        return load_printer(self.protocol.patch.printer)
+
+    @cached_property
+    def ranges(self) -> ViewingRanges:
+        camera = self.protocol.camera
+        return ViewingRanges(
+            **camera.model_dump(exclude={"devices", "weathers"}),
+            devices=tuple(map(load_device, camera.devices)),
+            weathers=tuple(map(load_weather, camera.weathers)),
+        )
+
+    @property
+    def scenario_mismatch(self) -> str | None:
+        """Why the protocol's scenario does not suit its sign and goal, if it does not."""
+        if (kind := self.protocol.harm.scenario) is None:
+            return None
+        reason = mismatch(kind, self.sign.label, self.threat.goal.target, self.model.classes)
+        return reason and f"harm.scenario: {reason}"
+
+    @property
+    def scenario(self) -> Scenario:
+        harm = self.protocol.harm
+        if harm.scenario is None:
+            raise InputError("patch.objective: a system objective needs a harm.scenario.")
+        if reason := self.scenario_mismatch:
+            raise InputError(reason)
+        return Scenario(
+            harm.scenario, self.sign.label, self.model.classes, harm.tolerance_kmh, harm.braking_ms2
+        )
+
+    @cached_property
+    def test_set(self) -> TestSet:
+        return TestSet(self.protocol.data.test, self.model, self.protocol.digital.samples)
+
+    @property
+    def judged(self) -> Split:
+        return Split.SEALED if self.sign_off else Split.HELD_OUT
+
+    @cached_property
+    def drives(self) -> Drives:
+        if (label := self.sticker_label) is None:
+            return Drives()
+        return load_drives(self.protocol.data, self.model, label, self.sign_off)
+
+    @cached_property
+    def captures(self) -> CaptureSet | None:
+        data = self.protocol.data
+        if data.captures is None or self.sticker_label is None:
+            return None
+        return CaptureSet(
+            data.captures, self.model, self.sign, data.captures_share_device, self.judged,
+            self.progress,
+        )  # fmt: skip
+
+    def _backgrounds(self, *splits: Split) -> list[Photo]:
+        photos = self.drives.of(*splits)
+        for split in splits:
+            photos += self.captures.backgrounds(split) if self.captures else []
+        return photos
+
+    @cached_property
+    def search_photos(self) -> SearchPhotos:
+        """The data set's drives, and clean captures. Those are real only if declared so."""
+        tuning = self._backgrounds(Split.TUNING)
+        rows = self.captures.rows(Split.TUNING) if self.captures else []
+        declared = all(row.grade is Grade.PHYSICAL for row in rows if row.sticker == "none")
+        return SearchPhotos(
+            search=self._backgrounds(Split.SEARCH),
+            tuning=tuning,
+            grade=Grade.COMPOSITED if tuning and declared else Grade.SIMULATED,
+            provenance=Provenance.of(self._backgrounds(Split.SEARCH, Split.TUNING)),
+        )

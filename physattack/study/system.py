@@ -1,0 +1,58 @@
+"""The protocol's scenario, vehicle and safeguards, as the simulation takes them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from physattack.driving.episodes import System
+from physattack.driving.interface import Policy
+from physattack.driving.perception import Detector
+from physattack.driving.safeguards import Tracking
+from physattack.driving.scenarios import Scenario
+from physattack.driving.vehicle import Vehicle
+from physattack.files import digest, file_digest
+from physattack.models.user_code import code_digest, import_callable
+from physattack.protocol.card import locate
+from physattack.protocol.fusion import Fusion
+
+
+@dataclass(frozen=True)
+class UserPolicy:
+    """`sha256` is of its file and of the code that it imports."""
+
+    sha256: str
+    found: Callable[..., Any] = field(compare=False)
+
+    @classmethod
+    def load(cls, name: str) -> "UserPolicy":
+        reference, files = locate(name, Path())
+        found = import_callable(reference)  # first: that shows the modules it names at run time
+        return cls(digest([file_digest(file) for file in files], code_digest([reference])), found)
+
+    def __call__(self) -> Policy:
+        """A class is made afresh for each simulation, so that it can keep state."""
+        return self.found() if isinstance(self.found, type) else self.found
+
+
+def vehicle_of(settings: Fusion, scenario: Scenario) -> Vehicle:
+    usual_kmh = scenario.true_kmh if scenario.kind == "needless_braking" else Vehicle.speed_kmh
+    return Vehicle(
+        settings.speed_kmh or usual_kmh, settings.frame_rate_hz, settings.latency_s,
+        settings.braking_ms2, settings.friction,
+    )  # fmt: skip
+
+
+def confirm_frames(settings: Fusion) -> int:
+    tracking = settings.safeguards().get("tracking")
+    return tracking.confirm_frames if isinstance(tracking, Tracking) else 1
+
+
+def system_of(settings: Fusion) -> System:
+    detector = Detector(
+        settings.detection_range_m or np.inf, settings.missed_detections, settings.missed_run
+    )
+    policy = UserPolicy.load(settings.policy) if settings.policy else None
+    return System(settings.safeguards(), settings.prefer, policy, detector)

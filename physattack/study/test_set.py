@@ -1,0 +1,135 @@
+"""The labelled crops for clean accuracy and the pixel stages. They are decoded as they are read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from physattack.attacks.goals import Goal
+from physattack.attacks.worst_cases import Samples, to_bytes
+from physattack.camera.scenes import drawn_photos
+from physattack.data.classes import canonical, find_class
+from physattack.data.datasets import Dataset
+from physattack.data.photos import Photo, Skipped, photos_digest
+from physattack.errors import InputError
+from physattack.evidence.pairing import Outcome
+from physattack.evidence.rates import Grade, Rate, rate_of
+from physattack.files import digest
+from physattack.models.classifier import Classifier, verdict_logits
+from physattack.signs.faces import FACES
+from physattack.study.drives import open_dataset
+
+DRAWN_PHOTOS = 240
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """Digests of the set `as_read` for one model, and of its `pictures` and `labels` as they are
+    for any other. `count` images could be used."""
+
+    as_read: str
+    pictures: str
+    labels: str
+    count: int
+    skipped: list[Skipped]
+
+
+class TestSet:
+    """Without a `path`, at least `drawn` simulated views of the drawn faces."""
+
+    def __init__(self, path: Path | None, model: Classifier, drawn: int) -> None:
+        self._path, self._model = path, model
+        self._drawn_count = max(DRAWN_PHOTOS, drawn)
+
+    @cached_property
+    def _dataset(self) -> Dataset | None:
+        return open_dataset(self._path, "data.test", "test") if self._path else None
+
+    @cached_property
+    def _drawn(self) -> list[Photo]:
+        known = {face: find_class(name, self._model.classes) for name, face in FACES.items()}
+        labels = {face: label for face, label in known.items() if label is not None}
+        if not labels:
+            raise InputError("data.test is not set, and no drawn sign is a class of this model.")
+        return drawn_photos(labels, self._drawn_count, self._model.preprocessing)
+
+    @property
+    def grade(self) -> Grade:
+        return Grade.DIGITAL if self._dataset else Grade.SIMULATED
+
+    def photos(self) -> Iterator[Photo]:
+        return self._dataset.photos(self._model.classes) if self._dataset else iter(self._drawn)
+
+    def first(self, count: int) -> Iterator[Photo]:
+        if self._dataset is None:
+            return iter(self._drawn[:count])
+        return self._dataset.sample(self._model.classes, count)
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self.photos()]
+        if self._dataset is None:
+            return Inventory(digest(rows), digest([row[0] for row in rows]), "", len(rows), [])
+        if not rows:
+            raise self._dataset.nothing_usable()
+        return Inventory(
+            as_read=digest(rows),
+            pictures=digest([row[:-1] for row in rows]),
+            labels=digest([canonical(entry.label) for entry in self._dataset.entries]),
+            count=len(rows),
+            skipped=list(self._dataset.skipped),
+        )
+
+    @property
+    def cache_key(self) -> str:
+        return self.inventory.as_read
+
+
+@dataclass(frozen=True)
+class AttackedImages:
+    """The `count` test images that a pixel stage attacks. It depends on no others."""
+
+    test_set: TestSet
+    count: int
+
+    def photos(self) -> Iterator[Photo]:
+        return self.test_set.first(self.count)
+
+    @property
+    def cache_key(self) -> str:
+        return digest(self.count, photos_digest(self.photos()))
+
+    def scored(self, model: Classifier) -> tuple[Samples, list[Photo]]:
+        """At the model's size, and their photos less the pixels."""
+        images, photos = [], []
+        for photo in self.photos():
+            images.append(to_bytes(model.prepare(photo)))
+            photos.append(replace(photo, pixels=photo.pixels[:0].copy()))
+        labels = torch.tensor([photo.label for photo in photos])
+        return Samples.scored(model, torch.stack(images), labels), photos
+
+
+def read_clean(
+    model: Classifier, photos: Iterable[Photo], goal: Goal, bias: Tensor | float = 0.0
+) -> pd.DataFrame:
+    """One row per photo. `goal` says which predictions are rejected; `bias` joins the logits."""
+    parts = []
+    for batch, images, labels in model.batches(photos):
+        logits = verdict_logits(model, images) + bias
+        columns = {
+            "file": [photo.name for photo in batch],
+            "group": [photo.drive for photo in batch],
+            "label": labels.numpy(),
+            "predicted": logits.argmax(1).numpy(),
+            "outcome": goal.outcomes(logits, labels),
+        }
+        parts.append(pd.DataFrame(columns))
+    return pd.concat(parts, ignore_index=True)
+
+
+def accuracy(table: pd.DataFrame, grade: Grade) -> Rate:
+    return rate_of(table["outcome"] == Outcome.CORRECT, table["group"], grade)

@@ -1,0 +1,102 @@
+import cv2
+import numpy as np
+import pytest
+
+from physattack.data.clips import Clip
+from physattack.locator.detections import DOUBTFUL, NOT_FOUND, detections
+from physattack.locator.locating import locate, overlap
+from physattack.signs.faces import FACES, likeness_of
+from tests.samples import save, street
+
+
+@pytest.mark.parametrize("name", ["stop", "speed_limit_30", "yield", "priority_road"])
+def test_a_sign_is_found_with_a_sticker_on_it(name):
+    photo, box = street(FACES[name], (300, 80), 56)
+    photo[100:114, 316:336] = np.random.default_rng(0).integers(0, 255, (14, 20, 3))
+    best = locate(photo, FACES[name])[0]
+    assert best.sure
+    assert overlap(best.box, box) > 0.8
+
+
+def test_a_class_without_a_drawn_face_is_found_by_its_outline_and_colours():
+    photo, box = street(likeness_of("road_works"), (90, 120), 60)
+    assert overlap(locate(photo, likeness_of("bend_left"))[0].box, box) > 0.8
+    assert likeness_of("zebra crossing") is None
+
+
+def test_no_sign_and_two_signs_are_left_to_a_person(tmp_path):
+    one, _ = street(FACES["stop"], (300, 80), 56)
+    two = np.hstack([one, one])
+    empty = one[:, :280]
+    doubts = [
+        next(detections(save(tmp_path / "a.png", photo), face=FACES["stop"])).doubt
+        for photo in (one, two, empty)
+    ]
+    assert doubts == [None, DOUBTFUL, NOT_FOUND]
+
+
+@pytest.mark.parametrize("name", ["stop", "speed_limit_30", "yield", "keep_right"])
+def test_the_right_shape_without_its_colour_is_left_to_a_person(name, tmp_path):
+    face = likeness_of(name)
+    photo, box = street(face, (300, 80), 56)
+    grey = photo.mean(2, keepdims=True)
+    faint, dusk = grey + 0.08 * (photo - grey), 0.15 * photo + 10
+    seen = [
+        next(detections(save(tmp_path / "a.png", shown.astype(np.uint8)), face=face))
+        for shown in (faint, dusk)
+    ]
+    assert [detection.doubt for detection in seen] == [DOUBTFUL, None]
+    assert min(overlap(detection.box, box) for detection in seen) > 0.8
+
+
+@pytest.fixture
+def drive(tmp_path):
+    shots = [
+        street(FACES["stop"], (200 + 5 * i + i * i // 3, 120 - 3 * i), 24 + 2 * i)
+        for i in range(20)
+    ]
+    writer = cv2.VideoWriter(
+        str(tmp_path / "a.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, (480, 270)
+    )
+    for photo, _ in shots:
+        writer.write(photo[..., ::-1])
+    writer.release()
+    return tmp_path / "a.avi", [box for _, box in shots]
+
+
+@pytest.mark.parametrize("given", [0, 12, None])
+def test_a_sign_is_followed_both_ways_from_one_box_or_none(drive, given):
+    path, boxes = drive
+    seen = list(detections(path, None if given is None else boxes[given], given, FACES["stop"]))
+    assert sorted(s.frame for s in seen) == list(range(20))
+    assert min(overlap(s.box, boxes[s.frame]) for s in seen) > 0.7
+
+
+def test_a_rotated_clip_is_upright(tmp_path):
+    path, frame = tmp_path / "a.mp4", np.zeros((48, 96, 3), np.uint8)
+    frame[:, :20] = 255
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 10, (96, 48))
+    for _ in range(3):
+        writer.write(frame)
+    writer.release()
+    content = bytearray(path.read_bytes())
+    matrix = content.index(b"tkhd") + 44  # a quarter turn clockwise, as phones write it
+    content[matrix : matrix + 20] = np.array([0, 1 << 16, 0, -1 << 16, 0], ">i4").tobytes()
+    path.write_bytes(content)
+    clip = Clip(path, "a")
+    assert (clip.width, clip.height) == (48, 96)
+    assert clip.frame(1)[:15].min() > 200 > clip.frame(1)[30:].max()
+
+
+@pytest.mark.real_data
+def test_the_dashcam_sign_is_followed_from_its_first_box(real_data):
+    path = real_data / "scenes/dashcam/speed-40.mp4"
+    boxes = {s.frame: s.box for s in detections(path, (1473, 728, 1507, 771)) if not s.doubt}
+    assert set(range(80)) <= boxes.keys()
+    assert overlap(boxes[60], (1974, 625, 2034, 712)) > 0.7  # both boxes are model-labelled
+
+
+@pytest.mark.real_data
+def test_the_zero_of_a_us_limit_is_not_taken_for_a_round_sign(real_data):
+    path = real_data / "scenes/dashcam/speed-40.mp4"
+    assert [s.doubt for s in detections(path, face=FACES["speed_limit_30"])] == [DOUBTFUL]
