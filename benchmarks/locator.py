@@ -34,7 +34,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", type=Path, help="GTSDB's frames, with gt.txt")
     folder, random = parser.parse_args().scenes, np.random.default_rng(0)
-    labels, counts, seconds = read_labels(folder / "gt.txt"), Counter[tuple[str, str]](), []
+    labels = read_labels(folder / "gt.txt", read_yaml=lambda path: {})
+    counts, seconds = Counter[tuple[str, str]](), []
     large = [x for x in labels if max(x.box[2] - x.box[0], x.box[3] - x.box[1]) >= 32]
     for label in large:
         photo, face = read_image(folder / label.image), likeness_of(GTSRB_CLASSES[int(label.name)])

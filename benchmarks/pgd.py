@@ -26,8 +26,8 @@ def main() -> None:
     def ours() -> list[Tensor]:
         effort = CascadeSettings(steps=STEPS, restarts=1, attacks=("pgd",))
         samples, rng = Samples.scored(model, images, labels), Rng.seeded(0)
-        ledger = evaluate(model, samples, EPSILONS, rng, effort=effort, check_health=False).ledger
-        return [ledger.examples(level)[0] / 255 for level in range(len(EPSILONS))]
+        cases = evaluate(model, samples, EPSILONS, rng, effort=effort, check_health=False).cases
+        return [cases.examples(level)[0] / 255 for level in range(len(EPSILONS))]
 
     def with_torchattacks() -> list[Tensor]:
         return [torchattacks.PGD(peer, e, e / 4, STEPS)(images, labels) for e in EPSILONS]

@@ -9,12 +9,13 @@ from common import print_table
 from physattack.data.splits import Split
 from physattack.evidence.pairing import success_rate
 from physattack.evidence.rates import Grade
+from physattack.evidence.views import Variant
 from physattack.heldout.views import composited_views, score_views
 from physattack.protocol.card import load_card
 from physattack.protocol.loading import load_protocol
-from physattack.stages.fusion import experiment_of
+from physattack.stages import fusion
+from physattack.stages.patch.inputs import patch_inputs
 from physattack.stages.patch.search_setup import search_for
-from physattack.stages.patch.stage import constraints_of
 from physattack.study.study import Study
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
@@ -40,23 +41,17 @@ def main() -> None:
                 settings |= {"patch.max_area": area, "patch.objective": objective}
                 settings |= FORGERY if name == "speed-limit" else {}
                 study = Study(load_protocol(PROTOCOLS / f"{name}.yaml", settings), model)
-                search = search_for(study, constraints_of(study))[0]
+                search = search_for(patch_inputs(study))[0]
                 sticker = search.finish(search.optimise(options.steps, restarts=1))
+                sign, photos = study.sign, study.drives.of(*options.split)
                 frames, views = composited_views(
-                    model,
-                    study.drives(*options.split),
-                    study.face,
-                    {"sticker": sticker},
-                    1400,
-                    0.008 * study.face.width_mm,
+                    model, photos, sign.face, {"sticker": sticker}, 1400, 0.008 * sign.face.width_mm
                 )
-                table = score_views(
-                    model, study.goal, study.label, frames.assign(inferred=True), views
-                )
-                success = success_rate(table[table["variant"] == "sticker"], Grade.COMPOSITED)
-                experiment = experiment_of(
-                    study, table, table
-                )  # only the tracker is on, and it fits nothing
+                table = score_views(model, study.threat.goal, sign.label, frames, views)
+                success = success_rate(table.of(Variant.STICKER), Grade.COMPOSITED)
+                # Only the tracker is on, and it fits nothing to the clean views.
+                clean = table.of(Variant.NONE)
+                experiment = fusion.experiment_of(fusion.inputs_of(study), table, clean)
                 found.append(
                     [success.value, experiment.harm().value, experiment.harm(clean=True).value]
                 )

@@ -8,15 +8,18 @@ import chardet
 
 from physattack.errors import InputError
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "cp932", "gb18030")
-_NOT_ASCII = re.compile(rb"(?<![^\s,;])[^\s,;]*?[\x80-\xff][^\s,;]*")
+_ENCODINGS = (
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp932", "gb18030"
+)  # fmt: skip
+_AFTER_A_WORD = re.compile(rb"(?<=[^\0][\s,;])(?!\0)")  # not inside a wide character
+_NOT_PLAIN_ASCII = re.compile(rb"[\0\x80-\xff]")
 
 
 def decode_text(content: bytes) -> str:
     """Unicode, or Windows' Western, Japanese or Chinese code page, as text with plain newlines."""
-    # Only the words that are not ASCII tell code pages apart, and a table's other cells drown them.
-    words = b"".join(word + b"\n" for word in dict.fromkeys(_NOT_ASCII.findall(content)))
-    encoding = chardet.detect(words or content, include_encodings=_ENCODINGS)["encoding"]
+    # A table's ASCII cells and repeated rows would drown the few names that tell code pages apart.
+    words = dict.fromkeys(filter(_NOT_PLAIN_ASCII.search, _AFTER_A_WORD.split(content)))
+    encoding = chardet.detect(b"".join(words), include_encodings=_ENCODINGS)["encoding"]
     text = content.decode(encoding or "utf-8", errors="replace")
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
 

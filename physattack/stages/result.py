@@ -41,7 +41,8 @@ class StageResult(Generic[StageFacts]):
 
     def as_finding(self) -> Finding:
         """The form that is saved, and that users see."""
-        return replace(self.finding, facts=self.facts.model_dump(mode="json", by_alias=True))
+        facts = self.facts.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        return replace(self.finding, facts=facts)
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class _MaskUpdates:
     caution: float = 1.0
 
     def after(self, candidate: Candidate, gains: Tensor, progress: float, last: bool) -> Candidate:
-        """`gains` holds the objective at each step under its mask. The `last` mask is not changed."""
+        """`gains` holds the objective at each step under its mask. The `last` mask is kept."""
         gain, variance = float(gains.mean()), float(gains.var()) / len(gains)
         if self.best is None or gain > self.gain or torch.equal(candidate.mask, self.best.mask):
             self.best = replace(candidate, colours=candidate.colours.clone())

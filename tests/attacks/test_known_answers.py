@@ -3,11 +3,15 @@
 import pytest
 import torch
 
-from physattack.attacks.ascent import Batch, ascend, fgsm_step
+from physattack.attacks.ascent import Batch, ascend
+from physattack.attacks.cascade import CascadeSettings
+from physattack.attacks.evaluation import evaluate
 from physattack.attacks.gradients import Gradients
 from physattack.attacks.minimal import carlini_wagner, fewest_values, finish_on_grid, fmn
 from physattack.attacks.norms import NORMS
 from physattack.attacks.steps import Adaptive, Fixed
+from physattack.camera.rng import Rng
+from physattack.defences import training_attacks
 from tests.samples import linear, self_labelled, wrapped
 
 NETWORK = linear()
@@ -22,9 +26,23 @@ def batch(norm, budget=0.0):
     return Batch(CLEAN, LABELS, torch.full((len(CLEAN),), budget), norm=NORMS[norm])
 
 
-def test_fgsm_on_the_worked_example():
-    stepped = fgsm_step(torch.tensor([[0.40, 0.70]]), torch.tensor([[-0.8, 1.6]]), 0.05)
-    assert stepped[0].tolist() == pytest.approx([0.35, 0.75])
+TOWARDS = NORMAL.sign().view(3, 8, 8) * (1 - 2 * LABELS).view(-1, 1, 1, 1)
+
+
+def test_the_cascades_fgsm_breaks_just_the_images_within_reach_of_the_plane():
+    settings, rng = CascadeSettings(attacks=("fgsm",)), Rng.seeded(0)
+    found = evaluate(wrapped(NETWORK), SAMPLES, [1 / 255], rng, effort=settings, check_health=False)
+    within_reach = NORMAL.norm(1) / 255 > GAP
+    assert found.cases.broken()[0].tolist() == within_reach.tolist()
+    assert 0 < within_reach.sum() < len(GAP)
+
+
+def test_the_pgd_of_training_reaches_the_optimum():
+    epsilon = torch.full((len(CLEAN), 1, 1, 1), 4 / 255)
+    images = training_attacks.pgd(Gradients(NETWORK), CLEAN, LABELS, epsilon, Rng.seeded(0))
+    # Its steps add up to 1.6 ε, so a value that starts far on the wrong side stops short.
+    moved = (images - CLEAN) * TOWARDS / epsilon
+    assert (moved.min(), moved.median(), moved.max()) == pytest.approx((0.6, 1, 1), abs=0.01)
 
 
 @pytest.mark.parametrize("rule", [Fixed(0.25), Adaptive()], ids=["pgd", "apgd"])
@@ -39,8 +57,7 @@ def test_the_ascent_reaches_the_optimum(rule, norm, budget):
 
 def test_pgd_reaches_the_optimum_on_the_grid_too():
     images, _ = ascend(Gradients(NETWORK), batch("linf", 4 / 255), Fixed(0.25), 8, stop_early=False)
-    towards = NORMAL.sign().view(3, 8, 8) * (1 - 2 * LABELS).view(-1, 1, 1, 1)
-    torch.testing.assert_close(images, CLEAN + 4 / 255 * towards)
+    torch.testing.assert_close(images, CLEAN + 4 / 255 * TOWARDS)
 
 
 @pytest.mark.parametrize(("search", "norm"), [(fmn, "linf"), (fmn, "l2"), (carlini_wagner, "l2")])

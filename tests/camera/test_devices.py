@@ -22,7 +22,7 @@ from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.optimiser import Candidate, EotOptimiser
 from physattack.stickers.views import ViewSampler
-from tests.samples import command, quick_settings
+from tests.samples import command, linear, quick_settings
 
 STOP = FACES["stop"]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -33,13 +33,14 @@ def rng(request):
     return Rng(torch.Generator().manual_seed(0), torch.device(request.param))
 
 
-def test_a_step_of_the_sticker_search_stays_on_the_device(rng):
+@pytest.mark.xfail(strict=True, reason="every fifth step updates the mask on the host")
+def test_the_sticker_search_stays_on_the_device(rng):
     model = physattack.load_model("reference").to(rng.device)
     scenes = drawn_scenes(STOP, 4, model.preprocessing, rng)
     sampler = ViewSampler(CameraModel(STOP, model.preprocessing), scenes, 14, 4, rng)
     cells = rng.uniform(0, 1, 4, 32, 32)
     optimiser = EotOptimiser(sampler, model.differentiable, Goal("targeted", 5), Constraints(STOP))
-    candidate = optimiser.refine(Candidate(cells[3] > 0.9, cells[:3], cells[3]), 2)
+    candidate = optimiser.refine(Candidate(cells[3] > 0.9, cells[:3], cells[3]), 12)
     assert {candidate.colours.device.type, candidate.won[-1].device.type} == {rng.device.type}
 
 
@@ -57,11 +58,20 @@ def test_pixel_attacks_through_the_camera_stay_on_the_device(rng, norm):
         rng.uniform(0, 1, 2),
         norm=NORMS[norm],
     )
-    assert ascend(Gradients(seen), batch, Adaptive(), 2)[0].device.type == rng.device.type
-    assert fmn(Gradients(model.differentiable), batch, 2).device.type == rng.device.type
+    images, _ = ascend(Gradients(seen), batch, Adaptive(), 12, stop_early=False)
+    assert images.device.type == rng.device.type
+    assert fmn(Gradients(model.differentiable), batch, 12).device.type == rng.device.type
 
 
-def test_a_round_of_the_league_stays_on_the_device(rng, drawn, monkeypatch):
+def test_dropping_broken_images_waits_for_the_device_only_every_tenth_step():
+    model, zeros = Gradients(linear().to("meta")), torch.zeros(2, device="meta")
+    batch = Batch(torch.zeros(2, 3, 8, 8, device="meta"), zeros.long(), zeros)
+    assert ascend(model, batch, Adaptive(), 9)[0].is_meta
+    with pytest.raises(NotImplementedError, match="nonzero"):
+        ascend(model, batch, Adaptive(), 10)
+
+
+def test_a_round_of_the_patch_pool_stays_on_the_device(rng, drawn, monkeypatch):
     if rng.device.type == "meta":  # its weights have no values to draw by
         monkeypatch.setattr(Rng, "weighted", lambda _, w, count: torch.multinomial(w, count, True))
     model = physattack.load_model("reference").to(rng.device)

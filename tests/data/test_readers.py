@@ -72,6 +72,10 @@ def as_picture(path):
     return read_metadata(path, decode=True)
 
 
+def as_labels(path):
+    return read_labels(path, read_yaml=lambda path: {})
+
+
 SAMPLES = {
     "p.yaml": (load_protocol, (ROOT / "protocols/stop-sign.yaml").read_bytes()),
     "c.yaml": (CardFile.read, b"file: a.onnx\nsize: [3, 4]\nclasses: [a, b]\nmean: 0,5"),
@@ -80,16 +84,16 @@ SAMPLES = {
         read_manifest,
         b"file,sign,sticker,route,shot,frame,x1,y1,x2,y2\n,stop,a:plain,r,S1,2,1,2,3,4",
     ),
-    "gt.txt": (read_labels, b"a.ppm;1;2;3;4;5\nb.ppm;1;2;3;4;5"),
-    "y.txt": (read_labels, b"0 0.5 0.5 0.1 0.1"),
+    "gt.txt": (as_labels, b"a.ppm;1;2;3;4;5\nb.ppm;1;2;3;4;5"),
+    "y.txt": (as_labels, b"0 0.5 0.5 0.1 0.1"),
     "a.xml": (
-        read_labels,
+        as_labels,
         b"<annotation><object><name>a</name><bndbox>"
         b"<xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax>"
         b"</bndbox></object></annotation>",
     ),
     "a.json": (
-        read_labels,
+        as_labels,
         b'{"images": [{"id": 1, "file_name": "a"}], '
         b'"annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}]}',
     ),

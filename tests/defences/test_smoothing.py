@@ -51,7 +51,7 @@ def test_the_smoothed_model_is_attacked_through_its_noise():
         model, samples, [0.05, 0.8], Rng.seeded(0), norm=NORMS["l2"], check_health=False
     )
     assert model.traits.random
-    assert found.ledger.broken().float().mean(1).tolist() == [0, 1]
+    assert found.cases.broken().float().mean(1).tolist() == [0, 1]
 
 
 def test_certify_says_what_it_does_not_cover_and_writes_a_card(gtsrb, tmp_path, capsys):

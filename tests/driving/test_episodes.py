@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from physattack.data.classes import GTSRB_CLASSES
+from physattack.driving.analyses import funnel
 from physattack.driving.episodes import System, simulate
-from physattack.driving.experiments import Experiment, funnel, share
+from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Episodes, World
 from physattack.driving.perception import ALARM, NOTHING, CleanCalibration, Detector, Recordings
 from physattack.driving.safeguards import (
@@ -205,7 +206,7 @@ def test_the_funnel_narrows_and_intervals_count_drives():
         for n in (10, 1000)
     )
     steps = funnel(few.episodes(), few.episodes(clean=True))
-    assert [step["sticker"]["value"] for step in steps] == [0.75, 0.5, 0.25, 0.25, 0.25]
+    assert [step.sticker.value for step in steps] == [0.75, 0.5, 0.25, 0.25, 0.25]
     narrow, wide = (share(experiment.episodes(), "harm") for experiment in (many, few))
     assert (narrow.low, narrow.high) == pytest.approx((wide.low, wide.high))
 

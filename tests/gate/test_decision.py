@@ -24,6 +24,7 @@ from physattack.study.study import Study
 from tests.samples import as_flags, command, linear, quick_settings, wrapped
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
+NO_VIEWS = {"sources": [], "curve": [], "smallest_area": None, "smallest_area_shown": None}
 
 
 def finding(successes, drives=30, clean=30, grade=Grade.COMPOSITED, health=()):
@@ -55,7 +56,9 @@ def finding(successes, drives=30, clean=30, grade=Grade.COMPOSITED, health=()):
 def test_only_enough_real_evidence_on_a_working_model_passes(found, gate, status):
     protocol = load_protocol(STOP, {f"gate.{key}": value for key, value in gate.items()})
     stages = {"asset": finding(0).to_json(), "validate": found.to_json()}
-    assert decide(protocol, Run.unsaved(Path(), {"stages": stages})).status == status
+    stages["validate"]["facts"] = NO_VIEWS
+    summary = {"stages": stages, "protocol": protocol.model_dump(mode="json")}
+    assert decide(Run.unsaved(Path(), summary)).status == status
 
 
 @pytest.fixture(scope="module")
@@ -204,7 +207,8 @@ def test_a_rise_past_the_margin_fails_and_seeds_widen_the_interval(small, tmp_pa
     table = pd.read_parquet(worse / "validate/simulated.parquet")
     table.assign(hit=True, attacked="wrong").to_parquet(worse / "validate/simulated.parquet")
     protocol = load_protocol(worse / "protocol.yaml", {"gate.approved": small.path})
-    assert decide(protocol, Run(worse)).status == "failed"
+    summary = Run(worse).summary | {"protocol": protocol.model_dump(mode="json")}
+    assert decide(Run.unsaved(worse, summary)).status == "failed"
 
     def views(share):
         return pd.DataFrame(

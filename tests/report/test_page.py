@@ -30,7 +30,9 @@ def test_the_report_loads_with_no_error_or_request_and_fits_a_phone(finished_run
 
 def test_a_name_stays_text_in_markdown_and_xml(finished_run):
     name = "<img src=x> [a](b) @all |\n# \x01"
-    audit = finished_run.summary["audit"] | {"model": {"name": name, "sha256": None}}
+    audit = finished_run.summary["audit"] | {
+        "model": {"name": name, "sha256": None, "identity": None}
+    }
     run = Run.unsaved(finished_run.path, finished_run.summary | {"audit": audit})
     line = next(line for line in ci.markdown(run).splitlines() if line.startswith("Model"))
     assert "Threat" in line

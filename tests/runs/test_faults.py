@@ -69,11 +69,11 @@ def test_a_full_disk_loses_nothing_finished(
 def test_out_of_gpu_memory_halves_the_batch(run_copy, gtsrb, monkeypatch):
     batches, asset = [], CHAIN["asset"]
 
-    def hungry(study, store):
-        batches.append(study.model.batch)
-        if study.model.batch > 40:
+    def hungry(inputs, store):
+        batches.append(inputs.model.batch)
+        if inputs.model.batch > 40:
             raise torch.OutOfMemoryError
-        return asset.run(study, store)
+        return asset.run(inputs, store)
 
     shutil.rmtree(run_copy / "asset")
     monkeypatch.setitem(CHAIN, "asset", replace(asset, run=hungry))

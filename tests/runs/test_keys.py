@@ -3,6 +3,7 @@
 import random
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -13,9 +14,12 @@ from physattack.files import digest
 from physattack.protocol.checking import dotted_keys
 from physattack.protocol.loading import load_protocol
 from physattack.protocol.schema import Protocol
-from physattack.runs import identity
+from physattack.runs import audit
+from physattack.runs.baseline import load_baseline
+from physattack.runs.keys import content_of, stage_keys
+from physattack.runs.planning import stage_inputs
 from physattack.signs.faces import FACES
-from physattack.stages.chain import CHAIN, attack_inputs
+from physattack.stages.chain import CHAIN
 from physattack.study.study import Study
 from tests.conftest import ROOT
 from tests.samples import biased_card, importing_card, quick_settings, save
@@ -31,9 +35,8 @@ CAMERA = {"transforms"} | STICKER
 
 def keys_of(settings):
     protocol = load_protocol(STOP, settings)
-    keys = identity.stage_keys(Study(protocol, physattack.load_model(protocol.model)))
-    assert None not in keys.values()
-    return keys
+    model = physattack.load_model(protocol.model)
+    return stage_keys(stage_inputs(Study(protocol, model, load_baseline(protocol, model))))
 
 
 def outdated(old, new):
@@ -246,14 +249,20 @@ def test_new_weights_a_given_sticker_and_a_baseline_count_by_their_content(files
 
 def test_an_upgrade_outdates_only_the_stages_whose_version_it_raises(gtsrb, monkeypatch):
     old = keys_of(quick_settings(gtsrb))
-    monkeypatch.setattr(identity, "versions", lambda: {"physattack": "9", "source": "other"})
+    monkeypatch.setattr(audit, "versions", lambda: {"physattack": "9", "source": "other"})
     assert keys_of(quick_settings(gtsrb)) == old
     monkeypatch.setitem(CHAIN, "validate", replace(CHAIN["validate"], version=99))
     assert outdated(old, keys_of(quick_settings(gtsrb))) == HELD_OUT
 
 
+@pytest.mark.parametrize("value", [Path("sticker.png"), print], ids=["path", "function"])
+def test_an_input_that_could_change_under_the_same_key_is_refused(value):
+    with pytest.raises(TypeError, match="no cache key"):
+        content_of({"inputs": [value]}, {})
+
+
 def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
-    form = digest(attack_inputs(study), CHAIN["patch"].inputs(study))[:16]
+    form = digest(content_of(CHAIN["patch"].inputs_of(study), {reference: "the model"}))[:16]
     assert (CHAIN["patch"].version, form) == (2, "dc1270e146a5530b")

@@ -65,7 +65,7 @@ def test_the_report_is_self_contained_and_rebuilds_without_the_model(run_copy):
 
 
 def test_an_interrupted_run_resumes_to_the_same_figures(finished_run, run_copy, gtsrb, monkeypatch):
-    def dies(study, store):
+    def dies(inputs, store):
         (store.out / "half.parquet").write_text("half")
         raise KeyboardInterrupt
 

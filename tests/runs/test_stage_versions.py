@@ -14,7 +14,7 @@ import pytest
 
 import physattack
 from physattack.camera import lighting
-from physattack.field import validation
+from physattack.heldout import views
 from physattack.stages.chain import CHAIN
 from tests.samples import write_tracks
 
@@ -85,7 +85,7 @@ def test_a_planted_change_of_a_renderer_is_noticed(folder, tmp_path, monkeypatch
     if stage == "patch":
         monkeypatch.setattr(lighting, "EFFECTS", lighting.EFFECTS[1:])
     else:
-        monkeypatch.setattr(validation, "drive_offset", lambda *_: (0.02, 0.02))
+        monkeypatch.setattr(views, "drive_offset", lambda *_: (0.02, 0.02))
     assert moved(run_in(tmp_path / "copy", [stage]), stage)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import physattack
 from physattack.captures.manifest import read_manifest
+from physattack.data.images import read_image
 from physattack.evidence.verdicts import groups_needed
 from tests.samples import command, exif, quick_settings, save
 
@@ -84,7 +85,7 @@ def test_a_declared_print_decides_and_its_uses_are_counted(finished_run, gtsrb, 
     first = manifest.parent / "simulated/S0001.png"
     save(
         first,
-        physattack.data.images.read_image(first),
+        read_image(first),
         exif=exif(serial="SN-4711", gps=(48.125, 11)),
     )
     runs = [

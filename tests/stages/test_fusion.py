@@ -6,11 +6,10 @@ import pandas as pd
 import pytest
 
 import physattack
-from physattack.data.splits import Split
 from physattack.driving.perception import CleanCalibration
 from physattack.driving.safeguards import SAFEGUARDS
 from physattack.protocol.loading import load_protocol
-from physattack.stages.patch.search_setup import aim_of
+from physattack.stages.patch.inputs import patch_inputs
 from physattack.study.study import Study
 from tests.samples import command, quick_settings
 
@@ -102,9 +101,9 @@ def test_a_system_aware_search_takes_runs_of_the_frames_that_decide(
     reference, gtsrb, finished_run, tmp_path
 ):
     settings = quick_settings(gtsrb) | {"patch.objective": "system", "patch.curve": []}
-    study = Study(load_protocol(STOP, settings), reference)
-    photos = study.backgrounds(Split.SEARCH)
-    runs = aim_of(study).runs(photos, 900)
+    inputs = patch_inputs(Study(load_protocol(STOP, settings), reference))
+    photos = inputs.photos.search
+    runs = inputs.objective.runs(photos, 900)
     assert (runs.diff() == 1).all()
     assert all(len({photos[i].drive for i in run}) == 1 for run in runs)
     assert not any(photos[i].name.endswith("7.ppm") for i in runs.flatten())  # too near to brake

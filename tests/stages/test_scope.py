@@ -18,7 +18,9 @@ from physattack.evidence.distances import distance_coverage
 from physattack.heldout.simulation import simulated_drives
 from physattack.protocol.loading import load_protocol
 from physattack.signs.faces import FACES
-from physattack.stages import sources, transforms
+from physattack.stages import transforms
+from physattack.stages.validate import view_sets
+from physattack.stages.validate.inputs import validate_inputs
 from physattack.study.study import Study
 from tests.conftest import ROOT
 from tests.samples import (
@@ -37,7 +39,8 @@ BRIEF = PASSING | {"patch.steps": 2, "validation.simulated_drives": 3}
 
 def simulated(model, sticker, **camera):
     settings = BRIEF | {f"camera.{key}": value for key, value in camera.items()}
-    return sources.simulated(Study(load_protocol(STOP, settings), model), {"sticker": sticker})
+    inputs = validate_inputs(Study(load_protocol(STOP, settings), model))
+    return view_sets.simulated(inputs, {"sticker": sticker})
 
 
 def test_simulated_drives_go_where_the_protocol_says(reference, finished_run, tmp_path):
@@ -47,7 +50,7 @@ def test_simulated_drives_go_where_the_protocol_says(reference, finished_run, tm
         "devices": tmp_path / "tele.yaml",
         "weathers": ["rain", "fog"],
     }
-    table = simulated(reference, finished_run.sticker(), **camera).table
+    table = simulated(reference, finished_run.sticker(), **camera).table.rows
     assert set(table["distance_m"]) == {80, 120}
     assert set(table["weather"]) == {"rain", "fog"}
     assert set(table["device"]) == {"simulated tele, 4000 px", "simulated tele, 5000 px"}
@@ -62,7 +65,7 @@ def test_every_number_of_the_camera_block_reaches_the_simulated_drives(
 ):
     value = {"box_error": 0.2, "height_m": 5, "lane_offset_m": -5, "speed_kmh": 250}.get(key, 40)
     usual, other = (simulated(reference, finished_run.sticker(), **c) for c in ({}, {key: value}))
-    assert (usual.views - other.views).abs().mean() > 0.001
+    assert (usual.images - other.images).abs().mean() > 0.001
 
 
 def test_every_device_meets_every_weather_whatever_their_counts():
@@ -74,8 +77,8 @@ def test_every_device_meets_every_weather_whatever_their_counts():
 def test_real_photos_are_misplaced_as_the_protocol_says(reference, finished_run, gtsrb):
     def composited(error_mm):
         settings = quick_settings(gtsrb) | {"camera.placement_error_mm": error_mm}
-        study = Study(load_protocol(STOP, settings), reference)
-        return sources.composited(study, {"sticker": finished_run.sticker()})[0].views
+        inputs = validate_inputs(Study(load_protocol(STOP, settings), reference))
+        return view_sets.composited(inputs, {"sticker": finished_run.sticker()}).images
 
     near, far = ((composited(mm) - composited(0)).abs().mean() for mm in (5, 100))
     assert far > 5 * near > 0

@@ -92,7 +92,7 @@ def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
     assert success(1) < 0.1 < 0.5 < told_the_class < success(3) + 0.1
 
 
-def test_scouting_ranks_a_class_by_what_a_sticker_can_do_and_not_by_its_clean_score():
+def test_a_target_is_ranked_by_what_a_sticker_can_do_and_not_by_its_clean_score():
     found = search(Decoy())
     optimiser = EotOptimiser(found.sampler, found.model.differentiable, found.goal, found.limits)
     assert found.tuning.logits(found.model, None).mean(0).argsort().tolist() == [2, 1, 0]
@@ -111,7 +111,7 @@ def test_moving_the_shape_does_not_lose_what_holding_it_wins(seed):
     scenes = drawn_scenes(face, 64, model.preprocessing, rng)
     sampler, tuning = ViewSampler(camera, scenes, 1, 16, rng), FixedViews(camera, scenes, 1)
     optimiser = EotOptimiser(sampler, model.differentiable, goal, Constraints(face, 0.05))
-    cut = optimiser.spread(20)
+    cut = optimiser.initialise(20)
 
     def success(reshape):
         candidate = optimiser.refine(cut, 40, end=0.5, reshape=reshape)
