@@ -103,7 +103,7 @@ ENDS = {
 }
 
 
-@pytest.mark.parametrize("rig", ENDS.values(), ids=ENDS)
+@pytest.mark.parametrize("ranges", ENDS.values(), ids=ENDS)
 @pytest.mark.parametrize("ink", [0.0, 1.0])
 def test_gradients_are_finite_and_alive_at_the_ends_of_every_range(ranges, ink):
     colour = torch.full((1, 3, 32, 32), ink, requires_grad=True)

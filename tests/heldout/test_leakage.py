@@ -14,6 +14,7 @@ from physattack.progress import silent
 from physattack.signs.faces import FACES
 from physattack.stickers.sticker import Provenance
 from physattack.study.capture_set import CaptureSet
+from physattack.study.sign import Sign
 from tests.samples import exif, save, street
 
 (ONE, BOX), (OTHER, _) = (street(FACES["stop"], (300, 80), 60, seed) for seed in (0, 1))
@@ -78,8 +79,9 @@ def fieldwork(tmp_path, reference):
                 if row["file"].endswith(".jpg"):
                     save(tmp_path / row["file"], row["pixels"], exif=row["exif"])
                 writer.writerow(row | dict(zip(("x1", "y1", "x2", "y2"), row["box"], strict=True)))
+        sign = Sign(14, FACES["stop"])
         return CaptureSet(
-            tmp_path / "m.csv", reference, 14, FACES["stop"], shared_device, Split.HELD_OUT, silent
+            tmp_path / "m.csv", reference, sign, shared_device, Split.HELD_OUT, silent
         )
 
     return make

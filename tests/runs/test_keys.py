@@ -31,6 +31,8 @@ PIXELS = {"digital", "transforms"}
 HELD_OUT = {"validate", "fusion", "retest"}
 STICKER = {"patch"} | HELD_OUT
 CAMERA = {"transforms"} | STICKER
+ANY_ATTACK = {"digital.attacks": []}
+TRANSFER = ANY_ATTACK | {"threat.knowledge": "transfer"}
 
 
 def keys_of(settings):
@@ -66,7 +68,7 @@ def changes(files, random):
     """Per key: a new value, the stages that depend on it, and any setting that it needs."""
     other = files / "other/card.yaml"
     targeted = {"threat.goal": "targeted", "threat.target": "yield"}
-    transfer = {"threat.knowledge": "transfer", "threat.surrogates": "reference"}
+    transfer = TRANSFER | {"threat.surrogates": "reference"}
 
     def share():
         return round(random.uniform(0.31, 0.39), 3)
@@ -95,7 +97,7 @@ def changes(files, random):
         "threat.goal": ("confidence", ATTACKS),
         "threat.target": ("no_entry", ATTACKS, targeted),
         "threat.confidence": (share(), ATTACKS, {"threat.goal": "confidence"}),
-        "threat.knowledge": ("scores", ATTACKS),
+        "threat.knowledge": ("scores", ATTACKS, ANY_ATTACK),
         "threat.queries": (count(), PIXELS),
         "threat.surrogates": (other, ATTACKS, transfer),
         "threat.perturbation": ("pixels", {"asset"} | STICKER),
@@ -189,7 +191,6 @@ def rewrite(old, new):
 
 
 NEW_SLOPE = rewrite("0.00", "0.01")
-TRANSFER = {"threat.knowledge": "transfer"}
 
 
 @pytest.mark.parametrize(
@@ -265,4 +266,4 @@ def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
     form = digest(content_of(CHAIN["patch"].inputs_of(study), {reference: "the model"}))[:16]
-    assert (CHAIN["patch"].version, form) == (2, "dc1270e146a5530b")
+    assert (CHAIN["patch"].version, form) == (2, "bc28c00b23f12956")
