@@ -18,6 +18,7 @@ from physattack.defences.training_attacks import BATCH, Method
 from physattack.defences.training_set import TrainingSet
 from physattack.errors import InputError
 from physattack.files import derive_seed, write_atomically
+from physattack.models.arithmetic import flushed_denormals
 from physattack.models.trainable import Trainable
 
 _CHECKPOINT_EVERY, _WARM_UP = 50, 0.15
@@ -128,7 +129,8 @@ def fine_tune(
         first = saved["steps"]
         if pool:
             pool.restore(saved["pool"])
-    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+    gpus = [model.device] if model.device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), flushed_denormals():
         for step in range(first, schedule.steps):
             torch.manual_seed(derive_seed(schedule.seed, step, "dropout"))
             done = (step + 0.5) / schedule.steps

@@ -20,7 +20,7 @@ from physattack.defences.training_set import TrainingSet
 from physattack.models.preprocessing import resize
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.inks import PRINTABLE
-from physattack.stickers.optimiser import saturating_loss
+from physattack.stickers.step import saturating_loss
 
 _ACTIVE, _REPLAYED = 3 / 8, 1 / 8  # of each batch
 _ROUND, _ROUNDS_KEPT = 25, 64

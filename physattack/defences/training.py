@@ -12,6 +12,7 @@ from physattack.camera.rng import Rng
 from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.models import reference
+from physattack.models.arithmetic import flushed_denormals
 from physattack.models.preprocessing import Preprocessing, resize
 from physattack.progress import Progress, silent
 
@@ -92,7 +93,7 @@ def train_network(
     steps = math.ceil(len(photos) / recipe.batch)
     generator = torch.Generator().manual_seed(recipe.seed)
 
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), flushed_denormals():
         torch.manual_seed(recipe.seed)  # initial weights and dropout take no generator
         network = reference.network(classes).to(device)
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay)

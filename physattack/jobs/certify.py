@@ -15,6 +15,7 @@ from physattack.errors import InputError
 from physattack.evidence.rates import Grade, rate_of
 from physattack.files import write_atomically, write_json
 from physattack.jobs.folder import job_folder
+from physattack.models.devices import with_smaller_passes
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile
 from physattack.runs.folder import FORMAT_VERSION
@@ -47,7 +48,11 @@ def certify_model(
         torch.manual_seed(seed)
         images = torch.stack([classifier.prepare(photo) for photo in photos])
         groups = [photo.drive for photo in photos]
-        table = certify(classifier, images, sampling, Rng.seeded(seed, device), progress)
+        table = with_smaller_passes(
+            lambda: certify(classifier, images, sampling, Rng.seeded(seed, device), progress),
+            "certify",
+            classifier,
+        )
         table = table.assign(file=[p.name for p in photos], label=[p.label for p in photos])
         right = table["predicted"] == table["label"]
         radii = table["radius"] * right

@@ -30,13 +30,16 @@ from physattack.files import write_atomically, write_json
 from physattack.jobs.folder import job_folder
 from physattack.jobs.harden_costs import accuracies, class_rows, clean_tables
 from physattack.jobs.train import GTSRB_CREDIT
+from physattack.models.arithmetic import flushed_denormals
 from physattack.models.classifier import Classifier
+from physattack.models.devices import with_smaller_batches, with_smaller_passes
 from physattack.models.trainable import Trainable, trainable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card
 from physattack.runs.folder import FORMAT_VERSION
 
 RESULT = "hardening.json"
+_LEAST_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Hardening:
             raise InputError("--strength must be above 0 and at most 1, such as 8/255 or 5%.")
         if not (0 < self.epochs <= 10_000 and 0 < self.learning_rate <= 1):
             raise InputError("--epochs must lie between 0 and 10,000, --learning-rate under 1.")
-        if not 16 <= self.batch <= 8192:
+        if not _LEAST_BATCH <= self.batch <= 8192:
             raise InputError("--batch must lie between 16 and 8,192.")
         if not all(-10 <= logits <= 10 for logits in (self.favour, *(self.shift or {}).values())):
             raise InputError("--favour and --shift must lie between -10 and 10.")
@@ -130,6 +133,7 @@ def _recipe(plan: Hardening, schedule: Schedule) -> dict[str, Any]:
         "favour": plan.favour if schedule.method else 0.0,
         "shift": plan.shift if schedule.method else None,
         "keep_legend": plan.method == "sticker" and schedule.method is not None,
+        "batch": schedule.batch,
         "steps": schedule.steps,
         "passes": schedule.passes,
     }
@@ -147,6 +151,13 @@ def _training_record(
     }
 
 
+def _batch_so_far(out: Path, plan: Hardening) -> int:
+    """A control that is trained after a resume gets the batch that its model had."""
+    if not (card := out / "model.yaml").exists():
+        return plan.batch
+    return int(CardFile.read(card).card.training.recipe.get("batch", plan.batch))
+
+
 def _measure(
     cards: Mapping[str, str | Path],
     images: Dataset,
@@ -158,13 +169,19 @@ def _measure(
 ) -> dict[str, Any]:
     """Every class on all of `images`, and the quick attacks on `attacked` of them."""
     models = {name: load_card(card).to(device) for name, card in cards.items()}
-    tables = clean_tables(models, images, leaning)
-    skipped = [asdict(item) for item in images.skipped]
-    rows = [
-        {"model": name} | row
-        for name, model in models.items() if attacked
-        for row in accuracies(model, images, tables[name], attacked, progress)
-    ]  # fmt: skip
+
+    def read() -> tuple[dict[str, pd.DataFrame], list[dict[str, str]], list[dict[str, Any]]]:
+        tables = clean_tables(models, images, leaning)
+        skipped = [asdict(item) for item in images.skipped]
+        rows = [
+            {"model": name} | row
+            for name, model in models.items() if attacked
+            for row in accuracies(model, images, tables[name], attacked, progress)
+        ]  # fmt: skip
+        return tables, skipped, rows
+
+    with flushed_denormals():
+        tables, skipped, rows = with_smaller_passes(read, "harden", *models.values())
     return {
         "accuracy": rows,
         "classes": class_rows(tables, models["hardened"].classes, max_class_drop),
@@ -204,7 +221,7 @@ def harden_model(
     )
     leaning = _leaning(plan, protected, original.classes)
     _lean(fresh_copy(), leaning)  # refusals come before the folder is made
-    method, steps = METHODS[plan.method], math.ceil(plan.epochs * len(photos) / plan.batch)
+    method = METHODS[plan.method]
     strength, training_set = (
         plan.strength or method.strength,
         TrainingSet.of(photos, original.preprocessing),
@@ -212,39 +229,44 @@ def harden_model(
     if stickers:
         legends = legend_masks(original.classes, original.preprocessing).to(device)
         method = replace(method, attack=partial(_off_the_legend, legends))
-    pool = None
     rng = Rng.seeded(plan.seed, device)
-    if stickers and (scenes := SignScenes.of(photos, protected, strength, original, rng)):
+    scenes = SignScenes.of(photos, protected, strength, original, rng) if stickers else None
+    if scenes:
         training_set = training_set.diversified(original.classes, plan.seed).to(device)
-        pool = PatchPool(scenes, training_set, plan.batch)
-    schedule = Schedule(
-        method, strength, steps, plan.learning_rate, plan.seed, tuple(protected),
-        round(POOL_SHARE * steps) if pool else 0, plan.batch,
-    )  # fmt: skip
+
+    def train(name: str, schedule: Schedule, pool: PatchPool | None) -> None:
+        if (out / f"{name}.yaml").exists():
+            return
+        # Training that began against forgeries, or with another batch, is not resumed.
+        variant = "-legend-kept" * stickers + f"-{schedule.batch}" * (schedule.batch != plan.batch)
+        checkpoint = out / f".{name}{variant}.checkpoint"
+        network = fresh_copy()
+        report = partial(progress, f"training the {name}")
+        fine_tune(network, training_set, schedule, checkpoint, report, pool)
+        if pool:
+            _unskew(network, pool)
+        if schedule.method:
+            _lean(network, leaning)
+        write_atomically(file := out / f"{name}{network.suffix}", network.export())
+        record = _training_record(original, photos, dataset, _recipe(plan, schedule))
+        write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))
+        for finished in out.glob(f".{name}*.checkpoint"):
+            finished.unlink()
+
+    def train_both(batch: int) -> None:
+        steps = math.ceil(plan.epochs * len(photos) / batch)
+        pool = PatchPool(scenes, training_set, batch) if scenes else None
+        schedule = Schedule(
+            method, strength, steps, plan.learning_rate, plan.seed, tuple(protected),
+            round(POOL_SHARE * steps) if pool else 0, batch,
+        )  # fmt: skip
+        train("model", schedule, pool)
+        train("control", schedule.control(), None)
+
     job = {"model": original.identity, "data": photos_digest(photos)} | asdict(plan)
     job["code"] = original.origin.code_sha256
     with job_folder(out, "harden", job):
-        for name, own, against in (
-            ("model", schedule, pool),
-            ("control", schedule.control(), None),
-        ):
-            if (out / f"{name}.yaml").exists():
-                continue
-            # Training that began against forgeries is not resumed: its checkpoint has another name.
-            network, checkpoint = (
-                fresh_copy(),
-                out / f".{name}{'-legend-kept' * stickers}.checkpoint",
-            )
-            report = partial(progress, f"training the {name}")
-            fine_tune(network, training_set, own, checkpoint, report, against)
-            if against:
-                _unskew(network, against)
-            if own.method:
-                _lean(network, leaning)
-            write_atomically(file := out / f"{name}{network.suffix}", network.export())
-            record = _training_record(original, photos, dataset, _recipe(plan, own))
-            write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))
-            checkpoint.unlink()
+        with_smaller_batches(train_both, "harden", _batch_so_far(out, plan), _LEAST_BATCH)
         if test is None and (out / RESULT).exists():
             return pd.DataFrame()  # an earlier call may have measured more
         cards = {"original": model, "control": out / "control.yaml", "hardened": out / "model.yaml"}

@@ -29,6 +29,24 @@ _BUDGETS = {"linf": (2 / 255, 8 / 255), "l2": (0.5,)}
 UNLEANED = "hardened without favour or shift"
 
 
+def _read_changed(
+    model: Classifier, images: Tensor, labels: Tensor, legends: Tensor, rng: Rng
+) -> dict[str, Tensor]:
+    """Per quick attack and corruption, which images of one batch are still read correctly."""
+    gradients, truth = Gradients(model.differentiable), labels.to(model.device)
+    each = torch.ones_like(images[:, :1, :1, :1])
+    changed = {
+        "quick 5% sticker": training_attacks.sticker(
+            gradients, images, truth, 0.05 * each, rng, legends.to(model.device)
+        ),
+        "noise of 0.12": training_attacks.noise(gradients, images, truth, 0.12 * each, rng),
+    } | {name.replace("_", " "): corrupt(images, 3, rng) for name, corrupt in CORRUPTIONS.items()}
+    return {
+        name: verdict_logits(model, on_grid(shown)).argmax(1).cpu() == labels
+        for name, shown in changed.items()
+    }
+
+
 def accuracies(
     model: Classifier, test: Dataset, clean: pd.DataFrame, count: int, progress: Progress
 ) -> list[dict[str, Any]]:
@@ -40,9 +58,9 @@ def accuracies(
         rate = rate_of(flags, [photo.drive for photo in photos], Grade.DIGITAL)
         rows.append({"change": change} | asdict(rate))
 
-    images = torch.stack([model.prepare(photo) for photo in photos]).to(model.device)
+    images = torch.stack([model.prepare(photo) for photo in photos])
     labels, rng = torch.tensor([photo.label for photo in photos]), Rng.seeded(0, model.device)
-    samples = Samples.scored(model, images.cpu(), labels)
+    samples = Samples.scored(model, images, labels)
     for norm, budgets in _BUDGETS.items():
         found = evaluate(
             model, samples, budgets, rng, norm=NORMS[norm], check_health=False, progress=progress
@@ -50,17 +68,13 @@ def accuracies(
         for budget, broken in zip(budgets, found.cases.broken(), strict=True):
             size = f"{budget * 255:.0f}/255" if norm == "linf" else budget
             add(f"{norm} {size}", (found.cases.eligible & ~broken).numpy())
-    gradients, truth = Gradients(model.differentiable), labels.to(model.device)
-    each = torch.ones_like(images[:, :1, :1, :1])
-    legends = legend_masks(model.classes, model.preprocessing)[labels].to(model.device)
-    changed = {
-        "quick 5% sticker": training_attacks.sticker(
-            gradients, images, truth, 0.05 * each, rng, legends
-        ),
-        "noise of 0.12": training_attacks.noise(gradients, images, truth, 0.12 * each, rng),
-    } | {name.replace("_", " "): corrupt(images, 3, rng) for name, corrupt in CORRUPTIONS.items()}
-    for name, shown in changed.items():
-        add(name, (verdict_logits(model, on_grid(shown)).argmax(1) == truth).cpu().numpy())
+    legends = legend_masks(model.classes, model.preprocessing)
+    parts = [
+        _read_changed(model, own.to(model.device), truth, legends[truth], rng)
+        for own, truth in zip(images.split(model.batch), labels.split(model.batch), strict=True)
+    ]
+    for name in parts[0]:
+        add(name, torch.cat([part[name] for part in parts]).numpy())
     return rows
 
 

@@ -1,6 +1,6 @@
 """Train a GTSRB classifier and write its weights and card."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,10 @@ from physattack.data.splits import Split
 from physattack.defences.training import AUGMENTATION, PREPROCESSING, Recipe, train_network
 from physattack.errors import InputError, did_you_mean
 from physattack.files import write_atomically
+from physattack.models.devices import with_smaller_batches
 from physattack.progress import Progress
 
+_LEAST_BATCH = 8
 GTSRB_CREDIT = (
     "German Traffic Sign Recognition Benchmark: J. Stallkamp, M. Schlipsing, J. Salmen and "
     "C. Igel, IJCNN 2011"
@@ -68,7 +70,11 @@ def train_model(
     test_photos = _read(test, "test")[0] if test else []
     out.mkdir(parents=True, exist_ok=True)
 
-    network = train_network(photos, len(GTSRB_CLASSES), recipe, device, progress)
+    def train(batch: int) -> tuple[nn.Module, Recipe]:
+        followed = replace(recipe, batch=batch)
+        return train_network(photos, len(GTSRB_CLASSES), followed, device, progress), followed
+
+    network, recipe = with_smaller_batches(train, "train", recipe.batch, _LEAST_BATCH)
 
     drives = {photo.drive: photo.picture for photo in photos if photo.drive}
     card = {

@@ -11,17 +11,28 @@ from torch import Tensor, nn
 from physattack.data.images import on_grid, to_tensor
 from physattack.data.photos import Photo
 from physattack.errors import InputError
+from physattack.models.arithmetic import flushed_denormals, full_precision
 from physattack.models.identity import model_identity
 from physattack.models.interception import StraightThrough
-from physattack.models.networks import Frozen, full_precision
+from physattack.models.networks import Frozen
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
 
 Logits = Callable[[Tensor], Tensor]
 """From (N, 3, H, W) RGB in [0, 1] to (N, classes) logits."""
 
-_BATCH_PIXELS = 128 * 32 * 32
+_CPU_PIXELS, _GPU_PIXELS = 128 * 32 * 32, 2048 * 32 * 32
+_LEAST_IMAGES, _MOST_IMAGES = 16, 1024
+_MOST_CPU_PIXELS = _LEAST_IMAGES * 224 * 224
 RANDOM_VOTES = 16
+
+
+def images_per_pass(size: tuple[int, int], device_type: str = "cpu") -> int:
+    """Few enough for a CPU's cache, but 16 where that takes no more memory than at 224 px."""
+    pixels = size[0] * size[1]
+    usual = (_CPU_PIXELS if device_type == "cpu" else _GPU_PIXELS) // pixels
+    least = min(_LEAST_IMAGES, _MOST_CPU_PIXELS // pixels)
+    return max(1, least, min(_MOST_IMAGES, usual))
 
 
 @dataclass(frozen=True)
@@ -78,9 +89,7 @@ class Classifier(Frozen):
     @property
     def batch(self) -> int:
         """Images per pass. This bounds the memory that the model uses."""
-        height, width = self.preprocessing.size
-        pixels = _BATCH_PIXELS * (1 if self.device.type == "cpu" else 16)
-        return max(1, max(16, min(1024, pixels // (height * width))) >> self._halvings)
+        return max(1, images_per_pass(self.preprocessing.size, self.device.type) >> self._halvings)
 
     def halve_batch(self) -> bool:
         """For when memory has run out. False if it is down to one image already."""
@@ -114,7 +123,7 @@ class Classifier(Frozen):
             )
         if not len(images):
             return images.new_zeros(0, len(self.classes))
-        with full_precision() if self.device.type == "cuda" else nullcontext():
+        with full_precision(), flushed_denormals():
             logits = torch.cat([
                 self.original(self._encode(batch.to(self.device), False).contiguous())
                 for batch in images.split(self.batch)

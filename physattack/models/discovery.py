@@ -8,8 +8,10 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from physattack.data.images import on_grid, to_tensor
+from physattack.data.image_stacks import stacked, to_bytes
+from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
+from physattack.models.classifier import images_per_pass
 from physattack.models.preprocessing import Channels, Layout, Preprocessing, Resize
 from physattack.progress import Progress, silent
 
@@ -109,13 +111,15 @@ class PreprocessingSearch:
         key = (way.size, way.margin, way.resize, count)
         if self._fitted is None or self._fitted[0] != key:
             crops = (to_tensor(p.crop(way.margin).pixels)[None] for p in self._photos[:count])
-            self._fitted = (key, on_grid(torch.cat([way.fit(crop) for crop in crops])))
+            self._fitted = (key, stacked((to_bytes(way.fit(crop)) for crop in crops), count))
         return self._fitted[1]
 
     @torch.no_grad()
     def score(self, way: Preprocessing, count: int | None = None) -> PreprocessingTrial:
-        batches = self._images(way, count or len(self._photos)).split(64)
-        logits = torch.cat([self._network(way.encode(batch).contiguous()) for batch in batches])
+        batches = self._images(way, min(count or len(self._photos), len(self._photos))).split(
+            images_per_pass(way.size)
+        )
+        logits = torch.cat([self._network(way.encode(part / 255).contiguous()) for part in batches])
         surprise = -logits.log_softmax(1).nan_to_num(-10).clamp(min=-10)
         trials = []
         for as_text, every in self._labels.items():

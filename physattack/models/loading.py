@@ -4,7 +4,8 @@ from pathlib import Path
 
 from physattack.errors import InputError
 from physattack.models.assembly import LoadedModel, from_module
-from physattack.models.networks import Output
+from physattack.models.exported import Exported
+from physattack.models.networks import Network, Output
 from physattack.models.user_code import import_callable
 from physattack.models.weights import load_program, load_weights, program_kind
 
@@ -36,7 +37,10 @@ def load_model_file(
 
         return load_onnx(path, output)
     if kind := program_kind(path):
-        module, batch = load_program(path, kind, allow_code)
-        return from_module(module, output, batch)
+        module = load_program(path, kind, allow_code)
+        if not isinstance(module, Exported):
+            return from_module(module, output)
+        network = Network(module, output, module.batch_sizes)
+        return LoadedModel(network, (lambda: network,))
     build = import_callable(factory) if factory else None
     return from_module(load_weights(path, build, allow_code), output)

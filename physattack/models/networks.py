@@ -2,8 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -27,18 +26,22 @@ class Frozen(nn.Module):
         return self
 
 
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """On a GPU, PyTorch's convolutions keep 10 bits unless told otherwise.
+class DeviceBound(Frozen):
+    """A module that is built for one device, and that `.to()` builds again for another."""
 
-    That is enough for gradients, but can flip the reading of an image that lies on the boundary.
-    """
-    cudnn: Any = torch.backends.cudnn
-    before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        cudnn.conv.fp32_precision = before
+    def __init__(self) -> None:
+        super().__init__()
+        self._device = torch.device("cpu")
+
+    def _rebuild(self, device: torch.device) -> None:
+        raise NotImplementedError
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        device = fn(torch.empty(0, device=self._device)).device
+        if device != self._device:
+            self._rebuild(device)
+            self._device = device
+        return self
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -69,23 +72,40 @@ def scores_in(result: Any) -> Any:
 class Network(Frozen):
     """Runs `body` and turns its output into logits.
 
-    `batch` is the only batch size that it accepts, if it has one.
+    `batch` is the only batch size that it accepts, or the range of them, if it has such a limit.
     """
 
     def __init__(
-        self, body: Callable[[Tensor], Any], output: Output = "logits", batch: int | None = None
+        self,
+        body: Callable[[Tensor], Any],
+        output: Output = "logits",
+        batch: int | range | None = None,
     ) -> None:
         super().__init__()
-        self.body, self.output, self.batch = body, output, batch
+        self.body, self.output = body, output
+        self.memory_format: torch.memory_format | None = None
+        self.batch_sizes = range(batch, batch + 1) if isinstance(batch, int) else batch
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.batch is None:
+        if (sizes := self.batch_sizes) is None:
             return self._logits(inputs)
-        padding = inputs[:1].expand(-len(inputs) % self.batch, *inputs.shape[1:])
-        batches = torch.cat([inputs, padding]).split(self.batch)
-        return torch.cat([self._logits(batch) for batch in batches])[: len(inputs)]
+        return torch.cat([self._padded_logits(part, sizes) for part in inputs.split(sizes[-1])])
+
+    def channels_last(self) -> "Network":
+        """The same body, handed its images in the order that convolutions are fastest on."""
+        same = Network(self.body, self.output, self.batch_sizes)
+        same.memory_format = torch.channels_last
+        return same
+
+    def _padded_logits(self, inputs: Tensor, sizes: range) -> Tensor:
+        count = len(inputs)
+        missing = max(sizes.start - count, (sizes.start - count) % sizes.step)
+        padding = inputs[:1].expand(missing, *inputs.shape[1:])
+        return self._logits(torch.cat([inputs, padding]))[:count]
 
     def _logits(self, inputs: Tensor) -> Tensor:
+        if self.memory_format is not None:
+            inputs = inputs.contiguous(memory_format=self.memory_format)
         if self.output != "probabilities":
             return scores_in(self.body(inputs)).flatten(1).float()
         with LastSoftmax() as softmax:

@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnxruntime
@@ -9,9 +10,12 @@ import torch
 from torch import Tensor
 
 from physattack.errors import InputError, first_line
+from physattack.models.arithmetic import flushed_denormals
 from physattack.models.assembly import LoadedModel
-from physattack.models.networks import Frozen, Network, Output
+from physattack.models.networks import DeviceBound, Network, Output
 from physattack.models.onnx_copies import converted, with_any_batch
+
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 def read_graph(path: Path, weights: bool = True) -> onnx.ModelProto:
@@ -47,7 +51,21 @@ def keep_scores(graph: onnx.GraphProto) -> bool:
     return softmax
 
 
-class Session(Frozen):
+def providers_for(device: torch.device) -> list[Any]:
+    """CUDA where this build of ONNX Runtime has it, and otherwise the CPU."""
+    if device.type != "cuda" or _CUDA not in onnxruntime.get_available_providers():
+        return [_CPU]
+    options = {
+        "device_id": device.index or 0,
+        "use_tf32": 0,
+        # The defaults would time every convolution anew for each batch size, and hoard memory.
+        "cudnn_conv_algo_search": "HEURISTIC",
+        "arena_extend_strategy": "kSameAsRequested",
+    }
+    return [(_CUDA, options), _CPU]
+
+
+class Session(DeviceBound):
     """`shape` is the input's, with None for each free dimension."""
 
     def __init__(self, model: onnx.ModelProto, path: Path) -> None:
@@ -57,10 +75,12 @@ class Session(Frozen):
         options.intra_op_num_threads = torch.get_num_threads()
         # Its idle threads would spin on the cores that torch needs for the gradients.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
         try:
-            self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"]
-            )
+            with flushed_denormals():  # or the first session would leave its caller flushing
+                self._session = onnxruntime.InferenceSession(
+                    model.SerializeToString(), options, [_CPU]
+                )
         except Exception as error:
             raise InputError(f"{path}: ONNX Runtime cannot load it: {first_line(error)}") from error
         if len(inputs := self._session.get_inputs()) != 1:
@@ -69,6 +89,12 @@ class Session(Frozen):
         self.shape = tuple(d if isinstance(d, int) and d > 0 else None for d in inputs[0].shape)
         declared = next(i for i in model.graph.input if i.name == self._name)
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+
+    def _rebuild(self, device: torch.device) -> None:
+        """A CUDA provider whose libraries do not load gives way to the CPU by itself."""
+        providers = providers_for(device)
+        if providers != [_CPU] or _CUDA in self._session.get_providers():
+            self._session.set_providers(providers)
 
     def forward(self, inputs: Tensor) -> Tensor:
         values = inputs.detach() if self._dtype.kind == "f" else inputs.detach().round()

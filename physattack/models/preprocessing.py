@@ -38,6 +38,11 @@ class Preprocessing:
     resize: Resize = "bilinear"
     margin: float = 0.1
 
+    def size_within(self, side: int) -> tuple[int, int]:
+        """The size, scaled down in proportion if it is longer than `side`."""
+        scale = min(1, side / max(self.size))
+        return max(1, round(scale * self.size[0])), max(1, round(scale * self.size[1]))
+
     def fit(self, images: Tensor) -> Tensor:
         """(N, 3, any, any) to (N, 3, H, W), still RGB in [0, 1]."""
         return resize(images, self.size, self.resize)

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from physattack.errors import InputError, first_line
+from physattack.models.exported import Exported
 
 _OPT_IN = "If you trust where it came from, add 'allow_code: true' to the card."
 
@@ -29,19 +30,15 @@ def program_kind(path: Path) -> str | None:
     )
 
 
-def load_program(path: Path, kind: str, allow_code: bool) -> tuple[nn.Module, int | None]:
-    """The module, and its batch size if that was fixed at export."""
+def load_program(path: Path, kind: str, allow_code: bool) -> nn.Module:
     if not allow_code:
         raise InputError(f"{path}: loading this {kind} file can run code. {_OPT_IN}")
     try:
         with warnings.catch_warnings(action="ignore"):
             if kind == "TorchScript":
-                return torch.jit.load(path, map_location="cpu"), None
+                return torch.jit.load(path, map_location="cpu")
             with path.open("rb") as file:
-                program = torch.export.load(file)
-            first = program.graph_signature.user_inputs[0]
-            batch = next(n for n in program.graph.nodes if n.name == first).meta["val"].shape[0]
-            return program.module(), batch if isinstance(batch, int) else None
+                return Exported(torch.export.load(file))
     except Exception as error:
         raise InputError(f"{path}: not a readable {kind} file: {first_line(error)}") from error
 
