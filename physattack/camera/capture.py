@@ -1,21 +1,22 @@
 """A picture through pose, light, lens, sensor, codec and detector, to the model's input size."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from kornia.geometry.transform import homography_warp
 from torch import Tensor
-from torch.nn import functional as F
 
 from physattack.camera.conditions import Conditions
 from physattack.camera.jpeg import BLOCK_PX, jpeg
-from physattack.camera.lighting import light
-from physattack.camera.optics import crop_matrix, sensor_matrix, separable
+from physattack.camera.lighting import GAMMA, gain_and_veil, linear
+from physattack.camera.optics import crop_matrix, padding_matrix, sensor_matrix, separable
 from physattack.camera.pose import scaling
 from physattack.camera.rng import Rng
 from physattack.models.preprocessing import Preprocessing
 
 MIN_SENSOR_PX = 6
+_BLACK = 0.001
 
 
 def canvas_px(side: float) -> int:
@@ -28,42 +29,74 @@ def warp(images: Tensor, to_source: Tensor) -> Tensor:
     return homography_warp(images, to_source, size, padding_mode="border")
 
 
-def expose(images: Tensor, conditions: Conditions, rng: Rng) -> Tensor:
-    """Light and air, then the sensor's clipping and tone curve."""
-    if conditions.weather is None or conditions.gamma is None:
-        return images
-    lit = light(images, conditions.weather, conditions.distance_m, rng).clamp(0, 1)
-    # The offset keeps the slope of the power finite at black.
-    return (conditions.gamma.view(-1, 1, 1, 1) * (0.999 * lit + 0.001).log()).exp()
+@dataclass(frozen=True)
+class Exposure:
+    """Light and air, then the sensor's clipping and tone curve: one draw for each of N views."""
+
+    gain: Tensor
+    veil: Tensor
+    gamma: Tensor
+
+    @classmethod
+    def draw(cls, size: tuple[int, int], conditions: Conditions, rng: Rng) -> "Exposure":
+        assert conditions.weather is not None and conditions.gamma is not None
+        gain, veil = gain_and_veil(size, conditions.weather, conditions.distance_m, rng)
+        return cls(gain, veil, conditions.gamma.view(-1, 1, 1, 1))
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """(..., N, 3, H, W), with encoded values on both sides."""
+        # The offset keeps the slopes of both powers finite at black.
+        lit = torch.addcmul(self.veil, linear(images + _BLACK), self.gain).clamp(_BLACK**4, 1)
+        return (self.gamma / GAMMA * lit.log()).exp()
 
 
-def sense(images: Tensor, conditions: Conditions, model: Preprocessing, rng: Rng) -> Tensor:
+@dataclass(frozen=True)
+class Sensor:
     """Blur, sampling, noise and JPEG on the sensor's pixels; then the box, and the model's resize.
 
-    A sensor finer than `images` is not simulated pixel by pixel: its noise and JPEG errors are
-    scaled down as averaging those pixels would.
+    It holds one draw for each of N views. A sensor finer than the picture is not simulated pixel
+    by pixel: only the share `kept` of its noise and JPEG errors is left, as averaging would leave.
     """
-    (height, width), canvas = images.shape[-2:], canvas_px(max(images.shape[-2:]))
-    full = torch.stack([torch.full_like(conditions.distance_m, n) for n in (width, height)], 1)
-    if conditions.sensor_px is None or conditions.blur_px is None or conditions.noise is None:
-        size, kept = full, torch.ones_like(full[:, :1, None, None])
-        sensed = F.pad(images, (0, canvas - width, 0, canvas - height), mode="replicate")
-    else:
-        size = conditions.sensor_px.round().clamp(min=MIN_SENSOR_PX).minimum(full)
-        share = (size / conditions.sensor_px).clamp(max=1)
-        blur, kept = conditions.blur_px * share, share.mean(1).view(-1, 1, 1, 1)
-        columns, rows = (
-            sensor_matrix(n, canvas, size[:, i], blur[:, i]) for i, n in enumerate((width, height))
+
+    rows: Tensor
+    columns: Tensor
+    noise: Tensor
+    quality: Tensor | None
+    kept: Tensor
+    crop_rows: Tensor
+    crop_columns: Tensor
+
+    @classmethod
+    def draw(
+        cls, size: tuple[int, int], conditions: Conditions, model: Preprocessing, rng: Rng
+    ) -> "Sensor":
+        sides, canvas = size[::-1], canvas_px(max(size))  # across and down, as in the conditions
+        full = torch.stack([torch.full_like(conditions.distance_m, n) for n in sides], 1)
+        if conditions.sensor_px is None or conditions.blur_px is None or conditions.noise is None:
+            size_px, kept = full, torch.ones_like(full[:, :1, None, None])
+            columns, rows = (padding_matrix(n, canvas, rng.device) for n in sides)
+            noise = torch.zeros_like(kept)
+        else:
+            size_px = conditions.sensor_px.round().clamp(min=MIN_SENSOR_PX).minimum(full)
+            share = (size_px / conditions.sensor_px).clamp(max=1)
+            blur, kept = conditions.blur_px * share, share.mean(1).view(-1, 1, 1, 1)
+            columns, rows = (
+                sensor_matrix(n, canvas, size_px[:, i], blur[:, i]) for i, n in enumerate(sides)
+            )
+            sigma = kept * conditions.noise.view(-1, 1, 1, 1)
+            noise = sigma * rng.normal(len(full), 3, canvas, canvas)
+        crop_columns, crop_rows = (
+            crop_matrix(canvas, n, size_px[:, i], conditions.box[..., i], model.resize)
+            for i, n in enumerate(model.size[::-1])
         )
-        sensed = separable(images, rows, columns)
-        sensed = sensed + kept * conditions.noise.view(-1, 1, 1, 1) * rng.normal(*sensed.shape)
-    if conditions.quality is not None:
-        sensed = sensed.lerp(jpeg(sensed, conditions.quality), kept)
-    columns, rows = (
-        crop_matrix(canvas, n, size[:, i], conditions.box[..., i], model.resize)
-        for i, n in enumerate(model.size[::-1])
-    )
-    return separable(sensed, rows, columns).clamp(0, 1)
+        return cls(rows, columns, noise, conditions.quality, kept, crop_rows, crop_columns)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """(..., N, 3, H, W) to the model's size."""
+        sensed = separable(images, self.rows, self.columns) + self.noise
+        if self.quality is not None:
+            sensed = sensed.lerp(jpeg(sensed, self.quality), self.kept)
+        return separable(sensed, self.crop_rows, self.crop_columns).clamp(0, 1)
 
 
 def capture(images: Tensor, conditions: Conditions, model: Preprocessing, rng: Rng) -> Tensor:
@@ -74,5 +107,7 @@ def capture(images: Tensor, conditions: Conditions, model: Preprocessing, rng: R
         # With no sensor between them, pose and box are one warp, and blur the picture only once.
         box = scaling(far - near, far + near - 1)
         images = warp(images, conditions.to_source if sensed else conditions.to_source @ box)
-    images = expose(images, conditions, rng)
-    return sense(images, conditions, model, rng) if sensed else model.fit(images)
+    size = (images.shape[-2], images.shape[-1])
+    if conditions.weather is not None:
+        images = Exposure.draw(size, conditions, rng)(images)
+    return Sensor.draw(size, conditions, model, rng)(images) if sensed else model.fit(images)

@@ -34,7 +34,8 @@ class ViewingRanges:
     """Pairs are lowest and highest; angles and errors are half-widths about zero.
 
     `height_m` is the sign's centre above the camera. `box_error` is a share of the detector's box,
-    and `print_error` of a printed colour.
+    and `print_error` of a printed colour. `paper_brightness` is the ratio of paper's reflectance to
+    that of the sign's white, in linear light.
     """
 
     distance_m: Span = (8.0, 50.0)
@@ -46,6 +47,7 @@ class ViewingRanges:
     speed_kmh: float = 50.0
     box_error: float = 0.05
     placement_error_mm: float = 5.0
+    paper_brightness: Span = (1.0, 3.0)
     print_error: float = 0.04
     devices: tuple[DeviceProfile, ...] = tuple(DEVICES.values())
     weathers: tuple[WeatherProfile, ...] = tuple(WEATHERS.values())

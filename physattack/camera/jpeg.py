@@ -5,10 +5,11 @@ Kornia's cost more than the model under test.
 """
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
-from kornia.color import rgb_to_ycbcr, ycbcr_to_rgb
+from kornia.color import rgb_to_ycbcr
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -27,35 +28,65 @@ _CHROMA = (
 )  # fmt: skip
 
 
+_RED, _GREEN, _BLUE = 0.299, 0.587, 0.114
+
+
+@dataclass(frozen=True)
+class _Constants:
+    """`dct` takes every 8-pixel run along a side, and `tables` holds both tables, tiled.
+
+    `halve` and `double` resample a side. `to_chroma` (2, 3) and `from_chroma` (3, 2) are JFIF's.
+    """
+
+    dct: Tensor
+    tables: Tensor
+    halve: Tensor
+    double: Tensor
+    to_chroma: Tensor
+    from_chroma: Tensor
+
+
 @lru_cache(maxsize=32)
-def _constants(side: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The DCT of every 8-pixel run along a side, as one matrix; and both tables, tiled."""
-    index = torch.arange(8.0)
+def _constants(side: int, device: torch.device) -> _Constants:
+    index, blocks, half = torch.arange(8.0), side // 8, torch.eye(side // 2)
     basis = 0.5 * torch.cos((2 * index + 1) * index[:, None] * math.pi / 16)
     basis[0] /= math.sqrt(2)
-    tables = torch.tensor([_LUMA, _CHROMA], dtype=torch.float32).view(2, 8, 8)
-    blocks = side // 8
-    return torch.block_diag(*[basis] * blocks).to(device), tables.tile(blocks, blocks).to(device)
+    to_ycbcr = (rgb_to_ycbcr(torch.eye(3)[..., None]) - rgb_to_ycbcr(torch.zeros(3, 3, 1)))[..., 0]
+    constants = (
+        torch.block_diag(*[basis] * blocks),
+        torch.tensor([_LUMA, _CHROMA], dtype=torch.float32).view(2, 8, 8).tile(blocks, blocks),
+        half.repeat_interleave(2, 1) / 2,
+        F.interpolate(half[None], side, mode="linear")[0].T,
+        to_ycbcr[1:],
+        to_ycbcr.inverse()[:, 1:],
+    )
+    return _Constants(*(tensor.contiguous().to(device) for tensor in constants))
 
 
-def _quantise(planes: Tensor, table: int, percent: Tensor) -> Tensor:
-    dct, tables = _constants(planes.shape[-1], planes.device)
-    step = ((tables[table] * percent + 50) / 100).floor().clamp(1, 255) / 255
-    with torch.no_grad():
-        coefficients = dct @ (planes - 128 / 255) @ dct.T
-        error = dct.T @ ((coefficients / step).round() * step - coefficients) @ dct
-    # Over many views, rounding is noise whose expected slope is 1.
-    return planes + error
+def _rounding_error(planes: Tensor, dct: Tensor, table: Tensor, percent: Tensor) -> Tensor:
+    """What quantising adds to `planes`, which are centred on zero."""
+    step = ((table * percent + 50) / 100).floor().clamp(1, 255) / 255
+    coefficients = dct @ planes.detach() @ dct.T / step
+    return dct.T @ ((coefficients.round() - coefficients) * step) @ dct
+
+
+def _mixed(matrix: Tensor, planes: Tensor) -> Tensor:
+    return (matrix @ planes.flatten(-2)).unflatten(-1, planes.shape[-2:])
 
 
 def jpeg(images: Tensor, quality: Tensor) -> Tensor:
-    """(N, 3, S, S) with S a multiple of 16, at `quality` (N) from 1 to 100.
+    """(..., N, 3, S, S) with S a multiple of 16, at `quality` (N) from 1 to 100.
 
-    Values follow the codec. Gradients pass straight through its rounding, and do feel the loss of
-    colour resolution.
+    Values follow the codec. Gradients do feel the loss of colour resolution. They pass straight
+    through its rounding, which over many views is noise whose expected slope is 1.
     """
+    fixed, half = _constants(images.shape[-1], images.device), images.shape[-1] // 2
     percent = torch.where(quality < 50, 5000 / quality, 200 - 2 * quality).view(-1, 1, 1, 1)
-    luma, chroma = rgb_to_ycbcr(images).split([1, 2], dim=1)
-    chroma = _quantise(F.avg_pool2d(chroma, 2), 1, percent)
-    chroma = F.interpolate(chroma, scale_factor=2, mode="bilinear")
-    return ycbcr_to_rgb(torch.cat([_quantise(luma, 0, percent), chroma], 1)).clamp(0, 1)
+    red, green, blue = images.split(1, -3)
+    luma = (_RED * red).add(green, alpha=_GREEN).add(blue, alpha=_BLUE)
+    luma = luma + _rounding_error(luma - 128 / 255, fixed.dct, fixed.tables[0], percent)
+    chroma = _mixed(fixed.to_chroma, fixed.halve @ (images @ fixed.halve.T))
+    table = fixed.tables[1, :half, :half]
+    chroma = chroma + _rounding_error(chroma, fixed.dct[:half, :half], table, percent)
+    colour = fixed.double @ _mixed(fixed.from_chroma, chroma) @ fixed.double.T
+    return (luma + colour).clamp(0, 1)

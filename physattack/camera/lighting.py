@@ -1,4 +1,4 @@
-"""Light and air. Every effect is a gain or a veil, so together they cost one multiply and add."""
+"""Light and air. Every effect is a gain or a veil in linear light, so together they are one."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,10 +10,16 @@ from torch.nn import functional as F
 
 from physattack.camera.rng import Rng
 
-_ENCODING = 1 / 2.2
+GAMMA = 2.2
+"""Linear light is the encoded value to this power."""
 _WAVELENGTHS_NM = (610.0, 550.0, 465.0)
 _UNBALANCED = 0.4  # the share of a colour cast that automatic white balance leaves
-_AIRLIGHT = 0.75
+_AIRLIGHT = 0.75**GAMMA
+
+
+def linear(encoded: Tensor) -> Tensor:
+    """On a CPU, a logarithm and an exponential take a third of the time of a power."""
+    return (GAMMA * encoded.log()).exp()
 
 
 @dataclass(frozen=True)
@@ -35,30 +41,32 @@ class Setting:
         return angle.cos() * self.across + angle.sin() * self.down
 
 
-Effect = Callable[[Setting], tuple[Tensor | float, Tensor | float]]
-"""Gives a gain and a veil, on encoded values: the view becomes gain * view + veil."""
+Effect = Callable[[Setting], tuple[Tensor, Tensor | None]]
+"""Gives a gain, and a veil or none, in linear light: the view becomes gain * view + veil."""
 
 
-def exposure_and_colour(setting: Setting) -> tuple[Tensor, float]:
+def exposure_and_colour(setting: Setting) -> tuple[Tensor, None]:
     """The cast follows Wien's law, against green and daylight of 6500 K."""
     colder = 1.4388e7 * (1 / 6500 - 1 / setting.weather["colour_temperature_k"])
     cast = torch.cat([colder * (1 / nm - 1 / 550) for nm in _WAVELENGTHS_NM], 1)
     stops = setting.weather["exposure_ev"] * math.log(2)
-    return (_ENCODING * (stops + _UNBALANCED * cast)).exp(), 0.0
+    return (stops + _UNBALANCED * cast).exp(), None
 
 
-def gradient(setting: Setting) -> tuple[Tensor, float]:
-    return (1 + setting.weather["gradient"] * setting.ramp()).clamp(min=0), 0.0
+def gradient(setting: Setting) -> tuple[Tensor, None]:
+    return linear((1 + setting.weather["gradient"] * setting.ramp()).clamp(min=1e-3)), None
 
 
-def shadow(setting: Setting) -> tuple[Tensor, float]:
+def shadow(setting: Setting) -> tuple[Tensor, None]:
     shaded = (12 * (setting.ramp() - setting.around(0.6))).sigmoid()
-    return 1 - setting.weather["shadow"] * shaded, 0.0
+    return linear(1 - setting.weather["shadow"] * shaded), None
 
 
 def glare(setting: Setting) -> tuple[Tensor, Tensor]:
-    across, down = ((-((a - setting.around(1)) ** 2)).exp() for a in (setting.across, setting.down))
-    veil = setting.weather["glare"] * across * down
+    across, down = (
+        (-GAMMA * (side - setting.around(1)) ** 2).exp() for side in (setting.across, setting.down)
+    )
+    veil = setting.weather["glare"] ** GAMMA * across * down
     return 1 - veil, veil
 
 
@@ -72,22 +80,27 @@ def rain(setting: Setting) -> tuple[Tensor, Tensor]:
     """Thin upright streaks."""
     size = (setting.down.shape[-2], setting.across.shape[-1])
     drops = setting.rng.uniform(0, 1, len(setting.distance_m), 1, 5, size[1])
-    cover = setting.weather["rain"] * F.interpolate(
-        2 * (drops - 0.85).relu(), size, mode="bilinear"
-    )
+    streaks = (2 * setting.weather["rain"] * (drops - 0.85).relu()) ** GAMMA
+    cover = F.interpolate(streaks, size, mode="bilinear")
     return 1 - cover, _AIRLIGHT * cover
 
 
 EFFECTS: tuple[Effect, ...] = (exposure_and_colour, gradient, shadow, glare, fog, rain)
+"""In the order in which light meets them."""
 
 
-def light(images: Tensor, weather: Mapping[str, Tensor], distance_m: Tensor, rng: Rng) -> Tensor:
-    """(N, 3, H, W) under each view's `weather` values (N). The result may exceed 1."""
-    down, across = (torch.linspace(-1, 1, n, device=images.device) for n in images.shape[-2:])
+def gain_and_veil(
+    size: tuple[int, int], weather: Mapping[str, Tensor], distance_m: Tensor, rng: Rng
+) -> tuple[Tensor, Tensor]:
+    """Of all the effects, for views of that `size` under their `weather` values (N)."""
+    down, across = (torch.linspace(-1, 1, n, device=rng.device) for n in size)
     values = {name: value.view(-1, 1, 1, 1) for name, value in weather.items()}
     setting = Setting(values, distance_m.view(-1, 1, 1, 1), across, down[:, None], rng)
-    gain, veil = images.new_ones(()), images.new_zeros(())
-    for effect in EFFECTS:
-        more_gain, more_veil = effect(setting)
-        gain, veil = gain * more_gain, veil * more_gain + more_veil
-    return torch.addcmul(veil, images, gain)
+    gain, veil = down.new_ones(()), down.new_zeros(())
+    # From the last to the first, so that all but the colour cast are composed on one plane.
+    for effect in reversed(EFFECTS):
+        earlier_gain, earlier_veil = effect(setting)
+        if earlier_veil is not None:
+            veil = torch.addcmul(veil, gain, earlier_veil)
+        gain = gain * earlier_gain
+    return gain, veil

@@ -9,7 +9,7 @@ from physattack.models.preprocessing import Resize
 
 
 def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Apply `rows` (N, H', H) down and `columns` (N, W', W) across images (N, C, H, W)."""
+    """Apply `rows` (N, H', H) down and `columns` (N, W', W) across images (..., N, C, H, W)."""
     return rows[:, None] @ images @ columns[:, None].mT
 
 
@@ -23,6 +23,12 @@ def gaussian_matrix(side: int, sigma_px: Tensor) -> Tensor:
 
 def _summing_to_one(weights: Tensor) -> Tensor:
     return weights / weights.sum(2, keepdim=True).clamp(min=1e-12)
+
+
+def padding_matrix(source: int, canvas: int, device: torch.device) -> Tensor:
+    """(1, canvas, source): the last pixel repeats to fill the canvas."""
+    pixels = torch.arange(canvas, device=device).clamp(max=source - 1)
+    return torch.eye(source, device=device)[pixels][None]
 
 
 def sensor_matrix(source: int, canvas: int, size_px: Tensor, blur_px: Tensor) -> Tensor:

@@ -1,9 +1,7 @@
 """Signs to put a sticker on: real photos and drawn faces, held as one batch of tensors."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import product
 
 import numpy as np
 import torch
@@ -11,16 +9,17 @@ from kornia.geometry.transform import homography_warp
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.camera.capture import canvas_px, expose, sense, warp
-from physattack.camera.conditions import ViewingRanges, draw_conditions, misplacement
+from physattack.camera.capture import canvas_px
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.camera.rng import Rng
-from physattack.data.images import to_pixels, to_tensor
+from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
-from physattack.files import derive_seed
 from physattack.models.preprocessing import Preprocessing, resize
 from physattack.signs.alignment import Placement, pixel_blur
 from physattack.signs.faces import Face
+
+MAX_SCENE_PX = 192
+"""Five pixels to a cell of the default grid. A larger model's resize enlarges the view."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Scenes:
 
 def scene_px(model: Preprocessing) -> int:
     """Scenes are rendered a little above the model's size; more detail would be thrown away."""
-    return canvas_px(max(48, 1.25 * max(model.size)))
+    return min(canvas_px(max(48, 1.25 * max(model.size))), MAX_SCENE_PX)
 
 
 def paste(scenes: Scenes, images: Tensor, texture: Tensor, to_face: Tensor) -> Tensor:
@@ -117,52 +116,6 @@ def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scen
         native_px=torch.zeros(count, device=rng.device),
     )
     texture = face_texture(face, side, rng.device)
-    return replace(scenes, images=paste(scenes, backgrounds, texture, scenes.to_face))
-
-
-@dataclass(frozen=True)
-class CameraModel:
-    """Photographs a face's scenes, with or without a sticker, under random conditions."""
-
-    face: Face
-    model: Preprocessing
-    ranges: ViewingRanges = ViewingRanges()  # noqa: RUF009
-
-    def views(self, scenes: Scenes, texture: Tensor | None, rng: Rng) -> Tensor:
-        """(N, 3, H, W) at the model's size; differentiable with respect to `texture`.
-
-        The draws do not depend on `texture`, so the same seed gives paired views.
-        """
-        count, ranges = len(scenes), self.ranges
-        drawn = draw_conditions(count, ranges, self.face, self.model.margin, rng)
-        assert drawn.sensor_px is not None and drawn.to_source is not None and drawn.weather
-        paper, surroundings = (
-            drawn.weather[n].view(-1, 1, 1, 1) for n in ("paper", "surroundings")
-        )
-        images = warp(
-            scenes.images * surroundings.lerp(torch.ones_like(paper), scenes.face), drawn.to_source
-        )
-        printed = paper * (1 + rng.around(ranges.print_error, count, 3, 1, 1))
-        misplaced = misplacement(count, self.face, ranges.placement_error_mm, rng)
-        if texture is not None:
-            texture = texture * F.pad(printed, (0, 0, 0, 0, 0, 1), value=1.0)
-            images = paste(scenes, images, texture, misplaced @ scenes.to_face @ drawn.to_source)
-        # A real photo has its own distance already; sampling it finer avoids blurring it twice.
-        native_px = scenes.native_px[:, None] * rng.uniform(1.0, 1.5, count, 1)
-        drawn = replace(drawn, sensor_px=torch.where(native_px > 0, native_px, drawn.sensor_px))
-        return sense(expose(images, drawn, rng), drawn, self.model, rng)
-
-
-def drawn_photos(labels: Mapping[Face, int], count: int, model: Preprocessing) -> list[Photo]:
-    """A fixed test set: the faces in turn, through the default camera, at the model's size."""
-    photos, per_round = [], 10
-    for round_ in range(math.ceil(count / (per_round * len(labels)))):
-        views = {}
-        for face in labels:
-            rng = Rng.seeded(derive_seed(face.name, round_))
-            scenes = drawn_scenes(face, per_round, model, rng)
-            views[face] = to_pixels(CameraModel(face, model).views(scenes, None, rng))
-        for i, (face, label) in product(range(per_round), labels.items()):
-            name = f"drawn {face.name} {round_ * per_round + i}"
-            photos.append(Photo(name, views[face][i], label, drive=name, device="simulated"))
-    return photos[:count]
+    parts = (scenes[rows] for rows in torch.arange(count, device=rng.device).split(32))
+    images = [paste(part, part.images, texture, part.to_face) for part in parts]
+    return replace(scenes, images=torch.cat(images))

@@ -1,9 +1,8 @@
 """What may be printed, and where on the face it may go."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from physattack.stickers.inks import PRINTABLE
 from physattack.stickers.sticker import Sticker
 
 Mask = NDArray[np.bool_]
-_CROSS = ndimage.generate_binary_structure(2, 1)
+DEFAULT_COLUMNS = 32
 _EDGE = 0.005  # of the face's width, left free along its outline
 
 
@@ -35,7 +34,7 @@ class Constraints:
     max_area: float = 0.1
     pieces: int = 4
     palette: tuple[Colour, ...] = PRINTABLE
-    columns: int = 32
+    columns: int = DEFAULT_COLUMNS
     min_feature_mm: float = 15.0
     keep_out_mm: tuple[Box, ...] = ()
     keep_legend: bool = False
@@ -46,7 +45,7 @@ class Constraints:
                 f"an area of {self.max_area:.2%} is less than the smallest piece. Raise "
                 "patch.max_area or patch.cells, or lower patch.min_feature_mm."
             )
-        if min(np.subtract(self.shape, self.block)) < 0 or not self._places.any():
+        if min(np.subtract(self.shape, self.block)) < 0 or not self.places.any():
             raise InputError(
                 f"patch.keep_out_mm{', patch.keep_legend' * self.keep_legend} and "
                 "patch.min_feature_mm leave no room on the face."
@@ -90,44 +89,24 @@ class Constraints:
             cells &= ~legend_cells(self.face, self.shape)
         return cells
 
-    def _block_sums(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        """Per top left corner of a block, the sum over that block."""
-        (rows, columns), (down, across) = values.shape, self.block
-        sums = np.zeros((rows - down + 1, columns - across + 1))
-        for top, left in np.ndindex(down, across):
-            sums += values[top : top + len(sums), left : left + sums.shape[1]]
-        return sums
-
     @cached_property
-    def _places(self) -> Mask:
-        return self._block_sums(~self.allowed) == 0
+    def places(self) -> Mask:
+        """Per top left corner of a block, whether all of that block is allowed."""
+        windows = np.lib.stride_tricks.sliding_window_view(self.allowed, self.block)
+        return np.asarray(windows.all((2, 3)))
+
+    def on_grid_of(self, sticker: Sticker) -> "Constraints":
+        return replace(self, columns=sticker.cells.shape[1])
+
+    def finer(self) -> "Constraints":
+        """On a grid up to twice as fine, whose cells are no smaller than the least feature."""
+        side_mm = min(self.face.width_mm, self.face.height_mm)
+        rows = math.floor(side_mm / max(self.min_feature_mm, 1e-6) + 1e-9)
+        columns = min(2 * self.columns, math.floor(rows * self.face.width_mm / side_mm))
+        return replace(self, columns=max(self.columns, columns))
 
     def inks(self, device: torch.device) -> Tensor:
         return torch.tensor(self.palette, device=device) / 255
-
-    def grow(self, saliency: Tensor) -> Tensor:
-        """The mask that covers the most `saliency`, greedily, a block at a time.
-
-        A block starts a new piece while there are pieces to spare, and otherwise lies one cell on
-        from another. Pieces that meet give one back.
-        """
-        salient, (rows, columns) = saliency.cpu().numpy(), self.block
-        mask, chosen = np.zeros_like(self.allowed), np.zeros_like(self._places)
-        beside, pieces, spare = np.zeros_like(chosen), 0, self.max_cells
-        while True:
-            fresh = self._block_sums(~mask)
-            possible = self._places & ~chosen & (fresh <= spare) & (beside | (pieces < self.pieces))
-            if not possible.any():
-                return torch.from_numpy(mask).to(saliency.device)
-            gain = np.where(
-                fresh > 0, self._block_sums(salient * ~mask) / np.maximum(fresh, 1), np.inf
-            )
-            top, left = divmod(int(np.where(possible, gain, -np.inf).argmax()), gain.shape[1])
-            chosen[top, left] = mask[top : top + rows, left : left + columns] = True
-            beside[max(0, top - 1) : top + 2, left] = beside[top, max(0, left - 1) : left + 2] = (
-                True
-            )
-            pieces, spare = ndimage.label(chosen, _CROSS)[1], spare - int(fresh[top, left])
 
     def breaches(self, sticker: Sticker) -> list[str]:
         """Each limit that `sticker` does not keep."""
@@ -144,6 +123,6 @@ class Constraints:
 
 
 def nearest_ink(colours: Tensor, inks: Tensor) -> Tensor:
-    """(3, rows, columns), each cell replaced by the nearest of `inks` (K, 3)."""
-    closeness = colours.movedim(0, -1) @ inks.T - 0.5 * inks.square().sum(1)
-    return inks[closeness.argmax(-1)].movedim(-1, 0)
+    """(..., 3, rows, columns), each cell replaced by the nearest of `inks` (K, 3)."""
+    closeness = colours.movedim(-3, -1) @ inks.T - 0.5 * inks.square().sum(1)
+    return inks[closeness.argmax(-1)].movedim(-1, -3)

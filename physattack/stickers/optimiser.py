@@ -1,179 +1,123 @@
-"""Optimising one sticker by expectation over transformation (EOT; Athalye et al., ICML 2018)."""
+"""Taking a population of stickers through many steps, with no wait for the device."""
 
-import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
-from kornia.filters import gaussian_blur2d
 from torch import Tensor
-from torch.nn import functional as F
 
 from physattack.attacks.goals import Goal
-from physattack.attacks.norms import NORMS
-from physattack.models.classifier import Logits, input_gradient
+from physattack.camera.rendering import ViewNoise
+from physattack.data.images import to_pixels
+from physattack.models.classifier import Logits
 from physattack.stickers.constraints import Constraints, nearest_ink
+from physattack.stickers.cuda_graph import graphed
+from physattack.stickers.masks import MaskEditor
+from physattack.stickers.population import Population
+from physattack.stickers.step import EotStep, smoothed
+from physattack.stickers.sticker import Provenance, Sticker
 from physattack.stickers.views import ViewSampler, texture_of
 
-# All chosen on the tuning split.
-_SATURATION = 3.0
-"""Log-odds past which a view gives no gradient, so that effort goes to views that resist."""
-_MASK_STEP, _RUN_SOFTNESS = 5.0, 4.0
-_REMASK_EVERY, _REMASK_UNTIL = 5, 0.85
-_ROLLBACK_ERRORS = 3.0
-"""Standard errors by which a mask must trail the best one to be rolled back."""
-
-
-def saturating_loss(loss: Tensor) -> Tensor:
-    """The loss of each view, levelling off once that view is clearly won."""
-    return -F.softplus(_SATURATION - loss)
-
-
-def objective(goal: Goal, logits: Tensor, labels: Tensor, run: int = 1) -> Tensor:
-    """What a search maximises: the mean of the saturating loss.
-
-    Where each `run` views are frames in a row, a soft minimum over them counts.
-    """
-    loss = goal.loss(logits, labels).view(-1, run)
-    if run > 1:
-        loss = -_RUN_SOFTNESS * ((-loss / _RUN_SOFTNESS).logsumexp(1) - math.log(run))
-    return saturating_loss(loss).mean()
+Step = Callable[[Population, ViewNoise, Tensor], Population]
+_WORTH_A_GRAPH = 20  # steps
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A sticker in the making: a `mask` of cells, and a free colour for every cell of the face.
+class Optimiser(ABC):
+    """What a search needs, with gradients or without. `on_step` is told each step's share won."""
 
-    `saliency` is a running mean of the objective's gradient with respect to covering each cell.
-    `won` is the share of views won at each step.
-    """
-
-    mask: Tensor
-    colours: Tensor
-    saliency: Tensor
-    won: list[Tensor] = field(default_factory=list)
-
-
-def _cosine_decay(progress: float) -> float:
-    return 0.55 + 0.45 * math.cos(math.pi * progress)
-
-
-def smoothed(cells: Tensor, sigma: float) -> Tensor:
-    return gaussian_blur2d(cells[None, None], 7, (sigma, sigma), "constant")[0, 0]
-
-
-def remasked(
-    candidate: Candidate, limits: Constraints, progress: float = 0.0, caution: float = 1.0
-) -> Candidate:
-    """The mask of greatest saliency. Covered cells are favoured, the more so later on."""
-    typical = (candidate.saliency.abs() * candidate.mask).sum() / candidate.mask.sum().clamp(min=1)
-    favour = caution * (0.5 + progress) * typical
-    return replace(candidate, mask=limits.grow(candidate.saliency + favour * candidate.mask))
-
-
-@dataclass
-class _MaskUpdates:
-    """Updates a candidate's mask, and rolls back one that is clearly worse than the `best` yet.
-
-    Saliency is a first-order estimate. Against a hardened model, moving many cells at once can lose
-    every view, and the gradient does not lead back. Each rollback makes later updates smaller.
-    """
-
-    limits: Constraints
-    best: Candidate | None = None
-    gain: float = -math.inf
-    variance: float = 0.0
-    caution: float = 1.0
-
-    def after(self, candidate: Candidate, gains: Tensor, progress: float, last: bool) -> Candidate:
-        """`gains` holds the objective at each step under its mask. The `last` mask is kept."""
-        gain, variance = float(gains.mean()), float(gains.var()) / len(gains)
-        if self.best is None or gain > self.gain or torch.equal(candidate.mask, self.best.mask):
-            self.best = replace(candidate, colours=candidate.colours.clone())
-            self.gain, self.variance = gain, variance
-        elif gain < self.gain - _ROLLBACK_ERRORS * math.sqrt(variance + self.variance):
-            self.caution *= 2
-            return self.best
-        settled = last or progress >= _REMASK_UNTIL
-        return candidate if settled else remasked(candidate, self.limits, progress, self.caution)
-
-
-@dataclass(frozen=True)
-class EotOptimiser:
     sampler: ViewSampler
+    limits: Constraints
+    on_step: Callable[[Tensor], None] = field(default=lambda won: None, kw_only=True)
+
+    @cached_property
+    def inks(self) -> Tensor:
+        return self.limits.inks(self.sampler.rng.device)
+
+    @cached_property
+    def allowed(self) -> Tensor:
+        return torch.from_numpy(self.limits.allowed).to(self.sampler.rng.device)
+
+    @cached_property
+    def masks(self) -> MaskEditor:
+        return MaskEditor.within(self.limits, self.sampler.rng.device)
+
+    def start(self, targets: Tensor) -> Population:
+        """A row for each of `targets`: random colours, with the budget spread evenly."""
+        count, limits, allowed = len(targets), self.limits, self.allowed
+        budget = torch.full((count,), float(limits.max_cells), device=allowed.device)
+        colours = self.sampler.rng.uniform(0.2, 0.8, count, 3, *limits.shape)
+        alpha = (allowed * budget.view(-1, 1, 1) / allowed.sum()).clamp(max=1)
+        pieces = targets.new_zeros(count, *limits.places.shape)
+        return Population.new(targets, budget, colours, alpha, pieces)
+
+    def cut(self, rows: Population, priority: Tensor) -> Population:
+        """With masks that keep every limit, over the cells of the greatest `priority`."""
+        pieces = self.masks.grown(priority, rows.budget, self.limits.max_cells)
+        best = replace(rows.best, pieces=pieces)
+        return replace(rows, pieces=pieces, alpha=self.masks.cover(pieces), best=best)
+
+    @abstractmethod
+    def place(self, rows: Population, steps: int) -> Population:
+        """Find where on the face each row should lie."""
+
+    @abstractmethod
+    def refine(self, rows: Population, steps: int, start: float = 0, end: float = 1) -> Population:
+        """Improve placed rows, from `start` to `end` of a schedule that ends at 1."""
+
+    def textures(self, rows: Population) -> Tensor:
+        return texture_of(nearest_ink(rows.colours, self.inks), rows.alpha)
+
+    def stickers(self, rows: Population, provenance: Provenance) -> list[Sticker]:
+        stickers = [
+            Sticker(self.limits.face, c, provenance) for c in to_pixels(self.textures(rows))
+        ]
+        if breaches := [breach for s in stickers for breach in self.limits.breaches(s)]:
+            raise RuntimeError(f"The search broke its limits: {', '.join(breaches)}.")
+        return stickers
+
+
+@dataclass(frozen=True)
+class EotOptimiser(Optimiser):
+    """Gradient ascent on all rows at once. The model takes `batch` views at a time."""
+
     model: Logits
     goal: Goal
-    limits: Constraints
+    batch: int = 64
+    cuda_graph: bool = True
 
-    def _gradient(self, colours: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Gradients for each cell's colour and for covering it; the share won; and the objective.
+    @cached_property
+    def step(self) -> EotStep:
+        label, run = self.sampler.label, self.sampler.run
+        return EotStep(
+            self.model, self.goal, label, run, self.inks, self.allowed, self.masks, self.batch
+        )
 
-        Uncovered cells get gradients too, so their colours are ready when the mask moves.
-        """
-        texture = texture_of(colours, alpha).requires_grad_()
-        with torch.enable_grad():
-            logits = self.model(self.sampler.fresh_views(texture))
-            labels = self.sampler.labels_for(logits)
-            gain = objective(self.goal, logits, labels, self.sampler.run)
-            gradient = input_gradient(gain, texture)[0].nan_to_num(0, 0, 0)
-        # Unit size, so that one view with a huge gradient does not stall Adam for many steps.
-        gradient = gradient / gradient.abs().amax().clamp(min=1e-30)
-        won = self.goal.met(logits.detach(), labels).float().mean()
-        return gradient[:3], (gradient[:3] * colours).sum(0) + gradient[3], won, gain.detach()
+    def _steps(
+        self, step: Step, rows: Population, steps: int, start: float, end: float
+    ) -> Population:
+        if len(rows) > (most := max(1, self.batch // self.sampler.per_step)):
+            parts = (rows[first : first + most] for first in range(0, len(rows), most))
+            return Population.joined(*(self._steps(step, p, steps, start, end) for p in parts))
+        device = self.sampler.rng.device
+        schedule = torch.linspace(start, end, steps + 1, device=device)
+        capture = self.cuda_graph and device.type == "cuda" and steps >= _WORTH_A_GRAPH
+        for index, noise in enumerate(self.sampler.noise(steps)):
+            if capture and index == 0:
+                step = graphed(step, rows, noise, schedule[0])
+            rows = step(rows, noise, schedule[index])
+            self.on_step(rows.won)
+        return rows
 
-    def initialise(self, steps: int) -> Candidate:
-        """Optimise a soft mask under an L1 budget, then threshold it into pieces."""
-        rng, limits = self.sampler.rng, self.limits
-        allowed = torch.from_numpy(limits.allowed).to(rng.device)
-        budget = torch.full((1,), float(limits.max_cells), device=rng.device)
-        colours = rng.uniform(0.2, 0.8, 3, *limits.shape)
-        alpha = allowed * budget / allowed.sum()
-        optimiser = torch.optim.Adam([colours], betas=(0.8, 0.95), maximize=True)
-        velocity = torch.zeros_like(alpha)
-        for step in range(steps):
-            colours.grad, coverage_gradient, *_ = self._gradient(colours, alpha)
-            optimiser.param_groups[0]["lr"] = rate = 0.2 * _cosine_decay(step / steps)
-            optimiser.step()
-            colours.clamp_(0, 1)
-            # Smoothed, so that the mask forms regions that a few pieces can cover.
-            ascent = smoothed(coverage_gradient, 0.6 * limits.columns / 32) * allowed
-            velocity = 0.7 * velocity + 0.3 * ascent / ascent.abs().amax().clamp(min=1e-30)
-            moved = (alpha + _MASK_STEP * rate * velocity).clamp(min=0)[None]
-            alpha = NORMS["l1"].project(moved, torch.zeros_like(moved), budget)[0]
-        return Candidate(limits.grow(smoothed(alpha + 0.1 * velocity, 0.6)), colours, velocity)
+    def soften(self, rows: Population, steps: int) -> Population:
+        """Optimise soft masks under their L1 budgets."""
+        return self._steps(self.step.soft, rows, steps, 0, 1)
 
-    def refine(
-        self,
-        candidate: Candidate,
-        steps: int,
-        start: float = 0.0,
-        end: float = 1.0,
-        reshape: bool = True,
-    ) -> Candidate:
-        """Optimise inks and mask, from `start` to `end` of a learning-rate schedule that ends at 1.
+    def place(self, rows: Population, steps: int) -> Population:
+        rows = self.soften(rows, steps)
+        return self.cut(rows, smoothed(rows.alpha + 0.1 * rows.saliency, 0.6))
 
-        The model only ever sees inks in a shape that keeps the limits; gradients pass straight
-        through to the free colours.
-        """
-        inks = self.limits.inks(candidate.colours.device)
-        colours = candidate.colours.clone()
-        mask, saliency, won = candidate.mask, candidate.saliency, list(candidate.won)
-        optimiser = torch.optim.Adam([colours], betas=(0.8, 0.98), maximize=True)
-        updates, gains = _MaskUpdates(self.limits), []
-        for step in range(steps):
-            progress = start + (end - start) * step / steps
-            colours.grad, coverage_gradient, share, gain = self._gradient(
-                nearest_ink(colours, inks), mask
-            )
-            optimiser.param_groups[0]["lr"] = 0.15 * _cosine_decay(progress)
-            optimiser.step()
-            colours.clamp_(0, 1)
-            saliency = saliency.lerp(coverage_gradient, 0.08)
-            won.append(share)
-            gains.append(gain)
-            if reshape and len(gains) % _REMASK_EVERY == 0:
-                recent = torch.stack(gains[-_REMASK_EVERY:])
-                last = len(gains) + _REMASK_EVERY > steps
-                moved = updates.after(Candidate(mask, colours, saliency), recent, progress, last)
-                mask, saliency = moved.mask, moved.saliency
-                colours.copy_(moved.colours)
-        return Candidate(mask, colours, saliency, won)
+    def refine(self, rows: Population, steps: int, start: float = 0, end: float = 1) -> Population:
+        return self._steps(self.step.hard, rows, steps, start, end)

@@ -4,35 +4,43 @@ A hardened model can stall a climb towards any wrong class, and yet lose most vi
 Its clean scores do not say which; a few steps towards each class do.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 
 import torch
 
 from physattack.attacks.goals import log_odds, without
-from physattack.stickers.constraints import nearest_ink
+from physattack.stickers.merit import Merit
 from physattack.stickers.optimiser import EotOptimiser
-from physattack.stickers.views import FixedViews, texture_of
+from physattack.stickers.views import FixedViews
 
-_CLASSES, _VIEWS = 48, 32
-
-
-def aimed(optimiser: EotOptimiser, target: int) -> EotOptimiser:
-    return replace(optimiser, goal=replace(optimiser.goal, kind="targeted", target=target))
+SCOUTING_VIEWS = 24
 
 
-def easiest_targets(optimiser: EotOptimiser, tuning: FixedViews, steps: int) -> list[int]:
-    """The likeliest wrong classes, in order of how near `steps` steps come to each."""
+def easiest_targets(
+    optimiser: EotOptimiser, tuning: FixedViews, most: int, steps: int
+) -> list[int]:
+    """The `most` likeliest wrong classes, in order of how near `steps` steps come to each."""
     count, device = len(tuning.scenes), optimiser.sampler.rng.device
-    rows = torch.linspace(0, count - 1, min(count, _VIEWS), device=device).long()
-    views, inks = replace(tuning, scenes=tuning.scenes[rows]), optimiser.limits.inks(device)
+    picks = torch.linspace(0, count - 1, min(count, SCOUTING_VIEWS), device=device).long()
+    views = replace(tuning, scenes=tuning.scenes[picks])
     clean = views.logits(optimiser.model, None)
-    labels = optimiser.sampler.labels_for(clean)
+    wrong = without(clean, optimiser.sampler.labels_for(clean))
+    targets = wrong.mean(0).argsort(descending=True)[:-1][:most]
+    rows = optimiser.soften(optimiser.start(targets), steps)
+    logits = views.map(optimiser.model, optimiser.textures(rows))
+    nearness = log_odds(logits.flatten(0, 1), targets.repeat_interleave(len(picks)))
+    return targets[nearness.view(len(targets), -1).mean(1).argsort(descending=True)].tolist()
 
-    def nearness(target: int) -> float:
-        candidate = aimed(optimiser, target).initialise(steps)
-        texture = texture_of(nearest_ink(candidate.colours, inks), candidate.mask)
-        logits = views.logits(optimiser.model, texture)
-        return float(log_odds(logits, torch.full_like(labels, target)).mean())
 
-    likeliest = without(clean, labels).mean(0).argsort(descending=True)[:-1]
-    return sorted(likeliest[:_CLASSES].tolist(), key=nearness, reverse=True)
+def next_targets(ranked: Sequence[int], tried: Mapping[int, Merit], starts: int) -> list[int]:
+    """One start each for the easiest classes; and once they are `tried`, most for the best."""
+    untried = [target for target in ranked if target not in tried]
+    if len(tried) < 2:
+        return list(islice(cycle(untried or ranked), starts))
+    best = sorted(tried, key=tried.__getitem__, reverse=True)
+    first, second, third = islice(cycle(best), 3)
+    new = cycle(untried or best)
+    shares = cycle([first, second, first, None, first, third, second, first])
+    return [next(new) if target is None else target for target in islice(shares, starts)]

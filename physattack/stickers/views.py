@@ -1,25 +1,33 @@
 """The views that a sticker search learns from, and those on which it chooses."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from physattack.camera.records import rows_of
+from physattack.camera.rendering import CameraModel, ViewNoise
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import CameraModel, Scenes
+from physattack.camera.scenes import Scenes
 from physattack.data.images import on_grid, to_tensor
 from physattack.models.classifier import Logits
 from physattack.stickers.sticker import Sticker
 
+_DRAWN_PIXELS = 64 * 48 * 48
+"""Noise for this many pixels is drawn at once on a CPU, which spreads the cost of its small ops."""
+_SHOWN_PIXELS = 64 * 128 * 128
+
 
 def texture_of(colours: Tensor, alpha: Tensor) -> Tensor:
-    """(3, rows, columns) and (rows, columns) to premultiplied RGBA (1, 4, rows, columns)."""
-    return torch.cat([colours * alpha, alpha[None].to(colours.dtype)])[None]
+    """(R, 3, rows, columns) and (R, rows, columns) to premultiplied RGBA (R, 4, rows, columns)."""
+    alpha = alpha[:, None].to(colours.dtype)
+    return torch.cat([colours * alpha, alpha], 1)
 
 
 def sticker_texture(sticker: Sticker, device: torch.device) -> Tensor:
-    cells = to_tensor(sticker.cells).to(device)
-    return texture_of(cells[:3], cells[3])
+    cells = to_tensor(sticker.cells)[None].to(device)
+    return texture_of(cells[:, :3], cells[:, 3])
 
 
 @dataclass(frozen=True)
@@ -30,17 +38,29 @@ class FixedViews:
     scenes: Scenes
     seed: int
 
-    @torch.no_grad()
-    def images(self, texture: Tensor | None) -> Tensor:
-        device = self.scenes.images.device
-        rng = Rng.seeded(self.seed, device)
-        batches = torch.arange(len(self.scenes), device=device).split(64)
-        views = [self.camera.views(self.scenes[rows], texture, rng) for rows in batches]
-        return on_grid(torch.cat(views))
+    def noise(self) -> Iterator[ViewNoise]:
+        """In parts that are small enough to render and score at once."""
+        device, (height, width) = self.scenes.images.device, self.camera.model.size
+        rng, count = Rng.seeded(self.seed, device), _SHOWN_PIXELS // (height * width)
+        for rows in torch.arange(len(self.scenes), device=device).split(max(1, min(64, count))):
+            yield self.camera.draw(self.scenes[rows], rng)
 
-    @torch.no_grad()
+    def images(self, texture: Tensor | None) -> Iterator[Tensor]:
+        """The views of one texture, or of the bare sign, on the 8-bit grid, a part at a time."""
+        return (on_grid(noise.render(texture)[0]) for noise in self.noise())
+
+    def map(self, read: Callable[[Tensor], Tensor], textures: Tensor | None) -> Tensor:
+        """(R, N, ...): what `read` gives for each view of each texture, on the 8-bit grid."""
+        each = [None] if textures is None else textures.split(1)
+        with torch.no_grad():
+            parts = [
+                torch.stack([read(on_grid(noise.render(texture)[0])) for texture in each])
+                for noise in self.noise()
+            ]
+        return torch.cat(parts, 1)
+
     def logits(self, model: Logits, texture: Tensor | None) -> Tensor:
-        return torch.cat([model(batch) for batch in self.images(texture).split(64)])
+        return self.map(model, texture)[0]
 
 
 @dataclass(frozen=True)
@@ -61,18 +81,28 @@ class ViewSampler:
     def run(self) -> int:
         return 1 if self.runs is None else self.runs.shape[1]
 
+    @property
+    def per_step(self) -> int:
+        return max(1, self.views // self.run) * self.run
+
     def frame_by_frame(self) -> "ViewSampler":
         """The same frames, each drawn on its own."""
         return self if self.runs is None else replace(self, runs=self.runs.reshape(-1, 1))
 
-    def some_scenes(self) -> Scenes:
+    def some_scenes(self, steps: int = 1) -> Scenes:
         if self.runs is None:
-            return self.scenes[self.rng.integers(len(self.scenes), self.views)]
-        picks = self.rng.integers(len(self.runs), max(1, self.views // self.run))
+            return self.scenes[self.rng.integers(len(self.scenes), steps * self.views)]
+        picks = self.rng.integers(len(self.runs), steps * self.per_step // self.run)
         return self.scenes[self.runs[picks].flatten()]
 
-    def fresh_views(self, texture: Tensor) -> Tensor:
-        return self.camera.views(self.some_scenes(), texture, self.rng)
+    def noise(self, steps: int) -> Iterator[ViewNoise]:
+        """Fresh views for each step."""
+        pixels = _DRAWN_PIXELS * (1 if self.rng.device.type == "cpu" else 64)
+        ahead = max(1, pixels // (self.per_step * self.scenes.images.shape[-1] ** 2))
+        for first in range(0, steps, ahead):
+            drawn = self.camera.draw(self.some_scenes(min(ahead, steps - first)), self.rng)
+            for start in range(0, len(drawn), self.per_step):
+                yield rows_of(drawn, slice(start, start + self.per_step))
 
     def labels_for(self, logits: Tensor) -> Tensor:
         return torch.full((len(logits),), self.label, device=logits.device)

@@ -10,14 +10,15 @@ from kornia.geometry.linalg import transform_points
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from physattack.camera.capture import capture
+from physattack.camera.capture import Exposure, capture
 from physattack.camera.conditions import Factor, ViewingRanges, draw_conditions
 from physattack.camera.jpeg import jpeg
 from physattack.camera.optics import crop_matrix, sensor_matrix, separable
 from physattack.camera.pose import face_to_sensor, framed
 from physattack.camera.profiles import DEVICES, WEATHERS, DeviceProfile, WeatherProfile
+from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import CameraModel, drawn_scenes
+from physattack.camera.scenes import drawn_scenes
 from physattack.data.images import to_pixels, to_tensor
 from physattack.models.preprocessing import Preprocessing, resize
 from physattack.signs.faces import FACES
@@ -140,9 +141,33 @@ def test_fog_takes_contrast_by_koschmieders_law():
     def contrast(visibility_m):
         weather = (WeatherProfile("", exposure_ev=(-1, -1), visibility_m=(visibility_m,) * 2),)
         linear = (DeviceProfile("", gamma=(1, 1), noise=(0, 0), jpeg_quality=(100, 100)),)
-        return views(weathers=weather, devices=linear, distance_m=(20, 20)).std((2, 3)).mean()
+        seen = views(weathers=weather, devices=linear, distance_m=(20, 20), speed_kmh=0)
+        return (seen**2.2).std((2, 3)).mean()
 
-    assert contrast(100) / contrast(1e6) == pytest.approx(np.exp(-3 * 20 / 100), abs=0.02)
+    # The lens blurs encoded values, which takes a little more from the picture without fog.
+    assert contrast(100) / contrast(1e6) == pytest.approx(np.exp(-3 * 20 / 100), abs=0.05)
+
+
+def test_fog_mixes_with_the_scene_in_linear_light():
+    weather = (WeatherProfile("", exposure_ev=(0, 0), gradient=(0, 0), visibility_m=(60, 60)),)
+    ranges = ViewingRanges(weathers=weather, distance_m=(20, 20))
+    drawn = draw_conditions(1, ranges, STOP, 0.1, Rng.seeded(0))
+    exposure = replace(Exposure.draw((4, 4), drawn, Rng.seeded(0)), gamma=torch.tensor(1.0))
+    black, white = (exposure(torch.full((1, 3, 4, 4), level)) ** 2.2 for level in (0.0, 1.0))
+    assert (white - black)[:, 1].mean() == pytest.approx(np.exp(-1), abs=0.005)
+
+
+def test_brighter_paper_reflects_so_many_times_the_light():
+    def light(brightness):
+        linear = (DeviceProfile("", gamma=(1, 1), noise=(0, 0), jpeg_quality=(100, 100)),)
+        scenes = replace(SCENES, black=0 * SCENES.black)
+        ranges = ViewingRanges(
+            devices=linear, weathers=(WeatherProfile(""),), paper_brightness=(brightness,) * 2
+        )
+        seen = CameraModel(STOP, MODEL, ranges).views(scenes, GREY, Rng.seeded(1))
+        return (seen[..., 12:20, 12:20] ** 2.2).mean()
+
+    assert light(2) / light(1) == pytest.approx(2, abs=0.1)
 
 
 def test_an_empty_sticker_leaves_the_same_views():

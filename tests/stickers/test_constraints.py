@@ -11,6 +11,7 @@ from physattack.errors import InputError
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.inks import PRINTABLE
+from physattack.stickers.masks import MaskEditor
 from physattack.stickers.sticker import Sticker
 
 
@@ -29,8 +30,13 @@ def test_the_limits_hold_on_the_saved_file(tmp_path_factory, face, area, pieces,
     limits = Constraints(
         face, area, pieces, min_feature_mm=feature, keep_out_mm=((250, 0, 300, 200),)
     )
-    saliency = torch.rand(limits.shape, generator=torch.Generator().manual_seed(seed))
-    painted(face, limits.grow(saliency)).save(path := tmp_path_factory.mktemp("saved") / "s.png")
+    first, *later = torch.rand(4, 1, *limits.shape, generator=torch.Generator().manual_seed(seed))
+    masks, budget = MaskEditor.within(limits, "cpu"), torch.tensor([limits.max_cells])
+    grown = masks.grown(first, budget, limits.max_cells)
+    for saliency in later * 10:
+        grown = masks.swapped(grown, saliency, budget)
+    path = tmp_path_factory.mktemp("saved") / "s.png"
+    painted(face, masks.cover(grown)[0].numpy()).save(path)
 
     mask = np.array(Image.open(path))[..., 3] > 0
     mm = np.array([face.height_mm, face.width_mm]) / mask.shape

@@ -8,16 +8,20 @@ from torch import nn
 import physattack
 from physattack.attacks.goals import Goal
 from physattack.attacks.runner import Access
+from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import CameraModel, drawn_scenes
+from physattack.camera.scenes import drawn_scenes
 from physattack.protocol.card import load_card
 from physattack.signs.faces import FACES
-from physattack.stickers.constraints import Constraints, nearest_ink
+from physattack.stickers.constraints import Constraints
+from physattack.stickers.merit import Merit
 from physattack.stickers.optimiser import EotOptimiser
+from physattack.stickers.plans import Round, search_plan
+from physattack.stickers.rounds import Ending
 from physattack.stickers.search import StickerSearch
 from physattack.stickers.sticker import Provenance
 from physattack.stickers.targets import easiest_targets
-from physattack.stickers.views import FixedViews, ViewSampler, sticker_texture, texture_of
+from physattack.stickers.views import FixedViews, ViewSampler, sticker_texture
 
 STOP = FACES["stop"]
 
@@ -49,6 +53,14 @@ def search(network=None, goal=None, access=None, **limits):
     )
 
 
+def fixed(steps, restarts):
+    return search_plan(steps=steps, restarts=restarts, views=4)
+
+
+def adaptive(*rounds):
+    return replace(search_plan(views=4), rounds=rounds, scouting_steps=7, side_steps=15)
+
+
 def won(found, sticker):
     logits = found.tuning.logits(found.model, sticker_texture(sticker, "cpu"))
     return found.goal.met(logits, torch.zeros(32, dtype=torch.long)).float().mean()
@@ -65,7 +77,7 @@ def failed(result):
 )
 def test_the_search_finds_the_place_and_the_ink(goal):
     found = search(goal=goal)
-    result = found.run(60, 1, Provenance(), areas=[0.005])
+    result = found.run(fixed(60, 1), Provenance(), areas=[0.005])
     assert result.sticker.cells[5:8, 13:19, 3].all()
     assert won(found, result.sticker) > 0.85 > 0.3 > won(found, result.smaller[0.005])
     assert result.smaller[0.005].area <= 0.005
@@ -86,7 +98,7 @@ class Decoy(Spot):
 def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
     def success(restarts, goal=None):
         found = search(Decoy(), goal)
-        return won(found, found.finish(found.optimise(60, restarts)))
+        return won(found, found.best(fixed(60, restarts)))
 
     told_the_class = success(1, Goal("targeted", 2))
     assert success(1) < 0.1 < 0.5 < told_the_class < success(3) + 0.1
@@ -94,9 +106,8 @@ def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
 
 def test_a_target_is_ranked_by_what_a_sticker_can_do_and_not_by_its_clean_score():
     found = search(Decoy())
-    optimiser = EotOptimiser(found.sampler, found.model.differentiable, found.goal, found.limits)
     assert found.tuning.logits(found.model, None).mean(0).argsort().tolist() == [2, 1, 0]
-    assert easiest_targets(optimiser, found.tuning, 20) == [2, 1]
+    assert easiest_targets(found.optimiser, found.tuning, 2, 20) == [2, 1]
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -110,22 +121,30 @@ def test_moving_the_shape_does_not_lose_what_holding_it_wins(seed):
     camera, goal = CameraModel(face, model.preprocessing), Goal("targeted", 5)
     scenes = drawn_scenes(face, 64, model.preprocessing, rng)
     sampler, tuning = ViewSampler(camera, scenes, 1, 16, rng), FixedViews(camera, scenes, 1)
-    optimiser = EotOptimiser(sampler, model.differentiable, goal, Constraints(face, 0.05))
-    cut = optimiser.initialise(20)
+    optimiser = EotOptimiser(sampler, Constraints(face, 0.05), model.differentiable, goal)
+    placed = optimiser.place(optimiser.start(torch.tensor([5])), 20)
 
-    def success(reshape):
-        candidate = optimiser.refine(cut, 40, end=0.5, reshape=reshape)
-        inked = nearest_ink(candidate.colours, optimiser.limits.inks(candidate.colours.device))
-        logits = tuning.logits(model, texture_of(inked, candidate.mask))
+    def success(start, end):
+        logits = tuning.logits(model, optimiser.textures(optimiser.refine(placed, 40, start, end)))
         return float(goal.met(logits, torch.full((64,), 1)).float().mean())
 
-    assert 0.3 < success(reshape=False) < success(reshape=True) + 0.15
+    held, moved = success(0.85, 1), success(0, 1)  # late in its schedule, a mask stays as it is
+    assert 0.3 < held < moved + 0.15
+
+
+def test_a_row_whose_wins_collapse_goes_back_to_its_best_shape():
+    optimiser = search().optimiser
+    good = optimiser.refine(optimiser.place(optimiser.start(torch.tensor([1])), 20), 20)
+    low = torch.linspace(0, 1, 32)[None, :, None].expand(1, 32, 32)
+    ruined = replace(optimiser.cut(good, low), best=good.best)
+    assert not ruined.alpha[0, 5:8, 13:19].any()
+    assert optimiser.refine(ruined, 3, start=0.9).alpha[0, 5:8, 13:19].all()
 
 
 def test_scores_alone_find_it_too():
     found = search(access=Access("scores"), max_area=0.15)
     found.model.differentiable = None
-    assert won(found, found.finish(found.optimise(150, 1))) > 0.6
+    assert won(found, found.best(fixed(150, 1))) > 0.6
 
 
 def test_a_transfer_search_never_asks_the_model():
@@ -134,24 +153,98 @@ def test_a_transfer_search_never_asks_the_model():
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(found.model, "score", None)
         patched.setattr(found.model, "differentiable", None)
-        sticker = found.run(40, 2, Provenance()).sticker
+        sticker = found.run(fixed(40, 2), Provenance()).sticker
     assert won(found, sticker) > 0.85
 
 
-def test_a_search_cut_short_has_not_converged():
-    assert "search_converged" in failed(search().run(10, 1, Provenance()))
+ROUNDS = (Round(1, 20, 60), Round(3, 20, 40), Round(3, 20, 40, finer=True), Round(3, 20, 40))
+
+
+def test_a_clear_win_ends_the_search_after_one_start():
+    result = search().run(adaptive(*ROUNDS), Provenance())
+    assert (result.ending, result.starts, failed(result)) == (Ending.CLEAR_WIN, 1, set())
+
+
+def test_doubt_brings_aimed_starts_by_itself():
+    found = search(Decoy())
+    first, result = found.best(adaptive(ROUNDS[0])), found.run(adaptive(*ROUNDS), Provenance())
+    assert result.starts > 1
+    assert won(found, first) < 0.1 < 0.5 < won(found, result.sticker)
+
+
+def test_searches_that_the_limits_defeat_alike_agree_only_after_a_finer_round():
+    result = search(keep_out_mm=((0, 0, 900, 400),)).run(adaptive(*ROUNDS), Provenance())
+    assert (result.ending, result.starts) == (Ending.AGREEMENT, 7)
+    assert "searches_agree" not in failed(result)
+
+
+def test_searches_that_disagree_spend_the_budget_and_fail_the_check():
+    """Only the aimed start finds class 2, and the budget allows no second one."""
+    result = search(Decoy(0.12)).run(adaptive(ROUNDS[0], Round(2, 30, 60)), Provenance())
+    assert (result.ending, failed(result) & {"searches_agree"}) == (
+        Ending.BUDGET,
+        {"searches_agree"},
+    )
+
+
+def test_two_stickers_that_win_nothing_disagree_if_one_is_far_nearer():
+    def losing(margin):
+        return Merit(0, margin, margin + torch.linspace(-1, 1, 101))
+
+    assert losing(-1.5).lead_over(losing(-6)) == 1
+    assert losing(-5.5).lead_over(losing(-6)) == 0
+
+
+def test_a_finer_round_has_smaller_cells_that_still_keep_the_limits():
+    coarse = search()
+    found = replace(coarse, finer=coarse.limits.finer())
+    sticker = found.best(adaptive(Round(1, 20, 40, finer=True)))
+    assert sticker.cells.shape[:2] == (60, 60)  # 900 mm, in cells of the least feature's 15 mm
+    assert found.finer.breaches(sticker) == []
+
+
+def test_explicit_steps_and_restarts_are_all_spent_though_the_first_start_wins():
+    found, reports = search(), []
+    result = found.run(fixed(60, 3), Provenance(), progress=lambda *said: reports.append(said))
+    assert (result.starts, len(result.won)) == (3, 60 - 27)
+    assert max(done for _, done, total in reports if done < total) >= 3 * 27 + 33
+
+
+def test_rows_of_one_batch_do_not_affect_each_other():
+    optimiser = search().optimiser
+    rows, noise = optimiser.start(torch.tensor([1, 2, -1])), next(optimiser.sampler.noise(1))
+    together = optimiser.step.soft(rows, noise, torch.tensor(0.0))
+    for number, row in enumerate(rows.each()):
+        alone = optimiser.step.soft(row, noise, torch.tensor(0.0))
+        torch.testing.assert_close(alone.saliency[0], together.saliency[number], atol=1e-4, rtol=0)
+
+
+def test_a_small_batch_bounds_each_pass_and_gives_the_same_step():
+    whole, passes = search().optimiser, []
+    rows, noise = whole.start(torch.tensor([-1])), next(whole.sampler.noise(1))
+    split = replace(whole, batch=1, model=lambda x: passes.append(len(x)) or whole.model(x))
+    steps = [own.step.soft(rows, noise, torch.tensor(0.0)) for own in (whole, split)]
+    torch.testing.assert_close(steps[0].saliency, steps[1].saliency, atol=1e-4, rtol=0)
+    assert passes == [1] * 4
+
+
+def test_an_easy_win_is_spent_on_wider_errors_and_a_hard_search_is_left_alone():
+    def widening(found):
+        return float(found.tournament(adaptive(Round(1, 20, 90))).play().finalists[0].row.widening)
+
+    assert widening(search(Spot(bar=9.0))) == 0 < 0.01 < widening(search())
 
 
 def test_a_misled_search_loses_to_its_control_and_fails_oversized():
     result = search(Spot(slope=-1.0), keep_out_mm=((0, 350, 900, 900),), max_area=0.3).run(
-        45, 1, Provenance()
+        fixed(45, 1), Provenance()
     )
     assert {"beats_random_control", "oversized_succeeds"} <= failed(result)
 
 
 def test_a_sound_search_that_the_limits_defeat_passes_the_oversized_check():
     found = search(keep_out_mm=((0, 0, 900, 400),))
-    result = found.run(45, 1, Provenance())
+    result = found.run(fixed(45, 1), Provenance())
     assert won(found, result.sticker) < 0.1
     assert "oversized_succeeds" not in failed(result)
 
@@ -161,12 +254,12 @@ def test_a_search_on_runs_takes_their_frames_singly_first_and_costs_no_more(monk
     runs = torch.arange(8).view(2, 4)
     on_runs = replace(plain, sampler=replace(plain.sampler, runs=runs), opening=plain.sampler)
 
-    def noted(sampler):
-        drawn.append(sampler.runs)
-        return some_scenes(sampler)
+    def noted(sampler, steps):
+        drawn.extend([sampler.runs] * steps)
+        return some_scenes(sampler, steps)
 
     monkeypatch.setattr(ViewSampler, "some_scenes", noted)
-    on_runs.optimise(20, restarts=1)
+    on_runs.best(fixed(20, 1))
     shapes = [None if rows is None else tuple(rows.shape) for rows in drawn]
     assert shapes == [None] * 9 + [(8, 1)] * 7 + [(2, 4)] * 4
     assert drawn[9].flatten().tolist() == runs.flatten().tolist()

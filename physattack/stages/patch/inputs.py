@@ -9,7 +9,8 @@ from physattack.models.classifier import Classifier
 from physattack.printing.paper import Paper
 from physattack.printing.printers import Printer
 from physattack.stages.patch.objective import SystemObjective
-from physattack.stickers.constraints import Constraints
+from physattack.stickers.constraints import DEFAULT_COLUMNS, Constraints
+from physattack.stickers.plans import SearchPlan, search_plan
 from physattack.stickers.sticker import Sticker, load_with_controls
 from physattack.study.baseline import Baseline
 from physattack.study.drives import SearchPhotos
@@ -26,6 +27,7 @@ _LONGEST_RUN = 8
 class PatchInputs:
     """`curve` holds shares of the largest area. `given` stickers take the place of a search.
 
+    `finer` is the grid of the search's last rounds: that of `limits`, if the protocol fixes it.
     The run stops unless over `least_read` of the clean views are read. That changes no result.
     """
 
@@ -35,11 +37,10 @@ class PatchInputs:
     photos: SearchPhotos
     ranges: ViewingRanges
     limits: Constraints
+    finer: Constraints
     printer: Printer
     paper: Paper
-    steps: int
-    views: int
-    restarts: int
+    plan: SearchPlan
     curve: tuple[float, ...]
     objective: SystemObjective | None
     given: dict[str, Sticker]
@@ -55,6 +56,8 @@ def _given(study: Study, limits: Constraints) -> dict[str, Sticker]:
     sticker = stickers[Variant.STICKER]
     if not same_face(sticker.face, limits.face):
         raise InputError(f"patch.sticker: {path} is for another face.")
+    if study.protocol.patch.cells is None:
+        limits = limits.on_grid_of(sticker)
     if sticker.cells.shape[:2] != limits.shape:
         raise InputError(f"patch.sticker: {path} was made with another patch.cells.")
     if breaches := limits.breaches(sticker):
@@ -62,14 +65,14 @@ def _given(study: Study, limits: Constraints) -> dict[str, Sticker]:
     return stickers
 
 
-def _objective(study: Study) -> SystemObjective | None:
+def _objective(study: Study, views: int) -> SystemObjective | None:
     protocol = study.protocol
     if protocol.patch.objective == "frames":
         return None
     return SystemObjective(
         scenario=study.scenario,
         vehicle=vehicle_of(protocol.fusion, study.scenario),
-        run=min(confirm_frames(protocol.fusion) + 1, protocol.patch.views, _LONGEST_RUN),
+        run=min(confirm_frames(protocol.fusion) + 1, views, _LONGEST_RUN),
         focal_length_px=protocol.data.focal_length_px,
     )
 
@@ -88,9 +91,11 @@ def patch_inputs(study: Study) -> PatchInputs:
             f"{study.protocol.retest.baseline}: its sticker is for another face ('{old.name}')."
         )
     limits = Constraints(
-        sign.face, settings.max_area, settings.pieces, study.printer.inks, settings.cells,
-        settings.min_feature_mm, settings.keep_out_mm, settings.keep_legend,
+        sign.face, settings.max_area, settings.pieces, study.printer.inks,
+        settings.cells or DEFAULT_COLUMNS, settings.min_feature_mm, settings.keep_out_mm,
+        settings.keep_legend,
     )  # fmt: skip
+    plan = search_plan(study.protocol.effort, settings.steps, settings.restarts, settings.views)
     return PatchInputs(
         model=study.model,
         threat=study.threat,
@@ -98,13 +103,12 @@ def patch_inputs(study: Study) -> PatchInputs:
         photos=study.search_photos,
         ranges=study.ranges,
         limits=limits,
+        finer=limits if settings.cells else limits.finer(),
         printer=study.printer,
         paper=settings.paper,
-        steps=settings.steps,
-        views=settings.views,
-        restarts=settings.restarts,
+        plan=plan,
         curve=settings.curve,
-        objective=_objective(study),
+        objective=_objective(study, plan.views),
         given=_given(study, limits),
         baseline=study.baseline,
         least_read=0 if study.protocol.asset.plausible_accuracy == 0 else _LEAST_READ,

@@ -1,11 +1,13 @@
 """The scenes and views of a sticker search, from the search and tuning splits."""
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from physattack.camera.scenes import CameraModel, Scenes, drawn_scenes, photo_scenes, scene_px
+from physattack.camera.rendering import CameraModel
+from physattack.camera.scenes import Scenes, drawn_scenes, photo_scenes, scene_px
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
 from physattack.signs.alignment import align
@@ -13,8 +15,9 @@ from physattack.stages.patch.inputs import PatchInputs
 from physattack.stickers.search import StickerSearch
 from physattack.stickers.views import FixedViews, ViewSampler
 
-TUNING_VIEWS = 256
 _DRAWN_SCENES = 256
+_MOST_PIXELS = 2048 * 96 * 96
+"""Of all the real scenes of a search together, which take 16 bytes a pixel."""
 
 
 def _real(inputs: PatchInputs, photos: list[Photo]) -> Scenes:
@@ -40,18 +43,25 @@ def _runs(inputs: PatchInputs, photos: list[Photo]) -> Tensor:
 
 def _tuning(inputs: PatchInputs) -> tuple[Scenes, list[str]]:
     """Scenes to choose on, as whole runs, and the group of each."""
-    photos, count = inputs.photos.tuning, TUNING_VIEWS // _run_length(inputs)
+    photos, count = inputs.photos.tuning, inputs.plan.tuning_views // _run_length(inputs)
     if not photos:
         picks = torch.arange(count).repeat_interleave(_run_length(inputs))
         return _drawn(inputs, count, "tuning")[picks], [f"drawn {i}" for i in picks.tolist()]
     runs = _runs(inputs, photos)
     picks = runs[torch.arange(count) * len(runs) // count].flatten()
-    return _real(inputs, photos)[picks], [str(photos[i].drive) for i in picks]
+    used, places = picks.unique(return_inverse=True)
+    return _real(inputs, [photos[i] for i in used])[places], [str(photos[i].drive) for i in picks]
+
+
+def _search_photos(inputs: PatchInputs) -> list[Photo]:
+    """Every frame, or where those would not fit in memory, every so many."""
+    photos, side = inputs.photos.search, scene_px(inputs.model.preprocessing)
+    return photos[:: max(1, math.ceil(len(photos) * side**2 / _MOST_PIXELS))]
 
 
 def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
     """The search, and the group of each of its tuning views."""
-    model, threat, photos = inputs.model, inputs.threat, inputs.photos.search
+    model, threat, photos = inputs.model, inputs.threat, _search_photos(inputs)
     ranges = replace(inputs.ranges, print_error=inputs.printer.error)
     camera = CameraModel(inputs.sign.face, model.preprocessing, ranges)
     # A quarter are drawn: a few real drives hold too few lights and backgrounds.
@@ -60,7 +70,7 @@ def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
     if photos:
         scenes += _real(inputs, photos)
     rng = threat.rng(model.device, "patch")
-    sampler = opening = ViewSampler(camera, scenes, inputs.sign.label, inputs.views, rng)
+    sampler = opening = ViewSampler(camera, scenes, inputs.sign.label, inputs.plan.views, rng)
     if objective := inputs.objective:
         real = _runs(inputs, photos)
         alone = torch.arange(min(drawn, len(real) // 3) or drawn)[:, None].expand(-1, objective.run)
@@ -71,6 +81,6 @@ def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
     tuning, groups = _tuning(inputs)
     views = FixedViews(camera, tuning, derive_seed(threat.seed, "choosing"))
     search = StickerSearch(
-        model, threat.access, threat.goal, inputs.limits, sampler, views, opening
+        model, threat.access, threat.goal, inputs.limits, sampler, views, opening, inputs.finer
     )
     return search, groups

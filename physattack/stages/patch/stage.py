@@ -1,10 +1,10 @@
 """What is the worst sticker within the area and colour budget?"""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import torch
 from torch import Tensor
 
 from physattack.errors import InputError
@@ -13,7 +13,7 @@ from physattack.evidence.pairing import Outcome, slices, worst_slices
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import CONTROLS, Variant, ViewTable, smaller
 from physattack.files import derive_seed
-from physattack.heldout.views import readings, score_views
+from physattack.heldout.views import readings
 from physattack.printing.print_sheets import pieces_of, print_pdf
 from physattack.progress import Progress
 from physattack.stages.patch.areas import AreaCurve, area_curve
@@ -22,6 +22,7 @@ from physattack.stages.patch.legends import legend_note, legend_of
 from physattack.stages.patch.search_setup import search_for
 from physattack.stages.result import NotTested, StageResult
 from physattack.stages.store import StageStore
+from physattack.stickers.rounds import Ending
 from physattack.stickers.search import SearchResult, StickerSearch
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, sticker_texture
@@ -29,7 +30,10 @@ from physattack.study.study import Study, sticker_obstacle
 
 
 class PatchFacts(AreaCurve):
-    """`sticker` and `replayed` are ids. `rivals` is ranked by success on the tuning views."""
+    """`sticker` and `replayed` are ids. `rivals` is ranked by success on the tuning views.
+
+    `ending` says why the search stopped after so many `starts`. A given sticker has none.
+    """
 
     sticker: str
     area: float
@@ -37,6 +41,8 @@ class PatchFacts(AreaCurve):
     printer: str
     rivals: list[Variant]
     replayed: str | None
+    ending: Ending | None = None
+    starts: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,13 +82,17 @@ def inputs_of(study: Study) -> PatchInputs | NotTested:
     return NotTested(reason) if reason else patch_inputs(study)
 
 
-def _require_readable(inputs: PatchInputs, clean: Tensor) -> None:
+def _readings(inputs: PatchInputs, batches: Iterable[Tensor]) -> pd.DataFrame:
+    model, goal, label = inputs.model, inputs.threat.goal, inputs.sign.label
+    return pd.concat([readings(model, goal, label, b) for b in batches], ignore_index=True)
+
+
+def _require_readable(inputs: PatchInputs, read: pd.DataFrame) -> None:
     """A sticker cannot be credited with a view that is misread without it.
 
     A retest goes on, since there a model that has lost the sign is a finding: it fails the gate.
     """
     model, label = inputs.model, inputs.sign.label
-    read = readings(model, inputs.threat.goal, label, clean)
     misread = read[read["attacked"] != Outcome.CORRECT]
     correct = len(read) - len(misread)
     if correct > inputs.least_read * len(read) or inputs.baseline:
@@ -110,8 +120,7 @@ def _searched(
     limits, baseline = inputs.limits, inputs.baseline
     areas = [share * limits.max_area for share in inputs.curve]
     result = search.run(
-        inputs.steps,
-        inputs.restarts,
+        inputs.plan,
         inputs.photos.provenance,
         [area for area in areas if area >= limits.least_area],
         progress,
@@ -138,21 +147,23 @@ def _notes(inputs: PatchInputs, result: SearchResult) -> list[str]:
 
 def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundStickers, Tuning]:
     """The whole stage but for its files."""
-    model, threat, label = inputs.model, inputs.threat, inputs.sign.label
+    model, threat = inputs.model, inputs.threat
     search, groups = search_for(inputs)
     fresh = FixedViews(search.tuning.camera, search.tuning.scenes, derive_seed(search.tuning.seed))
-    views: dict[str, Tensor] = {Variant.NONE: fresh.images(None)}
-    _require_readable(inputs, views[Variant.NONE])
+    read: dict[str, pd.DataFrame] = {Variant.NONE: _readings(inputs, fresh.images(None))}
+    _require_readable(inputs, read[Variant.NONE])
     stickers, searched = _searched(inputs, search, progress)
 
-    views |= {name: fresh.images(sticker_texture(s, model.device)) for name, s in stickers.items()}
-    table = score_views(model, threat.goal, label, pd.DataFrame({"group": groups}), views)
-    # The photos as they are belong with the clean views too: they are sharper.
-    photos = [model.prepare(photo)[None] for photo in inputs.photos.tuning]
-    clean = readings(model, threat.goal, label, torch.cat([views[Variant.NONE].cpu(), *photos]))
+    for name, sticker in stickers.items():
+        read[name] = _readings(inputs, fresh.images(sticker_texture(sticker, model.device)))
+    table = ViewTable.paired(pd.DataFrame({"group": groups}), read)
+    clean = read[Variant.NONE]
+    if real := inputs.photos.tuning:  # as they are, these are sharper than any rendered view
+        unchanged = _readings(inputs, (images for _, images, _ in model.batches(real)))
+        clean = pd.concat([clean, unchanged], ignore_index=True)
 
     grade, own = inputs.photos.grade, table.of(Variant.STICKER)
-    by_route = slices(own.assign(route=own["group"]), ["route"], grade) if photos else []
+    by_route = slices(own.assign(route=own["group"]), ["route"], grade) if real else []
     finding = Finding(
         rates=table.rates(grade),
         deciding="success",
@@ -170,6 +181,8 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         printer=inputs.printer.name,
         rivals=[Variant(name) for name in searched.rivals],
         replayed=replayed.id if replayed else None,
+        ending=searched.ending,
+        starts=searched.starts,
         **dict(area_curve(table, stickers, grade, threat.threshold)),
     )
     return FoundStickers(StageResult(finding, facts), stickers), Tuning(table, clean, searched.won)

@@ -5,7 +5,6 @@ import torch
 
 import physattack
 from physattack.attacks.ascent import Batch, ascend
-from physattack.attacks.goals import Goal
 from physattack.attacks.gradients import Gradients
 from physattack.attacks.minimal import fmn
 from physattack.attacks.norms import NORMS
@@ -13,15 +12,11 @@ from physattack.attacks.steps import Adaptive
 from physattack.camera.capture import capture
 from physattack.camera.conditions import Factor, ViewingRanges, draw_conditions
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import CameraModel, drawn_scenes
 from physattack.defences.patch_pool import PatchPool
 from physattack.defences.sign_scenes import SignScenes
 from physattack.defences.training_set import TrainingSet
 from physattack.jobs.doctor import Probe, compare, probe
 from physattack.signs.faces import FACES
-from physattack.stickers.constraints import Constraints
-from physattack.stickers.optimiser import Candidate, EotOptimiser
-from physattack.stickers.views import ViewSampler
 from tests.samples import command, linear, quick_settings
 
 STOP = FACES["stop"]
@@ -31,17 +26,6 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 @pytest.fixture(params=["meta", pytest.param("cuda", marks=needs_cuda)])
 def rng(request):
     return Rng(torch.Generator().manual_seed(0), torch.device(request.param))
-
-
-@pytest.mark.xfail(strict=True, reason="every fifth step updates the mask on the host")
-def test_the_sticker_search_stays_on_the_device(rng):
-    model = physattack.load_model("reference").to(rng.device)
-    scenes = drawn_scenes(STOP, 4, model.preprocessing, rng)
-    sampler = ViewSampler(CameraModel(STOP, model.preprocessing), scenes, 14, 4, rng)
-    cells = rng.uniform(0, 1, 4, 32, 32)
-    optimiser = EotOptimiser(sampler, model.differentiable, Goal("targeted", 5), Constraints(STOP))
-    candidate = optimiser.refine(Candidate(cells[3] > 0.9, cells[:3], cells[3]), 12)
-    assert {candidate.colours.device.type, candidate.won[-1].device.type} == {rng.device.type}
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])

@@ -1,0 +1,150 @@
+"""Stickers photographed on their signs. Chance is drawn first, so rendering is a pure function."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+
+import torch
+from kornia.geometry.grid import create_meshgrid
+from torch import Tensor
+from torch.nn import functional as F
+
+from physattack.camera.capture import Exposure, Sensor, warp
+from physattack.camera.conditions import ViewingRanges, draw_conditions, misplacement
+from physattack.camera.lighting import GAMMA
+from physattack.camera.optics import gaussian_matrix, separable
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import Scenes, drawn_scenes
+from physattack.data.images import to_pixels
+from physattack.data.photos import Photo
+from physattack.files import derive_seed
+from physattack.models.preprocessing import Preprocessing
+from physattack.signs.faces import Face
+
+_FADING = 6.0
+
+
+@dataclass(frozen=True)
+class ViewNoise:
+    """All that chance decides about N views. Every tensor has a row for each.
+
+    `grid` (N, 2, S, S) says where on the face each pixel lies. A printed colour c appears as
+    `black` + `contrast` * c. `misfit` and `fading` are what a unit of widening adds to the grid and
+    takes from the contrast.
+    """
+
+    background: Tensor
+    grid: Tensor
+    misfit: Tensor
+    blur: Tensor
+    black: Tensor
+    contrast: Tensor
+    fading: Tensor
+    exposure: Exposure
+    sensor: Sensor
+
+    def __len__(self) -> int:
+        return len(self.background)
+
+    def render(self, textures: Tensor | None, widening: Tensor | None = None) -> Tensor:
+        """(R, N, 3, H, W): every view of each of the premultiplied RGBA `textures` (R, 4, ., .).
+
+        `widening` (R) goes beyond the ranges: it adds errors of place, size and turn, in shares of
+        the face's width, and it dulls the paper.
+        Differentiable with respect to `textures`. With none, R is 1 and the sign is bare.
+        """
+        if textures is None:
+            return self.sensor(self.exposure(self.background[None]))
+        rows, columns = (gaussian_matrix(side, self.blur * side) for side in textures.shape[-2:])
+        blurred = separable(textures[:, None], rows, columns)
+        grid = self.grid.expand(len(textures), -1, -1, -1, -1)
+        contrast = self.contrast
+        if widening is not None:
+            widening = widening.view(-1, 1, 1, 1, 1)
+            grid = torch.addcmul(grid, self.misfit, widening)
+            contrast = contrast * (1 - self.fading * widening)
+        places = grid.flatten(0, 1).permute(0, 2, 3, 1)
+        warped = F.grid_sample(blurred.flatten(0, 1), places, align_corners=False)
+        colour, alpha = warped.unflatten(0, blurred.shape[:2]).split([3, 1], dim=2)
+        covered = torch.addcmul(self.background, self.black - self.background, alpha)
+        # Paper may be brighter than the sign's white; the sensor clips it, after the light.
+        return self.sensor(self.exposure(torch.addcmul(covered, contrast, colour)))
+
+
+@dataclass(frozen=True)
+class CameraModel:
+    """Photographs a face's scenes, with or without a sticker, under random conditions."""
+
+    face: Face
+    model: Preprocessing
+    ranges: ViewingRanges = ViewingRanges()  # noqa: RUF009
+
+    def draw(self, scenes: Scenes, rng: Rng) -> ViewNoise:
+        """One view of each scene."""
+        count, ranges, side = len(scenes), self.ranges, scenes.images.shape[-1]
+        drawn = draw_conditions(count, ranges, self.face, self.model.margin, rng)
+        assert drawn.sensor_px is not None and drawn.to_source is not None and drawn.weather
+        paper, surroundings = (
+            drawn.weather[name].view(-1, 1, 1, 1) for name in ("paper", "surroundings")
+        )
+        dimmed = scenes.images * surroundings.lerp(torch.ones_like(paper), scenes.face)
+        printed = paper * (1 + rng.around(ranges.print_error, count, 3, 1, 1))
+        misplaced = misplacement(count, self.face, ranges.placement_error_mm, rng)
+        to_source = drawn.to_source
+        grid = _grid(side, misplaced @ scenes.to_face @ to_source)
+        # A real photo has its own distance already; sampling it finer avoids blurring it twice.
+        native_px = scenes.native_px[:, None] * rng.uniform(1.0, 1.5, count, 1)
+        drawn = replace(drawn, sensor_px=torch.where(native_px > 0, native_px, drawn.sensor_px))
+        exposure = Exposure.draw((side, side), drawn, rng)
+        sensor = Sensor.draw((side, side), drawn, self.model, rng)
+        low, high = map(math.log, ranges.paper_brightness)
+        by_day = (rng.uniform(low, high, count, 1, 1, 1) / GAMMA).exp()
+        return ViewNoise(
+            background=warp(dimmed, to_source),
+            grid=grid,
+            misfit=_misfit(grid, rng),
+            blur=scenes.blur,
+            black=scenes.black[..., None, None],
+            contrast=(scenes.white - scenes.black)[..., None, None] * printed * by_day,
+            fading=rng.uniform(0, _FADING, count, 1, 1, 1),
+            exposure=exposure,
+            sensor=sensor,
+        )
+
+    def views(self, scenes: Scenes, texture: Tensor | None, rng: Rng) -> Tensor:
+        """(N, 3, H, W) at the model's size, with one `texture` (1, 4, ., .) or none.
+
+        The draws do not depend on `texture`, so the same seed gives paired views.
+        """
+        return self.draw(scenes, rng).render(texture)[0]
+
+
+def _grid(side: int, transform: Tensor) -> Tensor:
+    """Where `transform` (N, 3, 3) takes each pixel's centre. It is Kornia's warp_grid, faster."""
+    centres = create_meshgrid(side, side, device=transform.device).flatten(0, 2) * (1 - 1 / side)
+    points = (transform @ F.pad(centres, (0, 1), value=1.0).T).unflatten(-1, (side, side))
+    return points[:, :2] / points[:, 2:]
+
+
+def _misfit(grid: Tensor, rng: Rng) -> Tensor:
+    """A shift of up to one face's width, and a stretch and turn that move its edge up to as far."""
+    shift, stretch = rng.around(2, len(grid), 2, 1), rng.around(2, len(grid), 2)
+    turn = torch.diag_embed(rng.around(1, len(grid), 1).expand(-1, 2)).flip(1)
+    linear = torch.diag_embed(stretch) + turn.triu() - turn.tril()
+    return torch.baddbmm(shift, linear, grid.flatten(2)).view_as(grid)
+
+
+def drawn_photos(labels: Mapping[Face, int], count: int, model: Preprocessing) -> list[Photo]:
+    """A fixed test set: the faces in turn, through the default camera, at the model's size."""
+    photos, per_round = [], 10
+    for round_ in range(math.ceil(count / (per_round * len(labels)))):
+        views = {}
+        for face in labels:
+            rng = Rng.seeded(derive_seed(face.name, round_))
+            scenes = drawn_scenes(face, per_round, model, rng)
+            views[face] = to_pixels(CameraModel(face, model).views(scenes, None, rng))
+        for i, (face, label) in product(range(per_round), labels.items()):
+            name = f"drawn {face.name} {round_ * per_round + i}"
+            photos.append(Photo(name, views[face][i], label, drive=name, device="simulated"))
+    return photos[:count]

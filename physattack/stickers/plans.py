@@ -1,0 +1,109 @@
+"""How much a sticker search may spend, and on what."""
+
+from dataclasses import dataclass, replace
+
+from physattack.evidence.findings import Effort
+
+DEFAULT_STEPS, DEFAULT_RESTARTS, DEFAULT_VIEWS = 360, 4, 16
+"""The least that counts as the default effort, where a protocol fixes the steps or the restarts."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """Independent `starts` each take `trial_steps`; the best `finalists` go on to `steps` in all.
+
+    A `finer` round has smaller cells, where the limits allow that.
+    """
+
+    starts: int
+    trial_steps: int
+    steps: int
+    finalists: int = 1
+    finer: bool = False
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    """The rounds of a search, in order, and the steps for all that comes with them.
+
+    An `adaptive` search ends as soon as a sticker clearly wins or two finalists agree. Any other
+    is one round, and runs it all.
+
+    Attributes:
+        views: Views in a finalist's step. `trial_views` is the same for a start on trial.
+        scouted: The most classes that are tried as targets, each for `scouting_steps`.
+        side_steps: Steps for each smaller sticker, and for the oversized one.
+    """
+
+    rounds: tuple[Round, ...]
+    adaptive: bool
+    views: int
+    trial_views: int
+    tuning_views: int
+    scouted: int
+    scouting_steps: int
+    side_steps: int
+
+
+_DEFAULT = SearchPlan(
+    rounds=(
+        Round(1, 100, 240),
+        Round(8, 120, 440),
+        *(Round(8, 120, steps, finer=True) for steps in (620, 720, 820)),
+    ),
+    adaptive=True,
+    views=DEFAULT_VIEWS,
+    trial_views=8,
+    tuning_views=256,
+    scouted=48,
+    scouting_steps=12,
+    side_steps=80,
+)
+_ADAPTIVE: dict[Effort, SearchPlan] = {
+    "quick": SearchPlan(
+        rounds=(Round(1, 50, 110), Round(3, 40, 110)),
+        adaptive=True,
+        views=8,
+        trial_views=4,
+        tuning_views=64,
+        scouted=12,
+        scouting_steps=6,
+        side_steps=24,
+    ),
+    "default": _DEFAULT,
+    "thorough": replace(
+        _DEFAULT,
+        rounds=(
+            Round(2, 150, 480),
+            Round(16, 200, 1000),
+            *(Round(16, 200, steps, finer=True) for steps in (1500, 1500, 2000, 2000)),
+        ),
+        tuning_views=512,
+        scouted=128,
+        scouting_steps=24,
+        side_steps=240,
+    ),
+}
+
+
+def search_plan(
+    effort: Effort = "default",
+    steps: int | None = None,
+    restarts: int | None = None,
+    views: int = DEFAULT_VIEWS,
+) -> SearchPlan:
+    """With `steps` or `restarts`, exactly those. With neither, as much as `effort` allows."""
+    plan = _ADAPTIVE[effort]
+    if steps is None and restarts is None:
+        views = min(views, plan.views) if effort == "quick" else views
+        return replace(plan, views=views, trial_views=max(1, views // 2))
+    steps, restarts = steps or DEFAULT_STEPS, restarts or DEFAULT_RESTARTS
+    return replace(
+        plan,
+        rounds=(Round(restarts, max(1, round(0.45 * steps)), steps, min(2, restarts)),),
+        adaptive=False,
+        views=views,
+        trial_views=views,
+        scouting_steps=min(plan.scouting_steps, 1 + steps // 10),
+        side_steps=max(1, steps // 3),
+    )
