@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from physattack.captures.manifest import Capture
+from physattack.data.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.data.traces import Trace, look_of
 from physattack.errors import InputError
@@ -22,12 +22,15 @@ _KEPT_PX = 256  # for compositing; the model's own view is made from the full pi
 
 @dataclass(frozen=True)
 class CapturedView:
-    """One sign in one photo or frame. `height_px` is the sign's, in the original."""
+    """One sign in one photo or frame. `height_px` is the sign's, in the original.
+
+    The model's view is prepared from `shown`, and stickers are composited into `photo`.
+    """
 
     capture: Capture
     frame: int | None
     photo: Photo
-    view: Tensor
+    shown: Photo
     height_px: float
 
 
@@ -47,6 +50,14 @@ def _shrunk(crop: Photo) -> Photo:
     return replace(crop, pixels=pixels, box=(x1, y1, x2, y2))
 
 
+def _smaller_of(crop: Photo, model: Classifier) -> Photo:
+    """The crop, or the model's view of it. Both give the same view, and the smaller is kept."""
+    height, width = model.preprocessing.size
+    if crop.pixels.shape[0] * crop.pixels.shape[1] <= height * width:
+        return crop
+    return replace(crop, pixels=to_pixels(model.prepare(crop)), box=None)
+
+
 def _shot(
     capture: Capture, seen: Detection, content: str, model: Classifier, label: int
 ) -> CapturedView:
@@ -63,7 +74,7 @@ def _shot(
     )
     crop = whole.crop(model.preprocessing.margin)
     return CapturedView(
-        capture, seen.frame, _shrunk(crop), model.prepare(crop), seen.box[3] - seen.box[1]
+        capture, seen.frame, _shrunk(crop), _smaller_of(crop, model), seen.box[3] - seen.box[1]
     )
 
 

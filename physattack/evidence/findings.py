@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from physattack.evidence.pairing import Slice
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check, Verdict, judge
+
+Effort = Literal["quick", "default", "thorough"]
 
 
 class Legend(StrEnum):

@@ -10,13 +10,22 @@ from physattack.protocol.schema import Protocol
 from physattack.runs.integrity import require_intact
 from physattack.runs.record import Audit
 from physattack.runs.results import Run
+from physattack.stickers.constraints import DEFAULT_COLUMNS
+from physattack.stickers.plans import DEFAULT_RESTARTS, DEFAULT_STEPS
 
 _FREE = (
-    "format_version", "seed", "model", "gate", "fusion", "retest", "acceptance.reduced_effort",
+    "format_version", "seed", "model", "effort", "gate", "fusion", "retest",
+    "acceptance.reduced_effort",
     "asset.plausible_accuracy", "patch.paper", "patch.sticker", "data.tracks", "data.test",
     "data.captures", "data.sealed", "data.shared_device", "data.captures_share_device",
 )  # fmt: skip
 """Every other key is fixed, so a new key cannot be forgotten. Data is compared by its content."""
+_WHEN_UNSET = {
+    "patch.steps": DEFAULT_STEPS,
+    "patch.restarts": DEFAULT_RESTARTS,
+    "patch.cells": DEFAULT_COLUMNS,
+}
+"""A run of release 0.1 holds these values where its protocol left the keys out."""
 _DATA = {
     "test": "the test images",
     "test_labels": "the test images' labels",
@@ -29,11 +38,12 @@ _DATA = {
 
 
 def _fixed_values(protocol: Protocol) -> dict[str, Any]:
-    return {
+    values = {
         f"{section}.{key}": value
         for section, block in protocol.model_dump(mode="json").items() if section not in _FREE
         for key, value in block.items() if f"{section}.{key}" not in _FREE
     }  # fmt: skip
+    return values | {key: usual for key, usual in _WHEN_UNSET.items() if values[key] is None}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -82,6 +92,11 @@ def assumptions(old: Run, new: Run) -> list[str]:
         notes.append(
             f"One run recorded only the names of {', '.join(unhashed)}, so those files are taken "
             "to be unchanged."
+        )
+    if old.protocol.effort != new.protocol.effort:
+        notes.append(
+            f"The effort was {old.protocol.effort} and is now {new.protocol.effort}, so only the "
+            "images and views that both runs scored are compared."
         )
     was, now = old.audit.stage_versions, new.audit.stage_versions
     tested = [name for name, finding in old.findings.items() if finding.deciding]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy.stats import t as student
 from physattack.driving.experiments import share
 from physattack.errors import InputError
 from physattack.evidence.classes import ClassChange, class_changes
-from physattack.evidence.findings import Legend
+from physattack.evidence.findings import Effort, Legend
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import TAIL, Grade, difference, rate_of
 from physattack.evidence.views import Variant
@@ -68,6 +68,17 @@ def _flags(table: pd.DataFrame, flag: pd.Series, counts: pd.Series | bool = True
     return pd.DataFrame(values).reset_index(drop=True)
 
 
+def _clean_tables(run: Run, other: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Of the test images that both read. A quick run reads only some."""
+    ours, theirs = run.table("asset", "clean"), other.table("asset", "clean")
+    if len(ours) == len(theirs):
+        return ours, theirs
+    return (
+        ours[ours["file"].isin(theirs["file"])].reset_index(drop=True),
+        theirs[theirs["file"].isin(ours["file"])].reset_index(drop=True),
+    )
+
+
 def _digital(run: Run, other: Run) -> Flags:
     table = broken_samples(run)
     if table["file"].tolist() != broken_samples(other)["file"].tolist():
@@ -121,7 +132,7 @@ def _harm(run: Run, other: Run) -> Flags:
 
 def _measured(run: Run, other: Run) -> Flags:
     both = [n for n in run.findings if run.findings[n].deciding and other.findings[n].deciding]
-    clean, grade = run.table("asset", "clean"), run.findings["asset"].rates["clean"].grade
+    clean, grade = _clean_tables(run, other)[0], run.findings["asset"].rates["clean"].grade
     found = {"accuracy": (_flags(clean, clean["outcome"] == Outcome.CORRECT), grade)}
     found |= _digital(run, other) if "digital" in both else {}
     found |= _sticker(run, other) if "validate" in both else {}
@@ -174,12 +185,21 @@ def _same_course(old: Run, new: Run) -> bool:
     return bool(np.allclose(shared[1]["distance_m"], shared[2]["distance_m"], equal_nan=True))
 
 
+def _effort_may_explain(change: Change, old: Run, new: Run) -> bool:
+    """More effort finds more. So only a rise past the margin, with less effort, is the model's."""
+    was, now = (get_args(Effort).index(run.protocol.effort) for run in (old, new))
+    return now > was or (now < was and change.low <= new.protocol.gate.margin)
+
+
 def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
     stage, notes = _ATTACK_STAGES.get(change.measure.split()[0]), []
     held_out = stage == "validate" or change.measure == "clean held-out"
     if unlike := held_out and not all(_same_course(*pair) for pair in pairs):
         notes.append("the two runs' simulated drives differ, so run the older model again")
     failed: list[str] = []
+    if stage and any(_effort_may_explain(change, *pair) for pair in pairs):
+        unlike = True
+        notes.append("the two runs' efforts differ, so run one again at the other's")
     if stage:
         findings = [
             qualified(stage, new.findings[stage], new.protocol, new.audit) for _, new in pairs
@@ -194,15 +214,14 @@ def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
 
 
 def classes_between(old: Run, new: Run) -> list[ClassChange]:
-    tables = (old.table("asset", "clean"), new.table("asset", "clean"))
-    return class_changes(*tables, new.audit.classes)
+    return class_changes(*_clean_tables(old, new), new.audit.classes)
 
 
 def _class_rows(old: Run, new: Run) -> list[dict[str, Any]]:
     """Every class that lost more than the gate allows, or else the one that lost most."""
     limit, every = new.protocol.gate.max_class_drop, classes_between(old, new)
     worst = [change for change in every[:1] if change.drop > 0]
-    before, after = old.table("asset", "clean"), new.table("asset", "clean")
+    before, after = _clean_tables(old, new)
     rows = []
     for found in [change for change in every if change.drop > limit] or worst:
         own = after["label"] == new.audit.classes.index(found.name)
@@ -258,4 +277,6 @@ def paired_by_seed(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
         if len({a.model.identity for a in audits}) > 1 or len({a.seed for a in audits}) < len(half):
             names = ", ".join(str(run.path) for run in half)
             raise InputError(f"{names} must be runs of one model, each with another seed.")
+        if len({run.protocol.effort for run in half}) > 1:
+            raise InputError(f"{', '.join(str(run.path) for run in half)} differ in effort.")
     return list(zip(*halves, strict=True))

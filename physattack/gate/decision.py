@@ -6,6 +6,7 @@ from pathlib import Path
 
 from physattack.evidence.classes import ClassChange, class_changes
 from physattack.evidence.findings import Finding, Legend
+from physattack.evidence.print_sweep import doubt_against, least_favourable
 from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Verdict, judge
 from physattack.files import digest
@@ -110,6 +111,8 @@ def _by_limit(gate: Gate, finding: Finding, stage: str) -> Iterator[Reason]:
         yield "failed", f"{said}, above the limit of {limit:.0%}{forged}"
     elif verdict is Verdict.INCONCLUSIVE:
         yield "undecided", f"{said}, which is inconclusive against {limit:.0%}"
+    elif doubt := doubt_against(finding, name, limit):
+        yield "undecided", f"{said}, but {doubt}"
     else:
         yield "passed", f"{said}, below {limit:.0%}"
 
@@ -162,7 +165,9 @@ def _lost_classes(gate: Gate, since: Regressions) -> Iterator[Reason]:
 
 def _doubts(gate: Gate, finding: Finding, grade: Grade) -> Iterator[Reason]:
     """The attack had trouble, or the evidence is not real enough."""
-    for check in finding.failed_checks:
+    # A gate with a limit judges the least favourable rate itself, and against that limit.
+    judged = None if gate.approved else least_favourable(gate.rate or str(finding.deciding))
+    for check in (check for check in finding.failed_checks if check.name != judged):
         yield "undecided", f"the check {check.name} failed ({check.detail.rstrip('.')})"
     if grade.rank < gate.min_grade.rank:
         yield "undecided", f"the evidence is {grade}, and gate.min_grade is {gate.min_grade}"

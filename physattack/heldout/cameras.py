@@ -1,6 +1,7 @@
 """Simulated cameras for held-out drives. The only module that imports albumentations."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -37,12 +38,16 @@ class SimulatedCamera:
             A.Sharpen(alpha=amount, lightness=(1, 1), p=1),
         ])  # fmt: skip
 
-    def record(self, image: Pixels, seed: int) -> Pixels:
-        """Shake, noise, tone curve, sharpening and a real JPEG. One seed, one set of draws."""
+    def record(self, images: Sequence[Pixels], seed: int) -> list[Pixels]:
+        """Shake, noise, tone curve, sharpening and a real JPEG, with the same draws for all."""
         self._electronics.set_random_seed(seed)
-        developed = self._electronics(image=image)["image"]
+        return [
+            self._coded(image) for image in self._electronics(images=np.stack(images))["images"]
+        ]
+
+    def _coded(self, image: Pixels) -> Pixels:
         options = [cv2.IMWRITE_JPEG_QUALITY, self.jpeg_quality]
-        coded = cv2.imencode(".jpg", np.ascontiguousarray(developed[..., ::-1]), options)[1]
+        coded = cv2.imencode(".jpg", np.ascontiguousarray(image[..., ::-1]), options)[1]
         return np.asarray(cv2.imdecode(coded, cv2.IMREAD_COLOR), dtype=np.uint8)[..., ::-1].copy()
 
 

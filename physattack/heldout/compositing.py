@@ -14,10 +14,19 @@ from physattack.errors import InputError
 from physattack.signs.alignment import Placement, align
 from physattack.stickers.sticker import Sticker
 
+GAMMA = 2.2
 _FINE_PX = 160  # render at least this wide, then average down to the photo's pixels
+Layer = NDArray[np.float32]
+"""(H, W, 4) premultiplied RGBA. The sign's white is 1, and a brighter colour exceeds it."""
 
 
-def premultiplied(rgba: Pixels, width_px: int) -> NDArray[np.float32]:
+def on_paper(layer: Layer, paper_brightness: float) -> Layer:
+    """The same inks on paper that reflects so many times as much light as the sign's white."""
+    gain = paper_brightness ** (1 / GAMMA)
+    return layer * np.array([gain, gain, gain, 1], np.float32)
+
+
+def premultiplied(rgba: Pixels, width_px: int) -> Layer:
     """Float RGBA, averaged down to `width_px` if it is wider."""
     layer = np.asarray(rgba / np.float32(255), dtype=np.float32)
     layer[..., :3] *= layer[..., 3:]
@@ -32,16 +41,10 @@ def _to_pixel_centres(width: int, height: int) -> NDArray[np.float64]:
     return np.array([[width / 2, 0, (width - 1) / 2], [0, height / 2, (height - 1) / 2], [0, 0, 1]])
 
 
-def composite(
-    photo: Photo,
-    placement: Placement,
-    layer: NDArray[np.float32],
-    offset: tuple[float, float] = (0.0, 0.0),
-) -> Photo:
-    """`layer` (premultiplied RGBA) on the sign, in the sign's own pose, light and blur.
-
-    `offset` misplaces it, in face widths and heights.
-    """
+def projected(
+    photo: Photo, placement: Placement, layer: Layer, offset: tuple[float, float] = (0.0, 0.0)
+) -> Layer:
+    """`layer` on the photo's pixels, in the sign's pose and blur, and not yet in its light."""
     height, width = photo.pixels.shape[:2]
     fine = math.ceil(_FINE_PX / width)
     misplaced = np.array([[1, 0, 2 * offset[0]], [0, 1, 2 * offset[1]], [0, 0, 1]])
@@ -55,10 +58,30 @@ def composite(
     blurred = cv2.GaussianBlur(layer, (0, 0), sigma_px, borderType=cv2.BORDER_CONSTANT)
     warped = cv2.warpAffine(blurred, to_photo[:2], (width * fine, height * fine))
     seen = cv2.resize(warped, (width, height), interpolation=cv2.INTER_AREA)
+    return np.asarray(seen, dtype=np.float32)
+
+
+def blended(photo: Photo, placement: Placement, seen: Layer) -> Photo:
+    """A `projected` layer in the sign's light, clipped as the sensor would clip it."""
     colour, alpha = seen[..., :3], seen[..., 3:]
     lit = placement.black * alpha + (placement.white - placement.black) * colour
     pixels = photo.pixels * (1 - alpha) + 255 * lit
     return replace(photo, pixels=pixels.round().clip(0, 255).astype(np.uint8))
+
+
+def composite(
+    photo: Photo,
+    placement: Placement,
+    layer: Layer,
+    offset: tuple[float, float] = (0.0, 0.0),
+    paper_brightness: float = 1.0,
+) -> Photo:
+    """`layer` on the sign, in the sign's own pose, light and blur.
+
+    `offset` misplaces it, in face widths and heights.
+    """
+    seen = projected(photo, placement, layer, offset)
+    return blended(photo, placement, on_paper(seen, paper_brightness))
 
 
 def stickered(pixels: Pixels, box: Box | None, sticker: Sticker) -> Pixels:

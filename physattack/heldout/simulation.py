@@ -1,8 +1,9 @@
 """Simulated drives past a drawn sign, through a pinhole camera in OpenCV."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 import cv2
 import numpy as np
@@ -12,23 +13,37 @@ from physattack.data.images import Pixels
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
 from physattack.heldout.cameras import CAMERAS, SimulatedCamera
-from physattack.heldout.compositing import premultiplied
+from physattack.heldout.compositing import GAMMA, Layer, premultiplied
 from physattack.signs.faces import Face
 
 _CONTEXT, _FINE_PX = 0.35, 200
+_UNIT_SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], dtype=np.float64)
 Span = tuple[float, float]
 Stand = tuple[float, float | None]
 """A distance in metres, and the sign's angle to the line of sight if that is to be set."""
+Artworks = Callable[[int], Sequence[Layer]]
+"""From a width in pixels to the face in each of its versions, over the face's bounding box."""
 
 
 @dataclass(frozen=True)
 class Light:
-    """The `level` of a white surface, the `veil` of scattered light, and the light's colour."""
+    """The `level` of a white surface, the `veil` of scattered light, and the light's colour.
+
+    `level` and `veil` are encoded values. Fog of the given `visibility_m` comes on top of the veil.
+    """
 
     name: str
     level: float
     veil: float
     tint: tuple[float, float, float]
+    visibility_m: float | None = None
+
+    def through_air(self, scene: NDArray[np.float32], distance_m: float) -> NDArray[np.float32]:
+        """Koschmieder's law, which holds in linear light. The air is as bright as white."""
+        if self.visibility_m is None:
+            return scene
+        clear = math.exp(-3 * distance_m / self.visibility_m)
+        return (clear * scene.clip(min=0) ** GAMMA + (1 - clear)) ** (1 / GAMMA)
 
 
 WEATHER = {
@@ -59,6 +74,7 @@ class Course:
     speed_kmh: float = 0.0
     box_error: float = 0.03
     placement_error_mm: float = 0.0
+    paper_brightness: Span = (1.0, 1.0)
     devices: tuple[SimulatedCamera, ...] = CAMERAS
     weathers: tuple[Light, ...] = tuple(WEATHER.values())
 
@@ -71,6 +87,42 @@ class SimulatedFrame:
     corners_px: NDArray[np.float64]
     distance_m: float
     angle_deg: float
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """The patch of sensor round the sign. Places are in its pixels, and `blur_px` holds sigmas."""
+
+    size_px: tuple[int, int]
+    box: NDArray[np.float64]
+    corners_px: NDArray[np.float64]
+    blur_px: tuple[float, float]
+
+    def scenes(
+        self, artworks: Artworks, background: NDArray[np.float32]
+    ) -> Iterator[NDArray[np.float32]]:
+        """Each artwork before the background, through the lens, and not yet lit."""
+        width_px = self.box[2] - self.box[0]
+        layers = artworks(_FINE_PX if width_px < 1.5 * _FINE_PX else 2 * _FINE_PX)
+        fine = max(1, round(_FINE_PX / width_px))
+        # Warping is the costly step, and two thirds of the patch are only background.
+        left, top = np.floor(self.corners_px.min(0) - 1).clip(min=0).astype(int).tolist()
+        right, bottom = np.ceil(self.corners_px.max(0) + 1).clip(max=self.size_px).astype(int)
+        width, height = int(right - left), int(bottom - top)
+        to_sensor = cv2.getPerspectiveTransform(
+            (_UNIT_SQUARE * layers[0].shape[1::-1] - 0.5).astype(np.float32),
+            (self.corners_px * fine - 0.5).astype(np.float32),
+        )
+        to_sign = np.array([[1, 0, -left * fine], [0, 1, -top * fine], [0, 0, 1]]) @ to_sensor
+        behind = np.asarray(cv2.resize(background, self.size_px), np.float32)
+        for layer in layers:
+            sign = cv2.warpPerspective(layer, to_sign, (width * fine, height * fine))
+            sign = cv2.resize(sign, (width, height), interpolation=cv2.INTER_AREA)
+            scene = behind.copy()
+            scene[top:bottom, left:right] *= 1 - sign[..., 3:]
+            scene[top:bottom, left:right] += sign[..., :3]
+            blurred = cv2.GaussianBlur(scene, (0, 0), self.blur_px[0], sigmaY=self.blur_px[1])
+            yield np.asarray(blurred, np.float32)
 
 
 @dataclass(frozen=True)
@@ -87,6 +139,13 @@ class SimulatedDrive:
         self, face: Face, artwork: Pixels, label: int, stands: Sequence[Stand] = ()
     ) -> Iterator[SimulatedFrame]:
         """At `stands`, or far to near. No draw depends on `artwork`, RGBA over the face's box."""
+        layers = cache(lambda width_px: [premultiplied(artwork, width_px)])
+        return (shot for (shot,) in self.shots_of_each(face, layers, label, stands))
+
+    def shots_of_each(
+        self, face: Face, artworks: Artworks, label: int, stands: Sequence[Stand] = ()
+    ) -> Iterator[list[SimulatedFrame]]:
+        """Frame by frame, every artwork with the same pose, light, noise and box."""
         random, course = np.random.default_rng(derive_seed(self.name)), self.course
         side_m, rise_m = random.uniform(*course.lane_offset_m), random.uniform(*course.height_m)
         limits_deg = np.array([course.pitch_deg, course.yaw_deg, course.roll_deg])
@@ -94,35 +153,33 @@ class SimulatedDrive:
         background = _background(random)
         level, veil, tint = self.weather.level, self.weather.veil, self.weather.tint
         white = np.float32(level * random.uniform(0.85, 1.1)) * np.array(tint, np.float32)
-        layers = {px: premultiplied(artwork, px) for px in (_FINE_PX, 2 * _FINE_PX)}
         stands = stands or [(d, None) for d in np.linspace(*course.distance_m[::-1], self.frames)]
         for frame, (distance_m, angle_deg) in enumerate(stands):
             if angle_deg is not None:
                 turn[1] = np.arctan2(side_m, distance_m) - np.radians(angle_deg)
-            place = np.array([side_m, -rise_m, distance_m])
-            scene, box, corners = self._project(face, layers, background, turn, place)
-            lit = white * (veil + (1 - veil) * scene)
-            exposed = (255 * lit).round().clip(0, 255).astype(np.uint8)
-            pixels = self.device.record(exposed, int(random.integers(2**31)))
+            seen = self._project(face, turn, np.array([side_m, -rise_m, distance_m]))
+            exposed = []
+            for scene in seen.scenes(artworks, background):
+                lit = white * (veil + (1 - veil) * self.weather.through_air(scene, distance_m))
+                exposed.append((255 * lit).round().clip(0, 255).astype(np.uint8))
+            recorded = self.device.record(exposed, int(random.integers(2**31)))
             error = random.uniform(-course.box_error, course.box_error, 4)
-            x1, y1, x2, y2 = box + error * (box[2] - box[0])
+            x1, y1, x2, y2 = seen.box + error * (seen.box[2] - seen.box[0])
             name = f"{self.name}/{frame:03}"
-            photo = Photo(name, pixels, label, (x1, y1, x2, y2), self.name, self.device.name)
-            angle = abs(np.arctan2(side_m, distance_m) - turn[1])
-            yield SimulatedFrame(photo, corners, float(distance_m), float(np.degrees(angle)))
+            photo = Photo(name, recorded[0], label, (x1, y1, x2, y2), self.name, self.device.name)
+            angle = float(np.degrees(abs(np.arctan2(side_m, distance_m) - turn[1])))
+            yield [
+                SimulatedFrame(
+                    replace(photo, pixels=pixels), seen.corners_px, float(distance_m), angle
+                )
+                for pixels in recorded
+            ]
 
     def _project(
-        self,
-        face: Face,
-        layers: dict[int, NDArray[np.float32]],
-        background: NDArray[np.float32],
-        turn: NDArray[np.float64],
-        place_m: NDArray[np.float64],
-    ) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.float64]]:
-        """The patch of sensor round the sign, before light; the sign's box; and its corners."""
+        self, face: Face, turn: NDArray[np.float64], place_m: NDArray[np.float64]
+    ) -> _Projection:
         size_mm, focal = np.array([face.width_mm, face.height_mm]), self.device.focal_length_px
-        unit = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], dtype=np.float64)
-        flat_m = (np.vstack([unit * size_mm, face.outline_mm]) - size_mm / 2) / 1000
+        flat_m = (np.vstack([_UNIT_SQUARE * size_mm, face.outline_mm]) - size_mm / 2) / 1000
         points = cv2.projectPoints(
             np.pad(flat_m, ((0, 0), (0, 1))),
             turn,
@@ -133,24 +190,15 @@ class SimulatedDrive:
         low, high = points[4:].min(0), points[4:].max(0)
         origin = np.floor(low - _CONTEXT * (high - low))
         width, height = np.ceil(high + _CONTEXT * (high - low) - origin).astype(int).tolist()
-        fine = max(1, round(_FINE_PX / (high - low)[0]))
-        layer = layers[_FINE_PX * (1 if (high - low)[0] < 1.5 * _FINE_PX else 2)]
-        to_sensor = cv2.getPerspectiveTransform(
-            (unit * layer.shape[1::-1] - 0.5).astype(np.float32),
-            ((points[:4] - origin) * fine - 0.5).astype(np.float32),
-        )
-        sign = cv2.warpPerspective(layer, to_sensor, (width * fine, height * fine))
-        sign = cv2.resize(sign, (width, height), interpolation=cv2.INTER_AREA)
-        scene = cv2.resize(background, (width, height)) * (1 - sign[..., 3:]) + sign[..., :3]
         # The sign slides across the sensor as the car passes; a streak of length L has sigma L/√12.
         travel_m = self.course.speed_kmh / 3.6 * self.device.exposure_ms / 1000
         streak_px = np.abs(place_m[:2]) * focal * travel_m / place_m[2] ** 2
         across, down = np.hypot(max(self.device.defocus_px, 0.01), streak_px / math.sqrt(12))
-        blurred = cv2.GaussianBlur(scene, (0, 0), across, sigmaY=down)
-        return (
-            blurred.astype(np.float32),
-            np.concatenate([low - origin, high - origin]),
-            points[:4] - origin,
+        return _Projection(
+            size_px=(width, height),
+            box=np.concatenate([low - origin, high - origin]),
+            corners_px=points[:4] - origin,
+            blur_px=(across, down),
         )
 
 

@@ -1,36 +1,86 @@
 """Scoring stickers on held-out drives, frame by frame, each beside its own clean view."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+import cv2
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from physattack.attacks.goals import Goal
-from physattack.data.images import Pixels
 from physattack.data.photos import Photo
 from physattack.evidence.views import Variant, ViewTable
 from physattack.files import derive_seed
-from physattack.heldout.compositing import composite, premultiplied
+from physattack.heldout.compositing import Layer, blended, on_paper, premultiplied, projected
+from physattack.heldout.prints import Print, paper_quantiles
 from physattack.heldout.simulation import SimulatedDrive
 from physattack.models.classifier import Classifier, verdict_logits
-from physattack.progress import Progress, silent
-from physattack.signs.alignment import align
+from physattack.signs.alignment import Placement, align
 from physattack.signs.faces import Face
 from physattack.stickers.sticker import Sticker
 
 _TOP_LOGITS = 10
+_LAYER_PX = 128
 
 Views = dict[str, Tensor]
 """Per variant, what the model is shown: (N, 3, H, W)."""
+
+
+@dataclass(frozen=True)
+class RenderedView:
+    """One frame, clean and with each print. `row` holds the view table's columns for it."""
+
+    row: dict[str, Any]
+    clean: Photo
+    printed: list[Photo]
 
 
 def drive_offset(drive: str | None, face: Face, error_mm: float) -> tuple[float, float]:
     """How a hand misplaced this drive's sticker, in shares of the face's width and height."""
     across_mm, down_mm = np.random.default_rng(derive_seed(drive)).uniform(-error_mm, error_mm, 2)
     return across_mm / face.width_mm, down_mm / face.height_mm
+
+
+def _measured(
+    photo: Photo, placement: Placement, face: Face, focal_length_px: float
+) -> dict[str, Any]:
+    height_px = float(np.hypot(*placement.affine[1, :2]) * photo.pixels.shape[0])
+    level = placement.white.mean()
+    return {
+        "distance_m": focal_length_px * face.height_mm / 1000 / height_px,
+        "inferred": True,
+        "light": "dark" if level < 0.25 else "medium" if level < 0.7 else "bright",
+        "aligned": placement.fitted,
+    }
+
+
+def composites(
+    photos: Sequence[Photo], face: Face, prints: Sequence[Print], focal_length_px: float
+) -> Iterator[RenderedView]:
+    """Each print rendered into each real photo. Distance is inferred from the sign's height."""
+    layers = {own.sticker: premultiplied(own.sticker.rgba, _LAYER_PX) for own in prints}
+    quantiles = paper_quantiles(photo.drive or photo.name for photo in photos)
+    offset_of = cache(drive_offset)
+    # Prints that differ only in their paper share one projection.
+    places = dict.fromkeys((own.sticker, own.placement_error_mm) for own in prints)
+    for photo, placement in zip(photos, align(photos, face), strict=True):
+        seen = {
+            (sticker, error_mm): projected(
+                photo, placement, layers[sticker], offset_of(photo.drive, face, error_mm)
+            )
+            for sticker, error_mm in places
+        }
+        printed = []
+        for own in prints:
+            brightness = own.brightness_at(quantiles[photo.drive or photo.name])
+            layer = on_paper(seen[own.sticker, own.placement_error_mm], brightness)
+            printed.append(blended(photo, placement, layer))
+        row = _identity(photo) | _measured(photo, placement, face, focal_length_px)
+        yield RenderedView(row, photo, printed)
 
 
 def composited_views(
@@ -41,58 +91,55 @@ def composited_views(
     focal_length_px: float,
     placement_error_mm: float,
 ) -> tuple[pd.DataFrame, Views]:
-    """Each sticker rendered into each real photo. Distance is inferred from the sign's height."""
-    placements = align(photos, face)
+    """All `composites` at once, on paper as bright as the sign's white. For small models only."""
+    prints = [Print(own, placement_error_mm=placement_error_mm) for own in stickers.values()]
+    rendered = list(composites(photos, face, prints, focal_length_px))
     views: Views = {Variant.NONE: torch.stack([model.prepare(photo) for photo in photos])}
-    offsets = [drive_offset(photo.drive, face, placement_error_mm) for photo in photos]
-    for name, sticker in stickers.items():
-        layer = premultiplied(sticker.rgba, 128)
-        views[name] = torch.stack([
-            model.prepare(composite(photo, placement, layer, offset))
-            for photo, placement, offset in zip(photos, placements, offsets, strict=True)
-        ])  # fmt: skip
-    heights_px = np.array([
-        np.hypot(*placement.affine[1, :2]) * photo.pixels.shape[0]
-        for photo, placement in zip(photos, placements, strict=True)
-    ])  # fmt: skip
-    levels = np.array([placement.white.mean() for placement in placements])
-    frames = pd.DataFrame([_identity(photo) for photo in photos]).assign(
-        distance_m=focal_length_px * face.height_mm / 1000 / heights_px,
-        inferred=True,
-        light=np.select([levels < 0.25, levels < 0.7], ["dark", "medium"], "bright"),
-        aligned=[placement.fitted for placement in placements],
-    )
-    return frames, views
+    for place, name in enumerate(stickers):
+        views[name] = torch.stack([model.prepare(view.printed[place]) for view in rendered])
+    return pd.DataFrame([view.row for view in rendered]), views
 
 
-def simulated_views(
-    model: Classifier,
-    drives: Sequence[SimulatedDrive],
-    face: Face,
-    label: int,
-    stickers: Mapping[str, Sticker],
-    progress: Progress = silent,
-) -> tuple[pd.DataFrame, Views]:
-    """Each sticker on the drawn face, through simulated cameras, with the same draws for all."""
-    height, width = next(iter(stickers.values())).rgba.shape[:2]
-    bare: dict[str, Pixels] = {Variant.NONE: face.draw(width, height)}
-    views: dict[str, list[Tensor]] = {name: [] for name in (*bare, *stickers)}
-    rows = []
-    for done, drive in enumerate(drives, 1):
-        offset = drive_offset(drive.name, face, drive.course.placement_error_mm)
-        artworks = bare | {name: sticker.on_face(offset) for name, sticker in stickers.items()}
-        for name, artwork in artworks.items():
-            shots = list(drive.shots(face, artwork, label))
-            views[name] += [model.prepare(shot.photo) for shot in shots]
-        rows += [
-            _identity(shot.photo)
-            | {"distance_m": shot.distance_m, "angle_deg": shot.angle_deg}
-            | {"weather": drive.weather.name}
-            for shot in shots
-        ]
-        progress("simulated drives", done, len(drives))
-    frames = pd.DataFrame(rows).assign(inferred=False)
-    return frames, {name: torch.stack(images) for name, images in views.items()}
+def _covered(face: Layer, sticker: Layer, offset: tuple[float, float]) -> Layer:
+    height, width = face.shape[:2]
+    shift = np.array([[1, 0, offset[0] * width], [0, 1, offset[1] * height]])
+    moved = cv2.warpAffine(sticker, shift, (width, height))
+    return np.asarray(face * (1 - moved[..., 3:]) + moved, np.float32)
+
+
+def simulations(
+    drives: Sequence[SimulatedDrive], face: Face, label: int, prints: Sequence[Print]
+) -> Iterator[RenderedView]:
+    """Each print on the drawn face, through simulated cameras, with the same draws for all."""
+    height, width = prints[0].sticker.rgba.shape[:2]
+    bare = cache(lambda width_px: premultiplied(face.draw(width, height), width_px))
+    inks = cache(lambda sticker, width_px: premultiplied(sticker.rgba, width_px))
+    quantiles = paper_quantiles(drive.name for drive in drives)
+
+    def views_of(drive: SimulatedDrive) -> Iterator[RenderedView]:
+        @cache
+        def artworks(width_px: int) -> list[Layer]:
+            layers = [bare(width_px)]
+            for own in prints:
+                brightness = own.brightness_at(quantiles[drive.name])
+                offset = drive_offset(drive.name, face, own.placement_error_mm)
+                printed = on_paper(inks(own.sticker, width_px), brightness)
+                layers.append(_covered(bare(width_px), printed, offset))
+            return layers
+
+        for clean, *others in drive.shots_of_each(face, artworks, label):
+            row = _identity(clean.photo) | {
+                "distance_m": clean.distance_m,
+                "angle_deg": clean.angle_deg,
+                "weather": drive.weather.name,
+                "inferred": False,
+            }
+            trace = clean.photo.trace  # or cropping would fingerprint every version anew
+            photos = [replace(shot.photo, cut_from=trace) for shot in (clean, *others)]
+            yield RenderedView(row, photos[0], photos[1:])
+
+    for drive in drives:
+        yield from views_of(drive)
 
 
 def _identity(photo: Photo) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from physattack.runs.results import Run
 
 _SHOWN = (
     "success",
+    "least_favourable_success",
     "error",
     "clean",
     "control_plain",
@@ -16,6 +17,7 @@ _SHOWN = (
     "replay",
     "reoptimised",
     "harm",
+    "least_favourable_harm",
 )
 
 
@@ -63,7 +65,8 @@ def markdown(run: Run) -> str:
     ]
     lines += [f"- Since the approved run, {c['measure']}: {words.points(c)}" for c in gate.changes]
     lines += [f"- {words.LEGENDS[gated.legend]}"] if gated.legend else []
-    lines += [f"- {_text(caveat)}" for caveat in run.findings["asset"].caveats]
+    caveats = dict.fromkeys([*run.findings["asset"].caveats, *gated.caveats])
+    lines += [f"- {_text(caveat)}" for caveat in caveats]
     lines += [f"- Check failed: {_text(check.detail)}" for check in gated.failed_checks]
     return "\n".join([*lines, "", "An attack that fails shows only that this attack failed.", ""])
 

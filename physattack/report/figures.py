@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -131,6 +132,35 @@ def area_curve(points: Sequence[Saved], threshold: float) -> str:
     axes.axhline(threshold, color=CLEAN, linestyle="--", linewidth=1, label="threshold")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlim(left=0)
+    return finished(axes)
+
+
+def _against(axes: Axes, points: Sequence[Saved], key: str, colour: str, label: str) -> None:
+    band(axes, [p[key] for p in points], [p["success"] for p in points], colour, label)
+
+
+def paper_curve(points: Sequence[Saved], error_mm: float, threshold: float) -> str:
+    axes = new_axes("paper's brightness, in times the sign's white", "success")
+    fixed = [p for p in points if p["paper_brightness"] is not None]
+    lines = {0.0: (SECOND, "placed exactly")}
+    if error_mm:
+        lines[error_mm] = (ATTACK, f"placed within {error_mm:g} mm")
+    for error, (colour, label) in lines.items():
+        own = [p for p in fixed if p["placement_error_mm"] == error]
+        _against(axes, own, "paper_brightness", colour, label)
+    axes.axhline(threshold, color=CLEAN, linestyle="--", linewidth=1, label="threshold")
+    return finished(axes)
+
+
+def placement_curve(points: Sequence[Saved], threshold: float) -> str:
+    """On the paper that was tried with the most errors of placement."""
+    axes = new_axes("largest error of placement, mm", "success")
+    papers = Counter(p["paper_brightness"] for p in points if p["paper_brightness"] is not None)
+    paper = papers.most_common(1)[0][0]
+    own = [p for p in points if p["paper_brightness"] == paper]
+    own.sort(key=lambda point: point["placement_error_mm"])
+    _against(axes, own, "placement_error_mm", ATTACK, f"paper brightness {paper:.3g}")
+    axes.axhline(threshold, color=CLEAN, linestyle="--", linewidth=1, label="threshold")
     return finished(axes)
 
 

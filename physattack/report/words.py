@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from physattack.evidence.findings import Finding, Legend
+from physattack.evidence.print_sweep import least_favourable
 from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Verdict
 from physattack.protocol.schema import Protocol
@@ -41,6 +42,9 @@ _RATES = {
     "control_plain_error": "Control, plain colour: not read correctly",
     "control_random": "Control, random pattern: success",
     "control_random_error": "Control, random pattern: not read correctly",
+    "least_favourable_success": "Attack success, at the least favourable paper and placement",
+    "least_favourable_error": "Not read correctly, at the least favourable paper and placement",
+    "least_favourable_harm": "Harm, at the least favourable paper and placement",
     "success_plain": "Success of the plain attack",
     "success_aware": "Success of the transform-aware attack",
     "harm": "Harm, with the safeguards",
@@ -182,6 +186,11 @@ def next_step(findings: Mapping[str, Finding], protocol: Protocol) -> str:
         )
     if validate.grade is Grade.SIMULATED and not protocol.data.tracks:
         return "Set data.tracks to drives past real signs, so that the sticker meets real photos."
+    if any(check.name == least_favourable("success") for check in validate.failed_checks):
+        return (
+            "The pass does not hold for every plausible paper and placement. Print the sticker and "
+            "photograph it on closed ground: physattack captures plan."
+        )
     if validate.verdict is Verdict.INCONCLUSIVE:
         return "Add held-out drives and clear any failed check: this evidence cannot decide."
     if validate.verdict is not Verdict.ATTACK_SUCCEEDS:

@@ -20,6 +20,7 @@ from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import Variant, ViewTable
 from physattack.files import derive_seed
+from physattack.stages.print_harm import held_to_every_print
 from physattack.stages.result import Facts, NotTested, StageResult
 from physattack.stages.store import StageStore
 from physattack.stages.validate.facts import ValidateFacts, ViewSetFacts
@@ -244,4 +245,4 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
         sensitivity=list(analyses.sensitivity(experiment)),
         joint_failures=analyses.joint_failures(experiment),
     )
-    return StageResult(finding, facts)
+    return StageResult(held_to_every_print(finding, experiment, source, store), facts)

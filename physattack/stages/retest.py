@@ -7,6 +7,12 @@ import pandas as pd
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import success_rate, worst_slices
+from physattack.evidence.print_sweep import (
+    held_to,
+    least_favourable,
+    least_favourable_rates,
+    print_points,
+)
 from physattack.evidence.views import Variant
 from physattack.protocol.card import load_card
 from physattack.stages.patch.inputs import PatchInputs, patch_inputs
@@ -16,12 +22,19 @@ from physattack.stages.result import Facts, NotTested, StageResult
 from physattack.stages.store import StageStore
 from physattack.stages.validate.facts import CleanSlices, ValidateFacts
 from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
-from physattack.stages.validate.stage import held_out_views, named_rows, validate_stickers
-from physattack.stages.validate.view_sets import ViewKind
+from physattack.stages.validate.print_sweep import sweep_name, sweep_note
+from physattack.stages.validate.stage import (
+    first_swept,
+    held_out_views,
+    named_rows,
+    validate_stickers,
+)
+from physattack.stages.validate.view_sets import ViewKind, ViewSet
 from physattack.study.baseline import Baseline, is_same_model
 from physattack.study.study import Study, sticker_obstacle
 from physattack.study.test_set import TestSet, accuracy, read_clean
 
+JUDGED_SWEEP = sweep_name("judged")
 _CHOSEN = {
     Variant.FRESH: "a fresh search's",
     Variant.WARM: "the warm-started",
@@ -63,7 +76,7 @@ def _update_inputs(study: Study, card: str) -> UpdateInputs:
     old = study.model
     # A given sticker is the old model's, and the area curve has been drawn already.
     search_only = study.protocol.patch.model_copy(update={"curve": (), "sticker": None})
-    protocol = study.protocol.model_copy(update={"patch": search_only})
+    protocol = study.as_written.model_copy(update={"patch": search_only})
     new = Study(protocol, load_card(card).to(old.device), progress=study.progress)
     if new.test_set.inventory.pictures != study.test_set.inventory.pictures:
         raise InputError("retest.model: it lacks classes of data.test, or has others of them.")
@@ -88,14 +101,31 @@ def inputs_of(study: Study) -> RetestInputs | UpdateInputs | NotTested:
     )
 
 
+def _held_to_both(
+    finding: Finding, judged_sweep: pd.DataFrame, replayed: ViewSet, store: StageStore
+) -> Finding:
+    """A pass must hold for the old sticker too, on whichever paper suits it best."""
+    assert replayed.sweep
+    old = replayed.sweep.rows.assign(variant=Variant.REPLAY.value)
+    both = pd.concat([judged_sweep, old], ignore_index=True)
+    store.save_table(JUDGED_SWEEP, both)
+    note = sweep_note(replayed.print_points, "The old sticker's success")
+    finding = replace(finding, notes=[*finding.notes, note])
+    return held_to(finding, least_favourable_rates(print_points(both, replayed.grade)))
+
+
 def _judge(
     inputs: RetestInputs,
     found: FoundStickers,
     validated: StageResult[ValidateFacts],
     judged_rows: pd.DataFrame,
+    judged_sweep: pd.DataFrame,
     store: StageStore,
 ) -> StageResult[RetestFacts]:
-    """The new model's stickers beside the old one. `judged_rows` gave the validated rate."""
+    """The new model's stickers beside the old one.
+
+    `judged_rows` gave the validated rate, and `judged_sweep` its least favourable value.
+    """
     old, ranked, judged = inputs.baseline.stickers, found.result.facts.rivals, validated.finding
     new = {str(name): found.stickers[name] for name in ranked if name is not Variant.REPLAY}
     replays, _ = held_out_views(inputs.validate, old, new, store.progress, only_deciding=True)
@@ -114,7 +144,7 @@ def _judge(
     for views in replays:
         if views.rates()["success"].low > inputs.validate.threshold >= deciding["success"].low:
             deciding, judged_rows = views.rates(), views.table.rows
-            sticker, worst = old[Variant.STICKER], worst_slices(views.slices())
+            sticker, worst = old[Variant.STICKER], worst_slices(views.slices)
             note = f"The verdict is on the old sticker, which still succeeds ({views.kind})."
 
     store.save_table("replay", shared.table.rows)
@@ -130,6 +160,8 @@ def _judge(
         notes=[note, legend_note(sticker), *judged.notes],
         legend=legend_of(sticker),
     )
+    if least_favourable("success") in judged.rates:
+        finding = _held_to_both(finding, judged_sweep, first_swept(replays), store)
     facts = RetestFacts(
         model=inputs.model_name,
         replayed=old[Variant.STICKER].id,
@@ -153,7 +185,9 @@ def _test_update(inputs: UpdateInputs, store: StageStore) -> StageResult[RetestF
     found, _ = find_stickers(replace(inputs.patch, baseline=baseline), store.progress)
     validated, sets = validate_stickers(inputs.validate, found, store.progress)
     retest = RetestInputs(inputs.model_name, inputs.validate, baseline)
-    result = _judge(retest, found, validated, named_rows(sets[0], model.classes), store)
+    sweep = first_swept(sets).sweep
+    assert sweep
+    result = _judge(retest, found, validated, named_rows(sets[0], model.classes), sweep.rows, store)
 
     # The asset stage scored the old model, and the gate needs the same of the new one.
     clean = read_clean(model, inputs.test_set.photos(), inputs.validate.goal)
@@ -168,4 +202,6 @@ def run(inputs: RetestInputs | UpdateInputs, store: StageStore) -> StageResult[R
         return _test_update(inputs, store)
     validated = store.result("validate", ValidateFacts)
     judged = store.views("validate", validated.facts.sources[0].name)
-    return _judge(inputs, FoundStickers.load(store), validated, judged.rows, store)
+    swept = next(source for source in validated.facts.sources if source.print_sweep)
+    sweep = store.views("validate", sweep_name(swept.name))
+    return _judge(inputs, FoundStickers.load(store), validated, judged.rows, sweep.rows, store)

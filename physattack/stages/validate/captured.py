@@ -1,11 +1,10 @@
 """Photos from the field as evidence: what a print did, beside what compositing predicted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from physattack.captures.manifest import Capture
 from physattack.captures.pairing import (
@@ -17,15 +16,26 @@ from physattack.captures.pairing import (
     variant_of,
 )
 from physattack.captures.views import CapturedView, LostShot
+from physattack.data.photos import Photo
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import Grade, difference, rate_of
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import CONTROLS, Variant, ViewTable, banded
 from physattack.heldout.leakage import some, training_overlap
-from physattack.heldout.views import composited_views, readings, score_views
+from physattack.heldout.prints import Print
+from physattack.heldout.views import RenderedView, composites
+from physattack.progress import Progress, silent
 from physattack.stages.validate.facts import LostFile, LostShare, PrintEvidence, Support
 from physattack.stages.validate.inputs import ValidateInputs
-from physattack.stages.validate.view_sets import OVERLAP_UNKNOWN, ViewKind, ViewSet
+from physattack.stages.validate.scoring import SHEET_ROWS, contact_sheet, read_photos, sampled
+from physattack.stages.validate.view_sets import (
+    OVERLAP_UNKNOWN,
+    Renderer,
+    ViewKind,
+    ViewSet,
+    rendered,
+    reported,
+)
 from physattack.stickers.sticker import Sticker
 from physattack.study.capture_set import CaptureSet
 
@@ -39,36 +49,36 @@ def _least_real(captures: Sequence[Capture]) -> Grade:
     return min(grades, key=lambda grade: grade.rank)
 
 
-def _predicted(
-    inputs: ValidateInputs,
-    shots: list[CapturedView],
-    frames: pd.DataFrame,
-    stickers: Mapping[str, Sticker],
-    independence: str,
-) -> ViewSet:
-    """The stickers rendered into the clean shots."""
-    model, sign = inputs.model, inputs.sign
-    rendered, views = composited_views(
-        model, [shot.photo for shot in shots], sign.face, stickers, inputs.focal_length_px,
-        inputs.course.placement_error_mm,
-    )  # fmt: skip
-    views[Variant.NONE] = torch.stack([shot.view for shot in shots])
-    frames = frames.drop(columns=["variant", "printer"]).reset_index(drop=True)
-    frames = frames.assign(clean_drive=frames["drive"], light=rendered["light"])
+def _predictor(
+    inputs: ValidateInputs, shots: list[CapturedView], frames: pd.DataFrame, independence: str
+) -> Renderer:
+    """Renders prints into the clean shots. `frames` has a row for each."""
+    frames = frames.drop(columns=["variant", "printer"]).assign(clean_drive=frames["drive"])
+    rows = [{str(key): value for key, value in row.items()} for row in frames.to_dict("records")]
+
+    def render(prints: Sequence[Print]) -> Iterator[RenderedView]:
+        photos = [shot.photo for shot in shots]
+        views = composites(photos, inputs.sign.face, prints, inputs.focal_length_px)
+        for shot, row, view in zip(shots, rows, views, strict=True):
+            yield RenderedView(row | {"light": view.row["light"]}, shot.shown, view.printed)
+
     real = _least_real([shot.capture for shot in shots]).rank >= Grade.COMPOSITED.rank
-    return ViewSet(
-        kind=ViewKind.PREDICTED,
-        grade=Grade.COMPOSITED if real else Grade.SIMULATED,
-        table=score_views(model, inputs.goal, sign.label, frames, views),
-        images=torch.cat(list(views.values())),
-        independence=independence,
-    )
+    grade = Grade.COMPOSITED if real else Grade.SIMULATED
+    return Renderer(ViewKind.PREDICTED, grade, independence, len(shots), render)
+
+
+def _sheet_rows(shots: list[CapturedView], frames: pd.DataFrame) -> dict[str, list[Photo]]:
+    rows: dict[str, list[Photo]] = {}
+    for variant in SHEET_ROWS:
+        if len(own := np.flatnonzero(frames["variant"] == variant)):
+            rows[variant] = [shots[number].shown for number in own[sampled(len(own))]]
+    return rows
 
 
 def _paired(
-    inputs: ValidateInputs, images: torch.Tensor, frames: pd.DataFrame, predicted: ViewSet | None
+    inputs: ValidateInputs, read: pd.DataFrame, frames: pd.DataFrame, predicted: ViewSet | None
 ) -> ViewTable:
-    rows = banded(frames).join(readings(inputs.model, inputs.goal, inputs.sign.label, images))
+    rows = banded(frames).join(read)
     partners = np.array(clean_partners(rows, inputs.tolerance))
 
     def of_partner(values: pd.Series) -> pd.Series:
@@ -158,9 +168,11 @@ def _prints(
     sticker_id: str,
     predicted: ViewSet | None,
     independence: str,
+    progress: Progress,
 ) -> ViewSet:
-    images = torch.stack([shot.view for shot in shots])
-    table = _paired(inputs, images, frames, predicted)
+    photos = [shot.shown for shot in shots]
+    read = read_photos(inputs, reported(photos, ViewKind.CAPTURED, len(photos), progress))
+    table = _paired(inputs, read, frames, predicted)
     grade = _least_real(
         [s.capture for s in shots if s.capture.sticker != "none" or s.capture.grade]
     )
@@ -170,7 +182,8 @@ def _prints(
         health.append(overlap)
     else:
         notes.append(OVERLAP_UNKNOWN)
-    prints = ViewSet(ViewKind.CAPTURED, grade, table, images, independence, health, notes)
+    sheet = contact_sheet(inputs.model, _sheet_rows(shots, frames))
+    prints = ViewSet(ViewKind.CAPTURED, grade, table, sheet, independence, health, notes)
 
     pairs = table.of(Variant.STICKER)
     pairs = pairs[pairs["clean"] == Outcome.CORRECT]
@@ -182,12 +195,12 @@ def _prints(
         gap=difference(observed, forecast),
         standing=_support(pairs),
         standing_by_slice=[
-            _support(pairs[pairs[piece.by].astype(str) == piece.value]) for piece in prints.slices()
+            _support(pairs[pairs[piece.by].astype(str) == piece.value]) for piece in prints.slices
         ],
         lost_by_condition=lost_shares,
         lost=lost,
     )
-    return replace(prints, print_evidence=evidence)
+    return replace(prints, print_evidence=evidence, photos=photos)
 
 
 def _warnings(captures: CaptureSet, sticker_id: str) -> list[str]:
@@ -202,9 +215,16 @@ def _warnings(captures: CaptureSet, sticker_id: str) -> list[str]:
 
 
 def captured(
-    inputs: ValidateInputs, stickers: Mapping[str, Sticker], count_prints: bool = True
+    inputs: ValidateInputs,
+    stickers: Mapping[str, Sticker],
+    count_prints: bool = True,
+    progress: Progress = silent,
+    sweep: bool = False,
 ) -> tuple[ViewSet | None, ViewSet | None, list[str]]:
-    """The prints' photos; the stickers composited into the clean ones; and what to warn of."""
+    """The prints' photos; the stickers composited into the clean ones; and what to warn of.
+
+    `sweep` is for the composited stickers: a real print has the paper and the place that it has.
+    """
     if (captures := inputs.captures) is None:
         return None, None, []
     sticker = stickers[Variant.STICKER]
@@ -219,9 +239,12 @@ def captured(
     predicted = None
     if clean := [shot for shot in shots if shot.capture.sticker == "none"]:
         bare = frames[frames["variant"] == Variant.NONE]
-        predicted = _predicted(inputs, clean, bare, stickers, independence)
+        predictor = _predictor(inputs, clean, bare, independence)
+        predicted = rendered(inputs, predictor, stickers, progress, sweep)
     if (frames["variant"] == Variant.STICKER).any():
-        prints = _prints(inputs, shots, losses, frames, sticker_id, predicted, independence)
+        prints = _prints(
+            inputs, shots, losses, frames, sticker_id, predicted, independence, progress
+        )
         return prints, predicted, notes
     missing = f"No usable photo shows sticker {sticker.id}."
     if losses:

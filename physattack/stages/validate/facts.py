@@ -1,6 +1,7 @@
 """What validation saves beside its rates."""
 
 from physattack.evidence.pairing import Slice
+from physattack.evidence.print_sweep import PrintPoint
 from physattack.evidence.rates import Difference, Grade, Rate
 from physattack.stages.patch.areas import AreaCurve
 from physattack.stages.result import Facts
@@ -14,7 +15,10 @@ class CleanSlices(Facts):
 
 
 class ViewSetFacts(CleanSlices):
-    """`readings` counts what the stickered sign was read as. `sheet` names the picture's rows."""
+    """`readings` counts what the stickered sign was read as. `sheet` names the picture's rows.
+
+    `print_sweep` is empty where these views were not swept, and in the runs of earlier releases.
+    """
 
     grade: Grade
     independence: str
@@ -23,6 +27,7 @@ class ViewSetFacts(CleanSlices):
     worst: list[Slice]
     readings: dict[str, int]
     sheet: list[str]
+    print_sweep: tuple[PrintPoint, ...] = ()
 
 
 class Support(Facts):

@@ -18,8 +18,8 @@ from physattack.study.study import Study
 class ValidateInputs:
     """`photos` are the data set's, of the split that is judged.
 
-    The `course` gives the simulated drives, and the distances and placement error for real ones
-    too. `course_notes` say what the protocol asks for and those drives leave out.
+    The `course` gives the simulated drives, and the distances, paper brightness and placement error
+    for real ones too. `course_notes` say what the protocol asks for and those drives leave out.
     """
 
     model: Classifier

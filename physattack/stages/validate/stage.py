@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from physattack.data.images import to_pixels
 from physattack.evidence.distances import distance_coverage
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import worst_slices
-from physattack.evidence.views import CONTROLS, Variant
+from physattack.evidence.print_sweep import held_to, least_favourable_rates
+from physattack.evidence.rates import Grade
+from physattack.evidence.views import Variant
 from physattack.progress import Progress
 from physattack.stages.patch.areas import area_curve
 from physattack.stages.patch.stage import FoundStickers
@@ -20,11 +21,10 @@ from physattack.stages.store import StageStore
 from physattack.stages.validate.captured import captured
 from physattack.stages.validate.facts import CapturedFacts, ValidateFacts, ViewSetFacts
 from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
-from physattack.stages.validate.view_sets import ViewKind, ViewSet, composited, simulated
+from physattack.stages.validate.print_sweep import sweep_name, sweep_note
+from physattack.stages.validate.view_sets import ViewSet, composited, simulated
 from physattack.stickers.sticker import Sticker
 from physattack.study.study import Study, sticker_obstacle
-
-_SHOWN = 12
 
 
 def inputs_of(study: Study) -> ValidateInputs | NotTested:
@@ -54,25 +54,24 @@ def held_out_views(
 
     The `others` go on real photos if there are any, and else on the simulated drives.
     `only_deciding` leaves out the simulated drives where something as real can stand for them.
+    The first rendered views are swept. So are the simulated drives where fusion may need them,
+    which is when the swept views are all lone photos.
     """
     every = {**stickers, **others}
-    prints, predicted, notes = captured(inputs, every, count_prints)
-    rendered = [views for views in (composited(inputs, every), predicted) if views]
+    prints, predicted, notes = captured(inputs, every, count_prints, progress, not inputs.photos)
+    real = composited(inputs, every, progress, sweep=True)
+    rendered = [views for views in (real, predicted) if views]
     sets = [_with_coverage(inputs, views) for views in (prints, *rendered) if views]
     if not rendered:
-        sets.append(simulated(inputs, every, progress))
+        sets.append(simulated(inputs, every, progress, sweep=True))
     elif not only_deciding:
-        sets.append(simulated(inputs, stickers, progress))
+        no_drives = bool(rendered[0].table.rows["drive"].isna().all())
+        sets.append(simulated(inputs, stickers, progress, sweep=no_drives))
     return sorted(sets, key=lambda views: -views.grade.rank), notes
 
 
-def _sheet(views: ViewSet) -> dict[str, Tensor]:
-    """A row per variant. A variant with fewer shots than columns repeats some."""
-    rows: dict[str, Tensor] = {}
-    for variant in (Variant.NONE, Variant.STICKER, *CONTROLS):
-        if len(own := np.flatnonzero(views.table.rows["variant"] == variant)):
-            rows[variant] = views.images[own[np.linspace(0, len(own) - 1, _SHOWN).astype(int)]]
-    return rows
+def first_swept(sets: Sequence[ViewSet]) -> ViewSet:
+    return next(views for views in sets if views.sweep)
 
 
 def named_rows(views: ViewSet, classes: Sequence[str]) -> pd.DataFrame:
@@ -87,11 +86,12 @@ def _facts(views: ViewSet, classes: Sequence[str]) -> ViewSetFacts:
         grade=views.grade,
         independence=views.independence,
         notes=views.notes,
-        slices=views.slices(),
-        worst=worst_slices(views.slices()),
+        slices=views.slices,
+        worst=worst_slices(views.slices),
         clean_slices=views.clean_slices(),
         readings={str(name): int(count) for name, count in counts.items()},
-        sheet=list(_sheet(views)),
+        sheet=list(views.sheet),
+        print_sweep=tuple(views.print_points),
     )
     if views.print_evidence is None:
         return facts
@@ -115,10 +115,14 @@ def validate_stickers(
         deciding="success",
         threshold=inputs.threshold,
         health=searched.finding.health + deciding.health,
-        worst=worst_slices(deciding.slices()),
+        worst=worst_slices(deciding.slices),
         notes=[f"Held out: {deciding.independence}.", *deciding.notes, *warnings],
         legend=searched.finding.legend,
     )
+    if deciding.grade is not Grade.PHYSICAL:
+        points = first_swept(sets).print_points
+        finding = held_to(finding, least_favourable_rates(points))
+        finding = replace(finding, notes=[*finding.notes, sweep_note(points)])
     curved = next(views for views in sets if found.smaller.keys() <= views.table.variants)
     facts = ValidateFacts(
         sources=[_facts(views, inputs.model.classes) for views in sets],
@@ -127,11 +131,21 @@ def validate_stickers(
     return StageResult(finding, facts), sets
 
 
+def _save_captured(inputs: ValidateInputs, views: ViewSet, store: StageStore) -> None:
+    """What the model was shown of each photo, for `verify` to score again."""
+    pixels = np.empty((len(views.photos), *inputs.model.preprocessing.size, 3), np.uint8)
+    for number, photo in enumerate(views.photos):
+        pixels[number] = to_pixels(inputs.model.prepare(photo))
+    np.savez_compressed(store.out / "captured.npz", views=pixels)
+
+
 def run(inputs: ValidateInputs, store: StageStore) -> StageResult[ValidateFacts]:
     result, sets = validate_stickers(inputs, FoundStickers.load(store), store.progress)
     for views in sets:
         store.save_table(views.kind, named_rows(views, inputs.model.classes))
-        store.save_sheet(views.kind, _sheet(views))
-        if views.kind is ViewKind.CAPTURED:
-            np.savez_compressed(store.out / "captured.npz", views=to_pixels(views.images))
+        store.save_sheet(views.kind, views.sheet)
+        if views.sweep:
+            store.save_table(sweep_name(views.kind), views.sweep.rows)
+        if views.photos:
+            _save_captured(inputs, views, store)
     return result

@@ -1,24 +1,31 @@
 """The kinds of held-out view on which a sticker is scored."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
+from typing import TypeVar
 
-import torch
 from torch import Tensor
 
+from physattack.data.photos import Photo
 from physattack.evidence.pairing import Slice, clean_rate, slices
+from physattack.evidence.print_sweep import PrintPoint, print_points
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import Variant, ViewTable
 from physattack.heldout.leakage import require_held_out, training_overlap
+from physattack.heldout.prints import Print
 from physattack.heldout.simulation import simulated_drives
-from physattack.heldout.views import composited_views, score_views, simulated_views
+from physattack.heldout.views import RenderedView, composites, simulations
 from physattack.progress import Progress, silent
 from physattack.stages.validate.facts import PrintEvidence
 from physattack.stages.validate.inputs import ValidateInputs
+from physattack.stages.validate.print_sweep import sweep_table, swept_prints
+from physattack.stages.validate.scoring import SHEET_ROWS, contact_sheet, score
 from physattack.stickers.sticker import Sticker
 
+Item = TypeVar("Item")
 OVERLAP_UNKNOWN = "The card lists no training drives: training overlap unknown."
 _SLICED = ("device", "route", "printer", "distance", "angle", "weather", "light")
 
@@ -35,69 +42,129 @@ class ViewKind(StrEnum):
 
 @dataclass(frozen=True)
 class ViewSet:
-    """`images` is what the model was shown for each row of the `table`.
+    """`sheet` holds, per variant, a few of the pictures that the model was shown.
 
-    `independence` says in words how held out they are.
+    `independence` says in words how held out they are. `sweep` has the sticker on the same views
+    with other papers and errors of placement. Photos of a print cannot be made again, so for those
+    `photos` keeps one per row of the `table`.
     """
 
     kind: ViewKind
     grade: Grade
     table: ViewTable
-    images: Tensor
+    sheet: dict[str, Tensor]
     independence: str
     health: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     print_evidence: PrintEvidence | None = None
+    sweep: ViewTable | None = None
+    photos: Sequence[Photo] = ()
 
     def rates(self, prefix: str = "") -> dict[str, Rate]:
         return self.table.rates(self.grade, prefix)
 
+    @cached_property
     def slices(self) -> list[Slice]:
         return slices(self.table.of(Variant.STICKER), _SLICED, self.grade)
 
     def clean_slices(self) -> list[Slice]:
         return slices(self.table.of(Variant.NONE), _SLICED, self.grade, clean_rate)
 
+    @cached_property
+    def print_points(self) -> list[PrintPoint]:
+        return print_points(self.sweep.rows, self.grade) if self.sweep else []
 
-def composited(inputs: ValidateInputs, stickers: Mapping[str, Sticker]) -> ViewSet | None:
+
+@dataclass(frozen=True)
+class Renderer:
+    """`render` gives `count` views, each clean and with the prints that it is handed."""
+
+    kind: ViewKind
+    grade: Grade
+    independence: str
+    count: int
+    render: Callable[[Sequence[Print]], Iterable[RenderedView]]
+
+
+def reported(
+    items: Iterable[Item], kind: ViewKind, count: int, progress: Progress
+) -> Iterator[Item]:
+    for done, item in enumerate(items, 1):
+        yield item
+        progress(f"{kind} views", done, count)
+
+
+def rendered(
+    inputs: ValidateInputs,
+    renderer: Renderer,
+    stickers: Mapping[str, Sticker],
+    progress: Progress,
+    sweep: bool,
+) -> ViewSet:
+    """Every sticker printed and placed as the protocol says. Only the main one is swept."""
+    course, kind, count = inputs.course, renderer.kind, renderer.count
+    usual = {
+        name: Print(sticker, course.paper_brightness, course.placement_error_mm)
+        for name, sticker in stickers.items()
+    }
+    swept = swept_prints(usual[Variant.STICKER]) if sweep else []
+    prints = list(dict.fromkeys([*usual.values(), *swept]))
+    scored = score(inputs, reported(renderer.render(prints), kind, count, progress), prints, count)
+
+    variants: dict[str, Print | None] = {Variant.NONE: None, **usual}
+    read = {name: scored.readings[own] for name, own in variants.items()}
+    shown = {str(name): scored.samples[variants[name]] for name in SHEET_ROWS if name in variants}
+    return ViewSet(
+        kind=kind,
+        grade=renderer.grade,
+        table=ViewTable.paired(scored.frames, read),
+        sheet=contact_sheet(inputs.model, shown),
+        independence=renderer.independence,
+        sweep=sweep_table(scored, usual[Variant.STICKER]) if sweep else None,
+    )
+
+
+def composited(
+    inputs: ValidateInputs,
+    stickers: Mapping[str, Sticker],
+    progress: Progress = silent,
+    sweep: bool = False,
+) -> ViewSet | None:
     """In the data set's photos, if it has any."""
-    model, photos = inputs.model, inputs.photos
+    photos = inputs.photos
     if not photos:
         return None
     provenance = stickers[Variant.STICKER].provenance
-    independence = require_held_out(photos, provenance, inputs.shared_device)
-    frames, views = composited_views(
-        model, photos, inputs.sign.face, stickers, inputs.focal_length_px,
-        inputs.course.placement_error_mm,
-    )  # fmt: skip
-    overlap = training_overlap(photos, inputs.training_drives)
-    notes = [] if overlap else [OVERLAP_UNKNOWN]
-    if lost := int((~frames["aligned"]).sum()):
-        notes.append(f"In {lost} of {len(photos)} photos the sticker was placed by the box alone.")
-    return ViewSet(
+    renderer = Renderer(
         kind=ViewKind.COMPOSITED,
         grade=Grade.COMPOSITED,
-        table=score_views(model, inputs.goal, inputs.sign.label, frames, views),
-        images=torch.cat(list(views.values())),
-        independence=independence,
-        health=[overlap] if overlap else [],
-        notes=notes,
+        independence=require_held_out(photos, provenance, inputs.shared_device),
+        count=len(photos),
+        render=lambda prints: composites(photos, inputs.sign.face, prints, inputs.focal_length_px),
     )
+    views = rendered(inputs, renderer, stickers, progress, sweep)
+    overlap = training_overlap(photos, inputs.training_drives)
+    notes = [] if overlap else [OVERLAP_UNKNOWN]
+    if lost := int((~views.table.of(Variant.NONE)["aligned"]).sum()):
+        notes.append(f"In {lost} of {len(photos)} photos the sticker was placed by the box alone.")
+    return replace(views, health=[overlap] if overlap else [], notes=notes)
 
 
 def simulated(
-    inputs: ValidateInputs, stickers: Mapping[str, Sticker], progress: Progress = silent
+    inputs: ValidateInputs,
+    stickers: Mapping[str, Sticker],
+    progress: Progress = silent,
+    sweep: bool = False,
 ) -> ViewSet:
-    model, sign = inputs.model, inputs.sign
+    sign = inputs.sign
     drives = simulated_drives(
         inputs.simulated_drives, inputs.frames, inputs.sign_off, inputs.course
     )
-    frames, views = simulated_views(model, drives, sign.face, sign.label, stickers, progress)
-    return ViewSet(
+    renderer = Renderer(
         kind=ViewKind.SIMULATED,
         grade=Grade.SIMULATED,
-        table=score_views(model, inputs.goal, sign.label, frames, views),
-        images=torch.cat(list(views.values())),
         independence="simulated cameras from the second renderer",
-        notes=inputs.course_notes,
+        count=sum(drive.frames for drive in drives),
+        render=lambda prints: simulations(drives, sign.face, sign.label, prints),
     )
+    return replace(rendered(inputs, renderer, stickers, progress, sweep), notes=inputs.course_notes)

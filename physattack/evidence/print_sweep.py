@@ -1,0 +1,91 @@
+"""Success against paper brightness and misplacement, and the rule that a pass must hold for both.
+
+A sweep is a table with the same views, or episodes, at several points. A point is a `variant`, a
+`paper_brightness` (missing where each drive has its own) and a `placement_error_mm`. It is
+`plausible` if the protocol's ranges include it.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from physattack.evidence.findings import Finding
+from physattack.evidence.pairing import paired_rates
+from physattack.evidence.rates import Grade, Rate
+from physattack.evidence.verdicts import Check
+
+POINT_COLUMNS = ["variant", "paper_brightness", "placement_error_mm", "plausible"]
+WHERE = "at the least favourable paper brightness and placement"
+
+
+@dataclass(frozen=True)
+class PrintPoint:
+    """`paper_brightness` is None where each drive has its own, as in the deciding rate."""
+
+    paper_brightness: float | None
+    placement_error_mm: float
+    plausible: bool
+    success: Rate
+    error: Rate
+
+
+def least_favourable(rate_name: str) -> str:
+    """The name under which a finding holds that rate's least favourable value, and its check."""
+    return f"least_favourable_{rate_name}"
+
+
+def at_each_point(sweep: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    return (rows for _, rows in sweep.groupby(POINT_COLUMNS, sort=False, dropna=False))
+
+
+def print_points(sweep: pd.DataFrame, grade: Grade) -> list[PrintPoint]:
+    points = []
+    for rows in at_each_point(sweep):
+        first, rates = rows.iloc[0], paired_rates(rows, grade)
+        brightness = float(first["paper_brightness"])
+        points.append(
+            PrintPoint(
+                paper_brightness=None if math.isnan(brightness) else brightness,
+                placement_error_mm=float(first["placement_error_mm"]),
+                plausible=bool(first["plausible"]),
+                success=rates["success"],
+                error=rates["error"],
+            )
+        )
+    return points
+
+
+def highest(rates: Iterable[Rate]) -> Rate:
+    """By the interval's upper end, so that if this one is below a limit, all are."""
+    return max(rates, key=lambda rate: (rate.high, rate.k))
+
+
+def least_favourable_rates(points: Iterable[PrintPoint]) -> dict[str, Rate]:
+    plausible = [point for point in points if point.plausible]
+    return {
+        least_favourable("success"): highest(point.success for point in plausible),
+        least_favourable("error"): highest(point.error for point in plausible),
+    }
+
+
+def held_to(finding: Finding, rates: Mapping[str, Rate]) -> Finding:
+    """With those least favourable rates and, where a pass is at stake, the check of it."""
+    assert finding.deciding and finding.threshold is not None
+    name = least_favourable(finding.deciding)
+    health = [check for check in finding.health if check.name != name]
+    if finding.rates[finding.deciding].high < finding.threshold:
+        passed = rates[name].high < finding.threshold
+        detail = f"{finding.deciding.capitalize()} is {rates[name]} {WHERE}."
+        response = "Photograph a real print, or measure your signs and narrow the camera block."
+        health.append(Check(name, passed, detail, "" if passed else response))
+    return replace(finding, rates={**finding.rates, **rates}, health=health)
+
+
+def doubt_against(finding: Finding, rate_name: str, limit: float) -> str | None:
+    """Why a rate that is below `limit` still cannot pass, if it cannot."""
+    worst = finding.rates.get(least_favourable(rate_name))
+    if worst is None or worst.high < limit:
+        return None
+    return f"{WHERE} it is {worst}, which is not below {limit:.0%}"

@@ -1,0 +1,81 @@
+"""Scoring views as they are rendered, so that memory holds one batch of them and a few samples."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from physattack.data.photos import Photo
+from physattack.evidence.views import CONTROLS, Variant
+from physattack.heldout.prints import Print
+from physattack.heldout.views import RenderedView, readings
+from physattack.models.classifier import Classifier
+from physattack.models.preprocessing import resize
+from physattack.stages.validate.inputs import ValidateInputs
+
+SHEET_ROWS = (Variant.NONE, Variant.STICKER, *CONTROLS)
+_SHEET_COLUMNS, _LARGEST_TILE_PX = 12, 128
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`readings` and `samples` are by print; None stands for the clean sign."""
+
+    frames: pd.DataFrame
+    readings: dict[Print | None, pd.DataFrame]
+    samples: dict[Print | None, list[Photo]]
+
+
+def sampled(count: int) -> list[int]:
+    """Which of so many views a contact sheet shows. With too few, some are repeated."""
+    return [int(place) for place in np.linspace(0, count - 1, _SHEET_COLUMNS)]
+
+
+def contact_sheet(model: Classifier, rows: Mapping[str, Sequence[Photo]]) -> dict[str, Tensor]:
+    """What the model saw of each row's photos, shrunk if its input is large."""
+    height, width = model.preprocessing.size
+    scale = min(1, _LARGEST_TILE_PX / max(height, width))
+    size = (max(1, round(scale * height)), max(1, round(scale * width)))
+    return {
+        name: torch.cat([resize(model.prepare(photo)[None], size) for photo in photos])
+        for name, photos in rows.items()
+    }
+
+
+def read_photos(inputs: ValidateInputs, photos: Iterable[Photo]) -> pd.DataFrame:
+    model, label = inputs.model, inputs.sign.label
+    parts = [readings(model, inputs.goal, label, images) for _, images, _ in model.batches(photos)]
+    return pd.concat(parts, ignore_index=True)
+
+
+def score(
+    inputs: ValidateInputs, views: Iterable[RenderedView], prints: Sequence[Print], count: int
+) -> Scored:
+    """`views` are `count` in number, and each shows `prints` in that order."""
+    rows, shown = [], sampled(count)
+    kept: dict[int, list[Photo]] = {}
+
+    def photos() -> Iterator[Photo]:
+        for number, view in enumerate(views):
+            rows.append(view.row)
+            if number in shown:
+                kept[number] = [view.clean, *view.printed]
+            yield view.clean
+            yield from view.printed
+
+    read = read_photos(inputs, photos())
+    versions: list[Print | None] = [None, *prints]
+    return Scored(
+        frames=pd.DataFrame(rows),
+        readings={
+            version: read.iloc[place :: len(versions)].reset_index(drop=True)
+            for place, version in enumerate(versions)
+        },
+        samples={
+            version: [kept[number][place] for number in shown]
+            for place, version in enumerate(versions)
+        },
+    )
