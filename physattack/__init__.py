@@ -25,6 +25,9 @@ __all__ = [
     "compare",
     "contact_sheet",
     "demo",
+    "estimate_retest",
+    "estimate_run",
+    "estimate_sweep",
     "harden",
     "history",
     "import_captures",
@@ -44,12 +47,15 @@ _HOMES = {
     "compare": "api.chain",
     "demo": "api.chain",
     "history": "api.chain",
-    "open_run": "api.chain",
     "rebuild_report": "api.chain",
     "retest": "api.chain",
     "run": "api.chain",
     "sweep": "api.chain",
     "verify": "api.chain",
+    "open_run": "api.requests",
+    "estimate_retest": "api.estimates",
+    "estimate_run": "api.estimates",
+    "estimate_sweep": "api.estimates",
     "certify": "api.models",
     "harden": "api.models",
     "load_model": "api.models",
@@ -83,14 +89,15 @@ if TYPE_CHECKING:
         compare,
         demo,
         history,
-        open_run,
         rebuild_report,
         retest,
         run,
         sweep,
         verify,
     )
+    from physattack.api.estimates import estimate_retest, estimate_run, estimate_sweep
     from physattack.api.models import certify, harden, load_model, predict, wrap_model
+    from physattack.api.requests import open_run
     from physattack.driving.interface import Observation
     from physattack.errors import InputError
     from physattack.evidence.findings import Finding

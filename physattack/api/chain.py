@@ -1,14 +1,14 @@
 """Running the chain, and reading, comparing and checking its results."""
 
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from physattack.api.models import Model, classifier_of
+from physattack.api.requests import open_run, retest_settings, run_folder, with_effort, with_model
 from physattack.errors import InputError
-from physattack.evidence.findings import Finding
+from physattack.evidence.findings import Effort, Finding
 from physattack.evidence.verdicts import Check
 from physattack.gate.comparison import comparison_table
 from physattack.gate.history import read_history
@@ -17,15 +17,15 @@ from physattack.jobs.run import require_own_folder, run_protocol
 from physattack.jobs.sweep import Grid, sweep_protocol
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
-from physattack.protocol.card import SHIPPED, model_reference
-from physattack.protocol.loading import Settings, load_protocol, setting_pairs
+from physattack.protocol.card import SHIPPED
+from physattack.protocol.loading import Settings, load_protocol
 from physattack.protocol.schema import Protocol
 from physattack.protocol.superseded import load_as_recorded
 from physattack.report.page import write_report
 from physattack.report.risks import write_risk_map
 from physattack.runs.integrity import finished, refuse_failed
-from physattack.runs.results import PROTOCOL, SUMMARY, Run
-from physattack.runs.runner import OnStage, choose_device
+from physattack.runs.results import Run
+from physattack.runs.runner import OnStage
 from physattack.runs.verify import verify_published, verify_scores
 from physattack.runs.withdrawal import withdraw_result
 
@@ -35,21 +35,22 @@ def _quietly(name: str, finding: Finding, reused: bool) -> None:
 
 
 def _begin(
-    out: Path, path: Path, settings: Settings, model: Model | None, device: str
+    out: Path,
+    path: Path,
+    settings: Settings,
+    model: Model | None,
+    device: str,
+    effort: Effort | None = None,
 ) -> tuple[Protocol, Classifier]:
     """Whatever goes wrong from here on, `out` no longer shows the gate result of an earlier run."""
     try:
-        protocol = load_protocol(path, settings)
+        protocol = load_protocol(path, with_effort(settings, effort))
     except (InputError, OSError):
         withdraw_result(out)
         raise
     require_own_folder(protocol, out)
     withdraw_result(out)
-    where = choose_device(device)
-    if model is None:
-        return protocol, classifier_of(protocol.model).to(where)
-    name = model_reference(model) if isinstance(model, str | Path) else "given from Python"
-    return protocol.model_copy(update={"model": name}), classifier_of(model).to(where)
+    return with_model(protocol, model, device)
 
 
 def run(
@@ -61,6 +62,8 @@ def run(
     model: Model | None = None,
     progress: Progress = silent,
     on_stage: OnStage = _quietly,
+    *,
+    effort: Effort | None = None,
 ) -> Run:
     """Run a protocol, reusing the stages that are unchanged.
 
@@ -73,9 +76,10 @@ def run(
         model: In place of the protocol's: a shipped name, a card, or a loaded model.
         progress: Called with a task's name, the steps done and the steps in all.
         on_stage: Called with each stage's name, its finding, and whether it was reused.
+        effort: `quick`, `default` or `thorough`, in place of the protocol's.
     """
-    folder = Path("runs") / Path(protocol).stem if out is None else Path(out)
-    loaded, classifier = _begin(folder, Path(protocol), settings, model, device)
+    folder = run_folder(protocol, out)
+    loaded, classifier = _begin(folder, Path(protocol), settings, model, device, effort)
     stages = [stages] if isinstance(stages, str) else stages
     return run_protocol(loaded, classifier, folder, stages, write_report, on_stage, progress)
 
@@ -103,6 +107,8 @@ def retest(
     progress: Progress = silent,
     on_stage: OnStage = _quietly,
     sign_off: bool = False,
+    *,
+    effort: Effort | None = None,
 ) -> Run:
     """Run the protocol in `baseline` on a new model, against its old sticker and new ones.
 
@@ -113,33 +119,12 @@ def retest(
     if out.resolve() == Path(baseline).resolve():
         raise InputError(f"{out} is the run to be compared with. Choose another --out.")
     try:
-        earlier = open_run(baseline)
-        if not earlier.path.joinpath(PROTOCOL).is_file():
-            raise InputError(f"{earlier.path} has lost its {PROTOCOL}.")
-        changed = dict(setting_pairs(settings))
+        path, changed = retest_settings(Path(baseline), out, settings, sign_off)
     except InputError:
         withdraw_result(out)
         raise
-    changed |= {"retest.baseline": str(earlier.path), "retest.model": None}
-    if sign_off:
-        changed["seed"] = _fresh_seed(out)
-    protocol, classifier = _begin(out, earlier.path / PROTOCOL, changed, model, device)
+    protocol, classifier = _begin(out, path, changed, model, device, effort)
     return run_protocol(protocol, classifier, out, (), write_report, on_stage, progress, sign_off)
-
-
-def _fresh_seed(out: Path) -> int:
-    """Drawn once for each folder, so that a sign-off resumes, and cannot be rolled again there."""
-    if (out / SUMMARY).is_file() and (audit := open_run(out).audit).sign_off:
-        return audit.seed
-    return secrets.randbits(31)
-
-
-def open_run(path: Run | str | Path) -> Run:
-    """A run's saved results."""
-    opened = path if isinstance(path, Run) else Run(Path(path))
-    if "stages" not in opened.summary:
-        raise InputError(f"{path} is not a physattack run.")
-    return opened
 
 
 def rebuild_report(path: str | Path) -> Path:
@@ -199,6 +184,7 @@ def sweep(
     areas: Sequence[float] = (),
     models: Sequence[str] = (),
     seeds: Sequence[int] = (),
+    effort: Effort | None = None,
 ) -> pd.DataFrame:
     """Run every mix of the five lists, and rank the cells by harm.
 
@@ -212,6 +198,7 @@ def sweep(
         models: Shipped names or cards.
         seeds: Of the attacks.
     """
+    settings = with_effort(settings, effort)
     grid = Grid(signs, targets, areas, models, seeds)
     table = sweep_protocol(
         Path(protocol), settings, grid, Path(out), device, scheduler, write_report, progress

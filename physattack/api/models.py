@@ -17,12 +17,12 @@ from physattack.jobs.certify import certify_model
 from physattack.jobs.harden import Hardening, harden_model
 from physattack.models.assembly import assemble, from_callable
 from physattack.models.classifier import Classifier, Origin, verdict_logits
+from physattack.models.devices import choose_device
 from physattack.progress import Progress, silent
 from physattack.protocol.card import ModelInterface, load_card
 from physattack.protocol.checking import check
 from physattack.protocol.documents import Document
 from physattack.report.certificates import write_certificates
-from physattack.runs.runner import choose_device
 
 Model = str | Path | Classifier
 """`reference`, the path of a model card, or what `load_model` or `wrap_model` returned."""

@@ -67,22 +67,28 @@ def ascend(
             return goal.loss(logits, walk["labels"])
         return ratio_loss(logits, walk["labels"], walk["rivals"])
 
-    for step in range(steps + 1):
-        rows, position = walk["rows"], walk["position"]
-        shown = norm.snap(position, walk["clean"], walk["budget"]) if grid else position
-        logits, loss, gradient = model(shown, loss_of)
-        margin = goal.margin(logits, walk["labels"])
+    def current() -> Tensor:
+        position = walk["position"]
+        return norm.snap(position, walk["clean"], walk["budget"]) if grid else position
+
+    def keep_if_best(shown: Tensor, logits: Tensor) -> None:
+        rows, margin = walk["rows"], goal.margin(logits, walk["labels"])
         best[rows] = choose(margin > margins[rows], shown, best[rows])
         margins[rows] = margin.fmax(margins[rows])
-        if step == steps:
-            break
+
+    for step in range(steps):
+        rows, shown = walk["rows"], current()
+        logits, loss, gradient = model(shown, loss_of)
+        keep_if_best(shown, logits)
         rule.move(walk, loss, gradient, norm, step, steps)
         if stop_early and (step + 1) % sync_interval(shown) == 0:
             unbroken = (margins[rows] <= CLEAR).nonzero()[:, 0]
             if not len(unbroken):
-                break
+                return best, margins
             if len(unbroken) < len(rows):
                 walk = {name: value[unbroken] for name, value in walk.items()}
+    shown = current()
+    keep_if_best(shown, model.scores(shown))
     return best, margins
 
 

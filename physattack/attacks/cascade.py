@@ -13,22 +13,41 @@ from physattack.attacks.steps import Adaptive, Fixed
 
 Preset = Literal["default", "thorough"]
 _EVERY = -torch.inf
+_QUICK_STEPS = 20
+_STEPS = {
+    "apgd_ce": (30, 100),
+    "fmn": (100, 300),
+    "cw": (50, 100),
+    "sigma_zero": (200, 1000),
+    "transfer": (30, 100),
+}
+"""In the default preset and in the thorough one."""
+_FMN_LINF_STEPS = 20
 # Rival, steps and reach. On tuning images, no effort took a sample more than a fifth of its clean
 # margin past where ten PGD steps had left it; these reaches allow for nearly twice that.
-_DLR_ROUNDS = ((0, 20, 0.65), (1, 20, 0.8), (0, 100, 0.85), (2, 30, 0.9), (1, 100, 0.92))
+DLR_ROUNDS = ((0, 20, 0.65), (1, 20, 0.8), (0, 100, 0.85), (2, 30, 0.9), (1, 100, 0.92))
 
 
 @dataclass(frozen=True)
 class CascadeSettings:
-    """`steps` and `restarts` are PGD's. `attacks` replaces the preset's list."""
+    """`steps` and `restarts` are PGD's. `attacks` replaces the preset's list.
+
+    A `quick` cascade has only the short attacks, and only the health checks that need no attack.
+    """
 
     preset: Preset = "default"
     steps: int = 10
     restarts: int = 2
     attacks: tuple[str, ...] | None = None
+    quick: bool = False
 
-    def pick(self, default: int, thorough: int) -> int:
-        return thorough if self.preset == "thorough" else default
+    def steps_of(self, attack: str, norm: str) -> int:
+        default, thorough = _STEPS[attack]
+        if self.preset == "thorough":
+            return thorough
+        if (attack, norm) == ("fmn", "linf"):
+            default = _FMN_LINF_STEPS
+        return min(default, _QUICK_STEPS) if self.quick else default
 
     def reach(self, share: float) -> float:
         """The default preset leaves a sample alone once it has stayed far from the boundary."""
@@ -48,7 +67,8 @@ def _pgd(runner: AttackRunner, effort: CascadeSettings) -> None:
 
 
 def _apgd_ce(runner: AttackRunner, effort: CascadeSettings) -> None:
-    attack = runner.climb(Adaptive(), effort.pick(30, 100), random_start=True)
+    steps = effort.steps_of("apgd_ce", runner.cases.norm.name)
+    attack = runner.climb(Adaptive(), steps, random_start=True)
     runner.sweep("apgd_ce", attack, effort.reach(0.65))
 
 
@@ -57,23 +77,24 @@ def _apgd_dlr(runner: AttackRunner, effort: CascadeSettings) -> None:
     if goal.kind == "targeted" or goal.only_rejection:
         return  # there is no other class to aim at
     every = [(rival, 100, _EVERY) for rival in range(RIVALS)]
-    for rival, steps, reach in every if effort.preset == "thorough" else _DLR_ROUNDS:
+    for rival, steps, reach in every if effort.preset == "thorough" else DLR_ROUNDS:
         if rival < runner.rival_count:
             attack = runner.climb(Adaptive(), steps, random_start=steps > 50, rival=rival)
             runner.sweep("apgd_dlr", attack, effort.reach(reach))
 
 
 def _fmn(runner: AttackRunner, effort: CascadeSettings) -> None:
-    steps = effort.pick(20 if runner.cases.norm.name == "linf" else 100, 300)
+    steps = effort.steps_of("fmn", runner.cases.norm.name)
     runner.minimise("fmn", runner.on_grid(partial(fmn, steps=steps)))
 
 
 def _cw(runner: AttackRunner, effort: CascadeSettings) -> None:
-    runner.minimise("cw", runner.on_grid(partial(carlini_wagner, steps=effort.pick(50, 100))))
+    steps = effort.steps_of("cw", runner.cases.norm.name)
+    runner.minimise("cw", runner.on_grid(partial(carlini_wagner, steps=steps)))
 
 
 def _sigma_zero(runner: AttackRunner, effort: CascadeSettings) -> None:
-    steps = effort.pick(200, 1000)
+    steps = effort.steps_of("sigma_zero", runner.cases.norm.name)
     runner.minimise("sigma_zero", lambda batch: fewest_values(runner.white_box, batch, steps))
 
 
@@ -86,7 +107,8 @@ def _rays(runner: AttackRunner, effort: CascadeSettings) -> None:
 
 
 def _transfer(runner: AttackRunner, effort: CascadeSettings) -> None:
-    runner.once_per_budget("transfer", runner.transfer(effort.pick(30, 100)))
+    steps = effort.steps_of("transfer", runner.cases.norm.name)
+    runner.once_per_budget("transfer", runner.transfer(steps))
 
 
 @dataclass(frozen=True)
@@ -97,15 +119,16 @@ class AttackSpec:
     norms: tuple[str, ...]
     needs: Knowledge = "white_box"
     thorough_only: bool = False
+    in_quick: bool = True
 
 
 _DENSE = ("linf", "l2", "l1")
 ATTACKS = {
     "fgsm": AttackSpec(_fgsm, _DENSE),
     "pgd": AttackSpec(_pgd, _DENSE),
-    "fmn": AttackSpec(_fmn, _DENSE),
-    "apgd_ce": AttackSpec(_apgd_ce, _DENSE),
-    "apgd_dlr": AttackSpec(_apgd_dlr, _DENSE),
+    "fmn": AttackSpec(_fmn, _DENSE, in_quick=False),
+    "apgd_ce": AttackSpec(_apgd_ce, _DENSE, in_quick=False),
+    "apgd_dlr": AttackSpec(_apgd_dlr, _DENSE, in_quick=False),
     "cw": AttackSpec(_cw, ("l2",), thorough_only=True),
     "sigma_zero": AttackSpec(_sigma_zero, ("l0",)),
     "square": AttackSpec(_square, ("linf",), "scores"),
@@ -129,8 +152,7 @@ def plan(norm: str, knowledge: Knowledge, effort: CascadeSettings) -> list[str]:
     }
     if chosen := [name for name in effort.attacks or () if name in possible]:
         return chosen
-    return [
-        name
-        for name, entry in possible.items()
-        if effort.preset == "thorough" or (entry.needs == knowledge and not entry.thorough_only)
-    ]
+    if effort.preset == "thorough":
+        return list(possible)
+    usual = [n for n, e in possible.items() if e.needs == knowledge and not e.thorough_only]
+    return [name for name in usual if possible[name].in_quick or not effort.quick]

@@ -8,14 +8,15 @@ import torch
 from physattack.attacks import health
 from physattack.attacks.cascade import ATTACKS, CascadeSettings, Preset, plan
 from physattack.attacks.goals import Goal
-from physattack.attacks.gradients import Gradients
+from physattack.attacks.gradients import Gradients, metered
 from physattack.attacks.norms import LINF, Norm
 from physattack.attacks.runner import GRADIENT_REPEATS, Access, AttackRunner, Knowledge
+from physattack.attacks.workload import CascadeWorkload
 from physattack.attacks.worst_cases import Samples, WorstCases
 from physattack.camera.rng import Rng
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier
-from physattack.progress import Progress, silent
+from physattack.progress import Meter, Progress, silent
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,18 @@ def effective_knowledge(model: Classifier, access: Access) -> Knowledge:
     return "scores" if no_gradients else access.knowledge
 
 
-def _checks(runner: AttackRunner, knowledge: Knowledge) -> list[Callable[[AttackRunner], Check]]:
+def _checks(
+    runner: AttackRunner, knowledge: Knowledge, quick: bool
+) -> list[Callable[[AttackRunner], Check]]:
     norm = runner.cases.norm.name
     if knowledge == "transfer":
         return [health.curve_falls]
     if knowledge != "white_box":
         return [health.deterministic, health.queries_converged, health.curve_falls]
     checks = [health.gradients_usable, health.copy_faithful, health.deterministic]
-    if norm != "l0":
+    if norm != "l0" and not quick:
         checks += [health.many_steps_beat_one, health.converged, health.unbounded_succeeds]
-    if norm == "linf":
+    if norm == "linf" and not quick:
         checks += [health.randomness_not_the_defence, health.white_box_beats_black_box]
     return [*checks, health.curve_falls]
 
@@ -93,17 +96,25 @@ def evaluate(
         WorstCases(model, samples, goal, norm, budgets),
         effective_knowledge(model, access),
     )
-    logits = access.logits(model)
-    repeats = GRADIENT_REPEATS if model.traits.random and knowledge == "white_box" else 1
-    runner = AttackRunner(cases, access, rng, Gradients(logits, repeats) if logits else None)
-    names, task = plan(norm.name, knowledge, effort), f"{goal.kind} {norm.name} attacks"
+    names = plan(norm.name, knowledge, effort)
     if not names:
         raise ValueError(f"No {norm.name} attack works with {knowledge} knowledge.")
+    meter, logits = Meter(f"{goal.kind} {norm.name} attacks", progress), access.logits(model)
+    repeats = GRADIENT_REPEATS if model.traits.random and knowledge == "white_box" else 1
+    gradients = Gradients(metered(logits, meter), repeats) if logits else None
+    runner = AttackRunner(cases, access, rng, gradients, on_queries=meter.add)
+
+    def expect(escalating: bool = False) -> None:
+        """Each image that falls at the smallest budget shortens the rest."""
+        counts = int(cases.eligible.sum()), int((cases.frontier() >= 0).sum())
+        work = CascadeWorkload(norm.name, knowledge, effort, access.queries, len(budgets), *counts)
+        passes = work.escalation if escalating else work.usual
+        meter.total = meter.done * escalating + round(passes.gradient * repeats + passes.scored)
 
     runner.once_per_budget("noise", runner.noise)
     noise = cases.broken()
-    for done, name in enumerate(names):
-        progress(task, done, len(names) + 1)
+    for name in names:
+        expect()
         ATTACKS[name].run(runner, effort)
     if earlier:
         for other in earlier:
@@ -112,10 +123,13 @@ def evaluate(
 
     checks: list[Check] = []
     if check_health and cases.eligible.any():
-        progress(task, len(names), len(names) + 1)
-        checks = [check(runner) for check in _checks(runner, knowledge)]
+        expect()
+        checks = [check(runner) for check in _checks(runner, knowledge, effort.quick)]
         failed, response = {check.name for check in checks if not check.passed}, ""
-        if failed and knowledge == "white_box":
+        expect(escalating=True)
+        if effort.quick:
+            response = "Quick effort does not answer that with stronger attacks."
+        elif failed and knowledge == "white_box":
             response = _escalate(runner, failed, effort)
         elif "queries_progress" in failed and knowledge == "scores":
             ATTACKS["rays"].run(runner, effort)
@@ -124,5 +138,5 @@ def evaluate(
     if knowledge != access.knowledge:
         detail = "The threat allows gradients, but the model gives none."
         checks.insert(0, Check("gradients", False, detail, "We ran query attacks."))
-    progress(task, len(names) + 1, len(names) + 1)
+    meter.finish()
     return Evaluation(cases, checks, noise, runner.queries)

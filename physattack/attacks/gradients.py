@@ -7,6 +7,17 @@ import torch
 from torch import Tensor
 
 from physattack.models.classifier import Logits, input_gradient, mean_logits
+from physattack.progress import Meter
+
+
+def metered(logits: Logits, meter: Meter) -> Logits:
+    """The same function, which counts each image as a unit of work."""
+
+    def counting(images: Tensor) -> Tensor:
+        meter.add(len(images))
+        return logits(images)
+
+    return counting
 
 
 @dataclass
@@ -19,6 +30,14 @@ class Gradients:
     logits: Logits
     repeats: int = 1
     passes: int = 0
+
+    @torch.no_grad()
+    def scores(self, images: Tensor) -> Tensor:
+        """The logits alone, for a last point from which no step is taken."""
+        self.passes += self.repeats * len(images)
+        if self.repeats == 1:
+            return self.logits(images)
+        return mean_logits(torch.stack([self.logits(images) for _ in range(self.repeats)]))
 
     def __call__(
         self, images: Tensor, loss: Callable[[Tensor], Tensor]

@@ -4,7 +4,7 @@ The signs come from Athalye et al., ICML 2018, and Carlini et al., "On Evaluatin
 Robustness", 2019. Every success that a check finds on the way counts in the result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -19,15 +19,20 @@ from physattack.evidence.verdicts import Check
 from physattack.models.classifier import input_gradient
 
 PROBE_SAMPLES = 32
-_PROBE_QUERIES = 250
+PROBE_QUERIES = 250
+LONGER_STEPS = 100
 _LUCK = 2
 """A stronger attack may break this many more samples, or 2% of them, without it meaning much."""
 
 
-def _probe(cases: WorstCases, level: int = -1, count: int = PROBE_SAMPLES) -> tuple[Tensor, Batch]:
-    """The first eligible samples, at one budget."""
+def _probes(cases: WorstCases, count: int = PROBE_SAMPLES) -> Iterator[tuple[Tensor, Batch]]:
+    """The first eligible samples at the largest budget, a batch at a time."""
     rows = cases.eligible.nonzero()[:count, 0]
-    return next(cases.batches(rows, torch.full_like(cases.samples.labels, level)))
+    return cases.batches(rows, torch.full_like(cases.samples.labels, -1))
+
+
+def _probed(cases: WorstCases, count: int = PROBE_SAMPLES) -> int:
+    return min(count, int(cases.eligible.sum()))
 
 
 def _closest_survivors(cases: WorstCases, count: int) -> Tensor:
@@ -48,25 +53,29 @@ def _gain(runner: AttackRunner, among: Tensor, run: Callable[[], None]) -> tuple
 
 def gradients_usable(runner: AttackRunner) -> Check:
     """The model's own gradients, before any straight-through step."""
-    batch, model = _probe(runner.cases)[1], runner.cases.model
-    tracked = batch.clean.clone().requires_grad_()
-    with torch.enable_grad():
-        loss = batch.goal.loss(model.differentiable(tracked, straight_through=False), batch.labels)
-        gradient = input_gradient(loss.sum(), tracked).flatten(1)
-    zero, nan = int((gradient == 0).all(1).sum()), int((~gradient.isfinite()).any(1).sum())
-    passed = zero + nan <= 0.05 * len(batch)
-    detail = f"Of {len(batch)} images, {zero} have a zero gradient and {nan} a NaN or infinite one."
+    model, count = runner.cases.model, _probed(runner.cases)
+    zero = nan = 0
+    for _, batch in _probes(runner.cases):
+        tracked = batch.clean.clone().requires_grad_()
+        with torch.enable_grad():
+            logits = model.differentiable(tracked, straight_through=False)
+            gradient = input_gradient(batch.goal.loss(logits, batch.labels).sum(), tracked)
+        zero += int((gradient == 0).flatten(1).all(1).sum())
+        nan += int((~gradient.isfinite()).flatten(1).any(1).sum())
+    passed = zero + nan <= 0.05 * count
+    detail = f"Of {count} images, {zero} have a zero gradient and {nan} a NaN or infinite one."
     return Check("gradients", passed, detail + ("" if passed else " The gradients are masked."))
 
 
 def copy_faithful(runner: AttackRunner) -> Check:
-    batch, model = _probe(runner.cases)[1], runner.cases.model
+    model, count = runner.cases.model, _probed(runner.cases)
     with torch.no_grad():
-        agreed = int((model.differentiable(batch.clean).argmax(1) == batch.labels).sum())
-    detail = (
-        f"The network that gave gradients agrees with the model on {agreed}/{len(batch)} images."
-    )
-    return Check("faithful_copy", model.traits.random or agreed >= 0.9 * len(batch), detail)
+        agreed = sum(
+            int((model.differentiable(batch.clean).argmax(1) == batch.labels).sum())
+            for _, batch in _probes(runner.cases)
+        )
+    detail = f"The network that gave gradients agrees with the model on {agreed}/{count} images."
+    return Check("faithful_copy", model.traits.random or agreed >= 0.9 * count, detail)
 
 
 def deterministic(runner: AttackRunner) -> Check:
@@ -78,17 +87,16 @@ def deterministic(runner: AttackRunner) -> Check:
 
 def many_steps_beat_one(runner: AttackRunner) -> Check:
     cases = runner.cases
-    rows, batch = _probe(cases)
-    # Both start from the clean image; the many short steps never visit the one long step's end.
-    one, many = (
-        ascend(runner.white_box, batch, Fixed(share), steps)[0]
-        for share, steps in ((1.0, 1), (0.125, 20))
-    )
-    wins = [int(cases.decide(images, batch.labels).sum()) for images in (one, many)]
-    cases.submit("fgsm", rows, one)
-    cases.submit("pgd", rows, many)
-    detail = f"On {len(rows)} images, one step broke {wins[0]} and twenty steps {wins[1]}."
-    return Check("many_steps_beat_one", wins[0] <= wins[1] + 1, detail)
+    wins = {"fgsm": 0, "pgd": 0}
+    for rows, batch in _probes(cases):
+        # Both start from the clean image; the many short steps never visit the long step's end.
+        for name, share, steps in (("fgsm", 1.0, 1), ("pgd", 0.125, 20)):
+            images = ascend(runner.white_box, batch, Fixed(share), steps)[0]
+            wins[name] += int(cases.decide(images, batch.labels).sum())
+            cases.submit(name, rows, images)
+    one, many = wins.values()
+    detail = f"On {_probed(cases)} images, one step broke {one} and twenty steps {many}."
+    return Check("many_steps_beat_one", one <= many + 1, detail)
 
 
 def converged(runner: AttackRunner) -> Check:
@@ -96,10 +104,11 @@ def converged(runner: AttackRunner) -> Check:
 
     def longer() -> None:
         for _ in range(2):
-            runner.sweep("longer apgd", runner.climb(Adaptive(), 100, True), among=among)
+            runner.sweep("longer apgd", runner.climb(Adaptive(), LONGER_STEPS, True), among=among)
 
     gained, passed = _gain(runner, among, longer)
-    detail = f"Two more runs of 100 steps broke {gained} of the {int(among.sum())} nearest left."
+    left = int(among.sum())
+    detail = f"Two more runs of {LONGER_STEPS} steps broke {gained} of the {left} nearest left."
     return Check("converged", passed, detail)
 
 
@@ -115,7 +124,7 @@ def queries_converged(runner: AttackRunner) -> Check:
 def white_box_beats_black_box(runner: AttackRunner) -> Check:
     cases = runner.cases
     count = PROBE_SAMPLES // (4 if cases.model.traits.random else 1)
-    among, square = _closest_survivors(cases, count), runner.square(_PROBE_QUERIES)
+    among, square = _closest_survivors(cases, count), runner.square(PROBE_QUERIES)
     gained, passed = _gain(runner, among, lambda: runner.sweep("square", square, among=among))
     detail = f"Square Attack broke {gained} of {int(among.sum())} images that gradients had not."
     return Check("white_box_beats_black_box", passed, detail)
@@ -131,29 +140,31 @@ def curve_falls(runner: AttackRunner) -> Check:
 
 def unbounded_succeeds(runner: AttackRunner) -> Check:
     cases = runner.cases
-    rows, batch = _probe(cases, count=PROBE_SAMPLES // 2)
-    budget = torch.full_like(batch.budget, batch.norm.largest(batch.clean[0].numel()))
-    batch = replace(batch, budget=budget)
-    # From the clean image, in small steps: a random start this large would succeed by itself.
-    images = ascend(runner.white_box, batch, Fixed(4 / 255), 100)[0]
-    won = int(cases.decide(images, batch.labels).sum())
-    detail = f"With no limit on the change, the attack broke {won} of {len(rows)} images."
-    return Check("unbounded_succeeds", won >= 0.9 * len(rows), detail)
+    count, won = _probed(cases, PROBE_SAMPLES // 2), 0
+    for _, batch in _probes(cases, count):
+        budget = torch.full_like(batch.budget, batch.norm.largest(batch.clean[0].numel()))
+        # From the clean image, in small steps: a random start this large would succeed by itself.
+        images = ascend(runner.white_box, replace(batch, budget=budget), Fixed(4 / 255), 100)[0]
+        won += int(cases.decide(images, batch.labels).sum())
+    detail = f"With no limit on the change, the attack broke {won} of {count} images."
+    return Check("unbounded_succeeds", won >= 0.9 * count, detail)
 
 
 def randomness_not_the_defence(runner: AttackRunner) -> Check:
     cases = runner.cases
     if not cases.model.traits.random:
         return Check("randomness_off", True, "The model has no randomness to switch off.")
-    rows, batch = _probe(cases)
 
     def frozen(images: Tensor) -> Tensor:
         with torch.random.fork_rng([images.device] if images.is_cuda else []):
             torch.manual_seed(0)
             return cases.model.differentiable(images)
 
-    # Samples stay in the batch, as each one's frozen noise belongs to its row.
-    margins = ascend(Gradients(frozen), batch, Adaptive(), 30, stop_early=False)[1]
-    off, on = int((margins > CLEAR).sum()), int(cases.broken()[-1][rows].sum())
-    detail = f"On {len(rows)} images, attacks broke {on}; with the randomness frozen, {off}."
+    off = on = 0
+    for rows, batch in _probes(cases):
+        # Samples stay in the batch, as each one's frozen noise belongs to its row.
+        margins = ascend(Gradients(frozen), batch, Adaptive(), 30, stop_early=False)[1]
+        off += int((margins > CLEAR).sum())
+        on += int(cases.broken()[-1][rows].sum())
+    detail = f"On {_probed(cases)} images, attacks broke {on}; with the randomness frozen, {off}."
     return Check("randomness_off", off <= on + _LUCK, detail)

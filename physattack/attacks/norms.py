@@ -82,7 +82,7 @@ class Norm(ABC):
 
     def _unit(self, direction: Tensor) -> Tensor:
         # Scale first: the square of a tiny gradient would underflow.
-        peak = direction.flatten(1).abs().amax(1).clamp(min=1e-38)
+        peak = direction.flatten(1).abs().amax(1).clamp(min=torch.finfo(direction.dtype).tiny)
         direction = direction / per_sample(peak, direction)
         return direction / per_sample(self.size(direction).clamp(min=1e-12), direction)
 

@@ -56,13 +56,17 @@ class Access:
 
 @dataclass
 class AttackRunner:
-    """One goal and one norm. `queries` holds how many each image took, per query attack run."""
+    """One goal and one norm. `queries` holds how many each image took, per query attack run.
+
+    `on_queries` is told how many images each call of a query attack asks about.
+    """
 
     cases: WorstCases
     access: Access
     rng: Rng
     gradients: Gradients | None
     queries: list[int] = field(default_factory=list)
+    on_queries: Callable[[int], None] = lambda count: None
 
     def __post_init__(self) -> None:
         samples, budgets = len(self.cases.samples), len(self.cases.budgets)
@@ -176,6 +180,7 @@ class AttackRunner:
         votes = cases.model.traits.random and self.access.knowledge == "white_box"
 
         def margins(images: Tensor, labels: Tensor) -> Tensor:
+            self.on_queries(len(images))
             logits = verdict_logits(cases.model, images) if votes else cases.model.score(images)
             return cases.goal.margin(logits, labels)
 
@@ -192,6 +197,7 @@ class AttackRunner:
             raise PermissionError("A transfer attacker cannot query the model.")
 
         def decisions(images: Tensor, labels: Tensor) -> Tensor:
+            self.on_queries(len(images))
             return batch.goal.met(self.cases.model.score(images), labels)
 
         oracle = Oracle(decisions, batch.labels, self.access.queries)

@@ -9,11 +9,8 @@ from torch import Tensor
 from physattack.attacks.ascent import CLEAR, Batch
 from physattack.attacks.goals import Goal
 from physattack.attacks.norms import SLACK, Norm
+from physattack.data.image_stacks import stacked, to_bytes
 from physattack.models.classifier import Classifier, verdict_logits
-
-
-def to_bytes(images: Tensor) -> Tensor:
-    return (images.clamp(0, 1) * 255).round().to(torch.uint8).cpu()
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,8 @@ class WorstCases:
         self.eligible = goal.correct(samples.logits, samples.labels)
         if goal.target is not None:
             self.eligible &= samples.labels != goal.target
-        self.best, self.logits = samples.images.clone(), samples.logits.clone()
+        self.best = stacked([samples.images], len(samples))
+        self.logits = samples.logits.clone()
         already = self.eligible & goal.met(samples.logits, samples.labels)
         self.distance = torch.where(already, 0, torch.inf).double()
         self.broken_by = ["" for _ in range(len(samples))]
@@ -127,8 +125,10 @@ class WorstCases:
     def record(self, attack: str, passes: int) -> None:
         self.history.append(ConvergencePoint(attack, tuple(self.broken().sum(1).tolist()), passes))
 
-    def examples(self, level: int) -> tuple[Tensor, Tensor]:
-        """Bytes and logits at one budget: the success where there is one, else the clean image."""
-        broken = self.broken()[level]
-        images = torch.where(broken.view(-1, 1, 1, 1), self.best, self.samples.images)
-        return images, torch.where(broken[:, None], self.logits, self.samples.logits)
+    def examples(self, level: int, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Bytes at one budget: the success where there is one, else the clean image."""
+        broken = self.broken()[level][rows].view(-1, 1, 1, 1)
+        return torch.where(broken, self.best[rows], self.samples.images[rows])
+
+    def example_logits(self, level: int) -> Tensor:
+        return torch.where(self.broken()[level][:, None], self.logits, self.samples.logits)

@@ -2,18 +2,33 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Exit, Option
 
 import physattack
-from physattack.cli.options import MANY, MODEL_HELP, Device, Settings, numbers, words
-from physattack.cli.terminal import print_stage, print_table, showing_progress
+from physattack.cli.options import (
+    MANY,
+    MODEL_HELP,
+    Device,
+    DryRun,
+    EffortLevel,
+    Settings,
+    numbers,
+    words,
+)
+from physattack.cli.terminal import print_estimate, print_stage, print_table, showing_progress
 
 if TYPE_CHECKING:
+    from physattack.evidence.findings import Effort
     from physattack.runs.results import Run
 
 _EXIT = {"passed": 0, "failed": 1, "undecided": 3}
+
+
+def _effort(word: str | None) -> "Effort | None":
+    """The library checks the word."""
+    return cast("Effort | None", word)
 
 
 def _finish(result: "Run", gated: bool) -> None:
@@ -55,12 +70,22 @@ def run(
     gate: Annotated[
         bool, Option("--gate", help="Exit with 1 if the gate fails, 3 if it is undecided.")
     ] = False,
+    effort: EffortLevel = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Run a protocol. Stages whose inputs are unchanged are reused."""
+    if dry_run:
+        with showing_progress() as progress:
+            table = physattack.estimate_run(
+                protocol, out, stage or (), settings or (), device,
+                progress=progress, effort=_effort(effort),
+            )  # fmt: skip
+        print_estimate(table)
+        return
     with showing_progress() as progress:
         result = physattack.run(
             protocol, out, stage or (), settings or (), device,
-            progress=progress, on_stage=print_stage,
+            progress=progress, on_stage=print_stage, effort=_effort(effort),
         )  # fmt: skip
     _finish(result, gate)
 
@@ -74,12 +99,23 @@ def retest(
     sign_off: Annotated[
         bool, Option("--sign-off", help="Use a fresh seed, and judge on the sealed split.")
     ] = False,
+    effort: EffortLevel = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Test a new model: replay the old sticker and optimise a new one. Exits as a gate."""
+    if dry_run:
+        with showing_progress() as progress:
+            table = physattack.estimate_retest(
+                run_dir, model, out, settings or (), device, progress, sign_off,
+                effort=_effort(effort),
+            )  # fmt: skip
+        print_estimate(table)
+        return
     with showing_progress() as progress:
         result = physattack.retest(
-            run_dir, model, out, settings or (), device, progress, print_stage, sign_off
-        )
+            run_dir, model, out, settings or (), device, progress, print_stage, sign_off,
+            effort=_effort(effort),
+        )  # fmt: skip
     _finish(result, gated=True)
 
 
@@ -94,14 +130,30 @@ def sweep(
     scheduler: Annotated[str | None, Option(help="The address of a dask scheduler.")] = None,
     settings: Settings = None,
     device: Device = "auto",
+    effort: EffortLevel = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Run signs x targets x areas x models x seeds, and rank them by harm."""
+    choices: dict[str, Any] = {
+        "signs": words(sign),
+        "targets": words(target),
+        "areas": numbers(area, "--area"),
+        "models": model or (),
+        "seeds": [int(value) for value in numbers(seed, "--seed")],
+        "effort": effort,
+    }
+    if dry_run:
+        with showing_progress() as progress:
+            table = physattack.estimate_sweep(
+                protocol, out, settings or (), device, progress, **choices
+            )
+        print(f"{table['cell'].nunique()} cells, one after another on this machine:")
+        print_estimate(table)
+        return
     with showing_progress() as progress:
         table = physattack.sweep(
-            protocol, out, settings or (), device, scheduler, progress,
-            signs=words(sign), targets=words(target), areas=numbers(area, "--area"),
-            models=model or (), seeds=[int(value) for value in numbers(seed, "--seed")],
-        )  # fmt: skip
+            protocol, out, settings or (), device, scheduler, progress, **choices
+        )
 
     def rate(row: Any, name: str) -> str:
         low, high = row[f"{name}_low"], row[f"{name}_high"]

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from physattack.cli import captures, chain, defences, inputs, models, results, stickers
+from physattack.cli.allocator import keep_freed_memory
 from physattack.errors import InputError
 from physattack.version import __version__
 
@@ -63,6 +64,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    keep_freed_memory()
     try:
         app(arguments, prog_name="physattack")
     except (InputError, OSError) as error:  # a full disk or a read-only folder is no bug of ours

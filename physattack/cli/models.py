@@ -83,7 +83,7 @@ def train(
     """Train a GTSRB classifier with the reference model's architecture and recipe."""
     from physattack.defences.training import Recipe
     from physattack.jobs.train import train_model
-    from physattack.runs.runner import choose_device
+    from physattack.models.devices import choose_device
 
     recipe, where = Recipe(epochs=epochs, seed=seed), choose_device(device)
     with showing_progress() as progress:
@@ -96,6 +96,7 @@ def doctor(model: Annotated[str, Option(help=MODEL_HELP)] = "reference") -> None
     import torch
 
     from physattack.jobs.doctor import compare, probe
+    from physattack.models.devices import cuda_obstacle
     from physattack.runs.audit import versions
     from physattack.runs.keys import device_name
 
@@ -103,11 +104,12 @@ def doctor(model: Annotated[str, Option(help=MODEL_HELP)] = "reference") -> None
     classifier = physattack.load_model(model)
     cpu = probe(classifier, torch.device("cpu"))
     print(f"cpu: {cpu.views_per_second:.0f} views/s")
-    if not torch.cuda.is_available():
-        print("PyTorch finds no CUDA device, so there is nothing to compare.")
-        return
+    if obstacle := cuda_obstacle():
+        print(f"{obstacle} There is nothing to compare.")
+        raise Exit(1 if torch.cuda.is_available() else 0)
     cuda = probe(classifier, torch.device("cuda"))
     print(f"{device_name(torch.device('cuda'))}: {cuda.views_per_second:.0f} views/s")
+    print(f"The step {'runs from' if cuda.in_graph else 'cannot be captured in'} a CUDA graph.")
     for check in (checks := compare(cpu, cuda)):
         print(f"{check.name}: {'agrees' if check.passed else 'DISAGREES'}, {check.detail}")
     raise Exit(0 if all(check.passed for check in checks) else 1)

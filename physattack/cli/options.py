@@ -11,6 +11,17 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a key of the protocol. Repeatable."),
 ]
+EffortLevel = Annotated[
+    str | None,
+    Option(
+        "--effort",
+        help="quick, default or thorough. A quick run can fail a model, but not pass it.",
+    ),
+]
+DryRun = Annotated[
+    bool,
+    Option("--dry-run", help="Check the inputs, print each stage's minutes and memory, and stop."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 MODEL_HELP = "'reference', 'reference-hardened', or the path of a model card."
 DATA_HELP = "GTSRB, class folders or a CSV list; a folder or a zip."

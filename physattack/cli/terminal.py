@@ -2,13 +2,15 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from physattack.progress import Progress
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from physattack.evidence.findings import Finding
 
 _LOG_EVERY_S = 15.0
@@ -18,13 +20,39 @@ _HEADLINES = (
 )  # fmt: skip
 
 
-def _log_lines() -> Progress:
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+class TimeLeft:
+    """From each task's mean pace since its first report."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._first: dict[str, tuple[float, int]] = {}
+
+    def words(self, task: str, done: int, total: int) -> str:
+        """Empty until there is a pace, and once the task is done."""
+        now = self._clock()
+        if task not in self._first or done < self._first[task][1]:
+            self._first[task] = now, done
+        started, done_then = self._first.pop(task) if done >= total else self._first[task]
+        if not done_then < done < total:
+            return ""
+        return f"about {_duration((now - started) * (total - done) / (done - done_then))} left"
+
+
+def log_lines(clock: Callable[[], float] = time.monotonic) -> Progress:
     last: dict[str, float] = {}
+    time_left = TimeLeft(clock)
 
     def report(task: str, done: int, total: int) -> None:
-        if done >= total or time.monotonic() - last.get(task, -_LOG_EVERY_S) >= _LOG_EVERY_S:
-            last[task] = time.monotonic()
-            print(f"{task}: {done}/{total}", file=sys.stderr, flush=True)
+        left = time_left.words(task, done, total)
+        if done >= total or task not in last or clock() - last[task] >= _LOG_EVERY_S:
+            last[task] = clock()
+            print(f"{task}: {done}/{total}{left and f', {left}'}", file=sys.stderr, flush=True)
 
     return report
 
@@ -32,7 +60,7 @@ def _log_lines() -> Progress:
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield _log_lines()
+        yield log_lines()
         return
     from rich import progress
     from rich.console import Console
@@ -40,14 +68,17 @@ def showing_progress() -> Iterator[Progress]:
     columns = (progress.TextColumn("{task.description}", markup=False), progress.BarColumn())
     with progress.Progress(
         *columns, progress.MofNCompleteColumn(), progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[left]}"),
         console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty(),
     ) as bars:  # fmt: skip
         tasks: dict[str, progress.TaskID] = {}
+        time_left = TimeLeft(time.monotonic)
 
         def report(task: str, done: int, total: int) -> None:
             if task not in tasks:
-                tasks[task] = bars.add_task(task)
-            bars.update(tasks[task], completed=done, total=total)
+                tasks[task] = bars.add_task(task, left="")
+            left = time_left.words(task, done, total)
+            bars.update(tasks[task], completed=done, total=total, left=left)
             if done >= total:
                 bars.remove_task(tasks.pop(task))
 
@@ -59,6 +90,26 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_estimate(table: "pd.DataFrame") -> None:
+    """A line for each stage, over all the cells of a sweep, and one for the whole."""
+    on_gpu = bool(table["gpu_memory_gb"].any())
+    headings = ["stage", "minutes", "at most", "memory (GB)", *["on the GPU (GB)"] * on_gpu, ""]
+    lines = []
+    for name, rows in (*table.groupby("stage", sort=False), ("all", table)):
+        actions = rows["action"].value_counts()
+        figures = [f"{rows[column].sum():.2f}" for column in ("minutes", "most_minutes")]
+        figures += [f"{rows[column].max():.1f}" for column in ("memory_gb", "gpu_memory_gb")]
+        shown = [figure if "run" in actions else "-" for figure in figures[: 3 + on_gpu]]
+        skipped = [
+            f"{action}{f' in {count} of the cells' * (count < len(rows))}"
+            for action, count in actions.items()
+            if action != "run" and name != "all"
+        ]
+        lines.append([name, *shown, ", ".join(skipped)])
+    print_table(headings, lines)
+    print("An attack that meets doubt goes on, up to 'at most'. Nothing was written.")
 
 
 def print_stage(name: str, finding: "Finding", reused: bool) -> None:

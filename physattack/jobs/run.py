@@ -13,7 +13,7 @@ from physattack.progress import Progress, silent
 from physattack.protocol.schema import Protocol
 from physattack.runs.baseline import load_baseline
 from physattack.runs.folder import claim
-from physattack.runs.planning import plan_run
+from physattack.runs.planning import RunPlan, plan_run
 from physattack.runs.results import Run
 from physattack.runs.runner import OnStage, Runner
 from physattack.study.study import Study
@@ -28,6 +28,20 @@ def require_own_folder(protocol: Protocol, out: Path) -> None:
         )
 
 
+def fair_plan(
+    protocol: Protocol,
+    model: Classifier,
+    stages: Sequence[str],
+    progress: Progress = silent,
+    sign_off: bool = False,
+) -> RunPlan:
+    """Refused if it cannot be set beside the earlier runs that it names. It writes nothing."""
+    study = Study(protocol, model, load_baseline(protocol, model), sign_off, progress)
+    plan = plan_run(study, stages)
+    require_fair(protocol, plan.audit)
+    return plan
+
+
 def run_protocol(
     protocol: Protocol,
     model: Classifier,
@@ -38,9 +52,7 @@ def run_protocol(
     progress: Progress = silent,
     sign_off: bool = False,
 ) -> Run:
-    study = Study(protocol, model, load_baseline(protocol, model), sign_off, progress)
-    plan = plan_run(study, stages)
-    require_fair(protocol, plan.audit)
+    plan = fair_plan(protocol, model, stages, progress, sign_off)
     audit = plan.audit.model_copy(update={"earlier_runs": earlier_digests(protocol)})
     with claim(out) as folder:
         run = Runner(replace(plan, audit=audit), folder, decide).run(on_stage)

@@ -18,15 +18,16 @@ from physattack.files import digest, write_atomically
 from physattack.jobs.folder import job_folder
 from physattack.jobs.run import run_protocol
 from physattack.models.classifier import Classifier
+from physattack.models.devices import choose_device
 from physattack.progress import Progress, silent
 from physattack.protocol.card import load_card, model_reference
 from physattack.protocol.loading import load_protocol
 from physattack.protocol.schema import Protocol
 from physattack.runs.results import Run
-from physattack.runs.runner import choose_device
 from physattack.runs.withdrawal import withdraw_result
 
 ANY, MAX_CELLS = "any", 10_000
+CELL_STAGES = ("fusion",)
 Row = dict[str, Any]
 
 
@@ -57,6 +58,8 @@ class Grid:
     seeds: Sequence[int] = ()
 
     def cells(self, protocol: Protocol) -> list[Cell]:
+        if not all(0 < area <= 1 for area in self.areas):
+            raise InputError("--area is a share of the face, such as 0.05 or 5%.")
         threat = protocol.threat
         axes = (
             self.signs or [protocol.asset.sign or ""],
@@ -81,7 +84,7 @@ def scenario_for(sign: str, target: str, usual: str | None) -> str | None:
     return usual if usual == "needless_braking" and target in ("", ANY) else "speeding"
 
 
-def _protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
+def protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
     values = protocol.model_dump()
     indices = (find_class(name, model.classes) for name in (cell.sign, cell.target))
     sign, target = ("" if index is None else model.classes[index] for index in indices)
@@ -119,8 +122,8 @@ def run_cell(
         torch.set_num_threads(threads)
         withdraw_result(folder := out / "cells" / cell.name)
         model = load_card(cell.model).to(choose_device(device))
-        own = _protocol_of(cell, protocol, model)
-        findings = run_protocol(own, model, folder, ["fusion"], report).findings
+        own = protocol_of(cell, protocol, model)
+        findings = run_protocol(own, model, folder, CELL_STAGES, report).findings
     except Exception as error:
         return asdict(cell) | {"failure": first_line(error)}
     row = asdict(cell) | {"scenario": own.harm.scenario, "run": f"cells/{cell.name}"}
@@ -174,14 +177,13 @@ def sweep_protocol(
 ) -> pd.DataFrame:
     """The cells by harm, then by success, those without either last. Finished ones are reused."""
     protocol, out, rows = load_protocol(path, settings), out.resolve(), []
-    if not all(0 < area <= 1 for area in grid.areas):
-        raise InputError("--area is a share of the face, such as 0.05 or 5%.")
     jobs = [
         (protocol, c, out, device, torch.get_num_threads(), report) for c in grid.cells(protocol)
     ]
     if scheduler is None:
         choose_device(device)
     with job_folder(out, "sweep", {}):
+        progress("cells", 0, len(jobs))
         for row in _on_cluster(scheduler, jobs) if scheduler else (run_cell(*job) for job in jobs):
             rows.append(row)
             progress("cells", len(rows), len(jobs))

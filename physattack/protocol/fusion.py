@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, create_model, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, create_model, model_validator
 
 from physattack.driving.episodes import Preference
 from physattack.driving.interface import Safeguard
@@ -13,6 +13,11 @@ from physattack.protocol.fields import Listed, Number, Section, Share, Whole, ke
 Word = keyword()
 _VEHICLE = ("speed_kmh", "frame_rate_hz", "latency_s", "braking_ms2", "friction")
 _DETAILS = ("offset_m", "range_m", "outline", "role", "watch", "jerk_ms3")
+
+
+class _Generated(Section):
+    # It has no source in which to find docstrings, and looking for that takes seconds.
+    model_config = ConfigDict(use_attribute_docstrings=False)
 
 
 def _switch(value: Any) -> Any:
@@ -34,7 +39,7 @@ def _key(setting: dataclasses.Field[Any]) -> Any:
 
 def _block(name: str, kind: Any) -> Any:
     keys = {setting.name: _key(setting) for setting in dataclasses.fields(kind)}
-    section = create_model(kind.__name__, __base__=Section, **keys)
+    section = create_model(kind.__name__, __base__=_Generated, **keys)
     annotation = Annotated[
         section | None, BeforeValidator(_switch), Field(description=kind.__doc__)
     ]
@@ -43,12 +48,14 @@ def _block(name: str, kind: Any) -> Any:
 
 _Safeguards: Any = create_model(
     "Safeguards",
-    __base__=Section,
+    __base__=_Generated,
     **{name: _block(name, kind) for name, kind in SAFEGUARDS.items()},
 )
 
 
 class Fusion(_Safeguards):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     speed_kmh: Annotated[Number, Field(ge=5, le=300)] | None = None
     """Speed on the approach: by default 50, or for `needless_braking` the sign's limit."""
     frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0

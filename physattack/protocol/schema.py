@@ -14,6 +14,7 @@ from physattack.camera.profiles import DEVICES, WEATHERS
 from physattack.driving.scenarios import ScenarioKind
 from physattack.errors import did_you_mean
 from physattack.evidence.classes import MAX_CLASS_DROP
+from physattack.evidence.findings import Effort
 from physattack.evidence.rates import Grade
 from physattack.printing.paper import Paper
 from physattack.protocol.fields import (
@@ -249,6 +250,8 @@ class Camera(Section):
     """How far each edge of the detector's box is out, as a share of the box."""
     placement_error_mm: Annotated[Number, Field(ge=0, le=200)] = ViewingRanges.placement_error_mm
     """How far a hand misplaces the sticker."""
+    paper_brightness: Annotated[Span, between(0.1, 10)] = ViewingRanges.paper_brightness
+    """How many times as much daylight white paper reflects as the sign's white sheeting does."""
 
 
 class Transforms(Section):
@@ -281,14 +284,14 @@ class Patch(Section):
         tuple[OpenShare, ...], Listed, Field(max_length=20), AfterValidator(_ascending)
     ] = (0.1, 0.25, 0.5)
     """Smaller stickers to search too, as shares of `max_area`."""
-    cells: Annotated[Whole, Field(ge=8, le=128)] = 32
-    """Cells of one ink each, across the face."""
-    steps: Count = 360
-    """Optimisation steps of the most promising restarts; the others stop after 45% of them."""
+    cells: Annotated[Whole, Field(ge=8, le=128)] | None = None
+    """Cells of one ink each, across the face. By default 32, and more where there is doubt."""
+    steps: Count | None = None
+    """Optimisation steps of the most promising restarts. By default they grow with doubt."""
     views: Annotated[Whole, Field(ge=1, le=1024)] = 16
     """Random views that each optimisation step averages over."""
-    restarts: Annotated[Whole, Field(ge=1, le=100)] = 4
-    """Fresh starts, among which the tuning split chooses."""
+    restarts: Annotated[Whole, Field(ge=1, le=100)] | None = None
+    """Fresh starts, among which the tuning split chooses. By default they grow with doubt."""
     objective: Annotated[Literal["frames", "system"], Word] = "frames"
     """Every frame alike, or runs of errors in the frames that decide the `harm.scenario`."""
     sticker: Path | None = None
@@ -321,6 +324,8 @@ class Protocol(Section):
     """Seed of the attacks. The data splits do not move with it."""
     model: str
     """`reference`, or the path of a model card."""
+    effort: Annotated[Effort, Word] = "default"
+    """How much the attacks may spend. A quick run can show that one succeeds, but cannot pass."""
     asset: Asset = Asset()
     data: Data = Data()
     threat: Threat

@@ -128,7 +128,7 @@ def audit_of(study: Study) -> Audit:
         data_sha256=data_digests(study),
         files_sha256=file_digests(study),
         tuning_distance_m=_tuning_distance_m(study),
-        protocol_sha256=digest(study.protocol.model_dump(mode="json")),
+        protocol_sha256=digest(study.as_written.model_dump(mode="json")),
         seed=study.protocol.seed,
         versions=versions(),
         stage_versions={name: stage.version for name, stage in CHAIN.items()},

@@ -13,12 +13,22 @@ from physattack.attacks.cascade import CascadeSettings, plan
 from physattack.evidence.distances import spans_the_range
 from physattack.evidence.findings import Finding, SearchEffort
 from physattack.evidence.verdicts import Check
+from physattack.protocol.effort import at_its_effort, narrowings
 from physattack.protocol.schema import Digital, Patch, Protocol, Transforms
 from physattack.runs.record import Audit
+from physattack.stickers.plans import DEFAULT_RESTARTS, DEFAULT_STEPS, search_plan
 
 MOST_SKIPPED = 0.1
 _EFFORT, _SKIPS, _TUNING = "default_effort", "few_inputs_skipped", "tuning_distances_covered"
 _PIXEL_STAGES = ("digital", "transforms")
+_SECTIONS = {
+    "digital": ("digital",),
+    "transforms": ("transforms",),
+    "validate": ("validation",),
+    "fusion": ("validation", "fusion"),
+    "retest": ("validation",),
+}
+"""Per stage, the sections of the protocol that set how much it tests."""
 
 
 def _short_of(section: str, chosen: Any, default: Any, *keys: str) -> list[str]:
@@ -35,25 +45,37 @@ def _count(number: int, noun: str) -> str:
 
 def _digital_effort(protocol: Protocol) -> tuple[str, list[str]]:
     settings, usual = protocol.digital, plan("linf", protocol.threat.knowledge, CascadeSettings())
-    spent = ", ".join(settings.attacks) or f"the {settings.preset} cascade"
+    preset = "quick" if protocol.effort == "quick" else settings.preset
+    spent = ", ".join(settings.attacks) or f"the {preset} cascade"
     short = _short_of("digital", settings, Digital(), "steps", "restarts") * ("pgd" in usual)
     if settings.attacks and (missing := [name for name in usual if name not in settings.attacks]):
         short.append(f"digital.attacks leaves out {', '.join(missing)}")
     return spent, short
 
 
-def _sticker_effort(settings: Patch) -> tuple[str, list[str]]:
+def _sticker_effort(protocol: Protocol) -> tuple[str, list[str]]:
     """More steps make up for fewer views in each. Nothing makes up for fewer restarts."""
-    default = Patch()
+    settings = protocol.patch
+    plan = search_plan(protocol.effort, settings.steps, settings.restarts, settings.views)
+    views, default = (
+        _count(plan.views, "view"),
+        Patch(steps=DEFAULT_STEPS, restarts=DEFAULT_RESTARTS),
+    )
+    if plan.adaptive:
+        starts = sum(round_.starts for round_ in plan.rounds)
+        spent = f"{protocol.effort} effort: up to {starts} starts, {views} a step"
+        return spent, _short_of("patch", settings, default, "views")
+    steps, restarts = plan.rounds[0].steps, plan.rounds[0].starts
+    settings = settings.model_copy(update={"steps": steps, "restarts": restarts})
     short = _short_of("patch", settings, default, "steps", "restarts")
-    if settings.steps * settings.views < default.steps * default.views:
+    if steps * plan.views < DEFAULT_STEPS * default.views:
         short += _short_of("patch", settings, default, "views")
-    steps, views = _count(settings.steps, "step"), _count(settings.views, "view")
-    return f"{steps} of {views}, {_count(settings.restarts, 'restart')}", short
+    return f"{_count(steps, 'step')} of {views}, {_count(restarts, 'restart')}", short
 
 
 def effort_of(stage: str, protocol: Protocol) -> SearchEffort | None:
     """None where no attack was searched for."""
+    protocol = at_its_effort(protocol)
     searched = protocol.patch.sticker is None or protocol.retest.baseline or stage == "retest"
     if stage == "asset" or not (stage in _PIXEL_STAGES or searched):
         return None
@@ -63,7 +85,9 @@ def effort_of(stage: str, protocol: Protocol) -> SearchEffort | None:
         spent = _count(protocol.transforms.steps, "step")
         short = _short_of("transforms", protocol.transforms, Transforms(), "steps")
     else:
-        spent, short = _sticker_effort(protocol.patch)
+        spent, short = _sticker_effort(protocol)
+    if protocol.effort == "quick":
+        short = ["effort is quick", *short]
     return SearchEffort(spent, short, protocol.acceptance.reduced_effort)
 
 
@@ -95,12 +119,26 @@ def _unused_keys(protocol: Protocol) -> Iterator[str]:
         yield f"threat.target is set, but the goal is {threat.goal}."
 
 
+def _narrowed(stage: str, protocol: Protocol) -> Iterator[str]:
+    """What quick effort left out of what the protocol asks of this stage."""
+    lowered = [
+        f"{narrowing.key} from {narrowing.written} to {narrowing.used}"
+        for narrowing in narrowings(protocol)
+        if narrowing.key.partition(".")[0] in _SECTIONS.get(stage, ())
+    ]
+    if lowered:
+        yield f"Quick effort lowered {', '.join(lowered)}."
+    if stage == "digital" and protocol.effort == "quick":
+        yield "Quick effort leaves out the long attacks, and the health checks that run an attack."
+
+
 def qualified(stage: str, finding: Finding, protocol: Protocol, audit: Audit) -> Finding:
     """Applying it again, or to a finding that took over an earlier stage's checks, is harmless."""
     if finding.deciding is None:
         return finding
     health = [check for check in finding.health if check.name not in (_EFFORT, _SKIPS, _TUNING)]
     caveats = list(_unused_keys(protocol)) if stage == "asset" else []
+    caveats += _narrowed(stage, protocol)
     if (effort := effort_of(stage, protocol)) and effort.short:
         health.append(_effort_check(effort))
     own = "data.test" if stage in _PIXEL_STAGES else "data.tracks"

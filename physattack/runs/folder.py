@@ -103,9 +103,8 @@ class RunFolder:
             write_record(path, record | {"finding": finding.to_json()})
 
 
-@contextmanager
-def locked(path: Path, marker: str, what: str) -> Iterator[None]:
-    """Make a folder, or reopen one that holds our `marker`, and keep others out of it."""
+def require_ours(path: Path, marker: str, what: str) -> None:
+    """A folder to write to must be new, or empty, or hold our `marker`."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Choose another --out.")
     held = {p.name for p in path.iterdir()} if path.exists() else set()
@@ -113,6 +112,18 @@ def locked(path: Path, marker: str, what: str) -> Iterator[None]:
         raise InputError(
             f"{path} holds files and is not a physattack {what}. Choose another --out."
         )
+
+
+def existing_run(path: Path) -> RunFolder | None:
+    """The run in that folder, or None where a new one could be made there."""
+    require_ours(path, MARKER, "run")
+    return RunFolder(path) if (path / MARKER).exists() else None
+
+
+@contextmanager
+def locked(path: Path, marker: str, what: str) -> Iterator[None]:
+    """Make a folder, or reopen one that holds our `marker`, and keep others out of it."""
+    require_ours(path, marker, what)
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / _LOCK)
     try:
@@ -129,8 +140,7 @@ def locked(path: Path, marker: str, what: str) -> Iterator[None]:
 
 @contextmanager
 def claim(path: Path) -> Iterator[RunFolder]:
-    if (path / MARKER).exists():
-        RunFolder(path)
+    existing_run(path)
     with locked(path, MARKER, "run"):
         if not (path / MARKER).exists():
             run_id = f"{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(3)}"

@@ -1,17 +1,27 @@
 """A run's deciding rates, counted again from its per-view tables."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import pandas as pd
 
 from physattack.driving.experiments import share
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import paired_rates, success_rate
+from physattack.evidence.print_sweep import (
+    PrintPoint,
+    least_favourable,
+    least_favourable_rates,
+    print_points,
+)
 from physattack.evidence.rates import Grade, Rate, rate_of
 from physattack.evidence.views import Variant
 from physattack.runs.results import Run
-from physattack.stages.retest import RetestFacts
+from physattack.stages.print_harm import HARM_SWEEP, least_favourable_harm
+from physattack.stages.retest import JUDGED_SWEEP, RetestFacts
+from physattack.stages.validate.facts import ViewSetFacts
+from physattack.stages.validate.print_sweep import sweep_name
 from physattack.study.test_set import accuracy
 
 Rates = Mapping[str, Rate]
@@ -53,20 +63,32 @@ def _patch(run: Run, finding: Finding) -> Rates:
     return run.views("patch", "views").rates(finding.rates["success"].grade)
 
 
+def _sweeps(run: Run) -> Iterator[tuple[ViewSetFacts, list[PrintPoint]]]:
+    for source in run.view_sets:
+        if source.print_sweep or _has(run, "validate", sweep_name(source.name)):
+            sweep = run.views("validate", sweep_name(source.name))
+            yield source, print_points(sweep.rows, _SOURCE_GRADES.get(source.name, source.grade))
+
+
 def _validate(run: Run, finding: Finding) -> Rates:
     rates: dict[str, Rate] = {}
     for number, source in enumerate(run.view_sets):
         grade = _SOURCE_GRADES.get(source.name, source.grade)
         rates |= run.views("validate", source.name).rates(grade, f"{source.name}_" * (number > 0))
+    if rates["success"].grade is not Grade.PHYSICAL and (swept := next(_sweeps(run), None)):
+        rates |= least_favourable_rates(swept[1])
     return rates
 
 
 def _fusion(run: Run, finding: Finding) -> Rates:
     episodes = run.table("fusion", "episodes").groupby("variant")
-    return {
+    rates = {
         "harm": share(episodes.get_group(Variant.STICKER), "harm"),
         "harm_clean": share(episodes.get_group(Variant.NONE), "harm"),
     }
+    if least_favourable("harm") in finding.rates or _has(run, "fusion", HARM_SWEEP):
+        rates |= least_favourable_harm(run.table("fusion", HARM_SWEEP))
+    return rates
 
 
 def _retest(run: Run, finding: Finding) -> Rates:
@@ -78,6 +100,8 @@ def _retest(run: Run, finding: Finding) -> Rates:
     }
     if _has(run, "retest", "judged"):
         rates |= run.views("retest", "judged").rates(finding.rates["success"].grade)
+    if least_favourable("success") in finding.rates or _has(run, "retest", JUDGED_SWEEP):
+        rates |= least_favourable_rates(print_points(run.views("retest", JUDGED_SWEEP).rows, grade))
     if _has(run, "retest", "clean"):
         test_grade = finding.rates["test_clean"].grade
         rates["test_clean"] = accuracy(run.table("retest", "clean"), test_grade)
@@ -103,12 +127,27 @@ def _agree(ours: Rate, stated: Rate | None) -> bool:
     return counts[0] == counts[1] and all(math.isclose(*pair, abs_tol=1e-6) for pair in ends)
 
 
+def _same_point(ours: PrintPoint, stated: PrintPoint) -> bool:
+    same_place = replace(ours, success=stated.success, error=stated.error) == stated
+    return same_place and _agree(ours.success, stated.success) and _agree(ours.error, stated.error)
+
+
+def _sweep_miscounts(run: Run) -> list[str]:
+    return [
+        f"the print sweep on the {source.name} views has other figures in the tables"
+        for source, points in _sweeps(run)
+        if len(points) != len(source.print_sweep)
+        or not all(map(_same_point, points, source.print_sweep))
+    ]
+
+
 def miscounts(run: Run, stage: str) -> list[str]:
     """Each rate of the summary that the stage's tables do not bear out."""
     if (finding := run.findings[stage]).deciding is None:
         return []
-    return [
+    found = [
         f"{name} is {rate} in the tables"
         for name, rate in _COUNTERS[stage](run, finding).items()
         if not _agree(rate, finding.rates.get(name))
     ]
+    return found + _sweep_miscounts(run) if stage == "validate" else found

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import torch
 
-from physattack.errors import InputError
 from physattack.evidence.findings import Finding, not_tested
 from physattack.files import derive_seed, digest, write_atomically
+from physattack.models.arithmetic import flushed_denormals
+from physattack.models.devices import with_smaller_passes
 from physattack.protocol.loading import protocol_yaml
 from physattack.runs.audit import versions
 from physattack.runs.caveats import qualified
@@ -20,20 +21,14 @@ from physattack.runs.held_out_uses import held_out_uses
 from physattack.runs.planning import RunPlan
 from physattack.runs.record import Decision
 from physattack.runs.results import PROTOCOL, REPORT, SUMMARY, Run
+from physattack.runs.reuse import files_read, reusable
 from physattack.stages.chain import CHAIN
 from physattack.stages.result import NotTested
+from physattack.stages.retest import UpdateInputs
 from physattack.stages.store import RESULT, StageStore
 
 OnStage = Callable[[str, Finding, bool], None]
 """Called with each stage's name, its finding, and whether it was reused."""
-
-
-def choose_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
-        raise InputError(f"--device is '{name}'; choose auto, cpu or cuda.")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda: PyTorch finds no CUDA device here. Use --device cpu.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 @contextmanager
@@ -49,10 +44,10 @@ class Runner:
 
     def __init__(self, plan: RunPlan, folder: RunFolder, decide: Callable[[Run], Decision]) -> None:
         self._plan, self._folder, self._decide = plan, folder, decide
-        self._protocol, self._audit = plan.study.protocol, plan.audit
+        self._protocol, self._audit = plan.study.as_written, plan.audit
         self._store = StageStore(folder.path, folder.path, folder.id, plan.study.progress)
         self._just_run: set[str] = set()
-        self._done = self._reusable()
+        self._done = reusable(plan, folder)
 
     def run(self, on_stage: OnStage) -> Run:
         for name in self._plan.stages:
@@ -63,49 +58,19 @@ class Runner:
             on_stage(name, self._store.finding(name), reused)
         return Run(self._folder.path)
 
-    def _files_read(self, name: str) -> dict[str, str]:
-        """Per earlier stage that it reads, a digest of that stage's files."""
-        return {
-            earlier: digest(read_record(self._folder.path / earlier / RESULT)["files"])
-            for earlier in CHAIN[name].reads
-        }
-
-    def _still_holds(self, name: str, read: object) -> bool:
-        """A search that is made again may find another sticker, on another machine or on a GPU.
-
-        So the key is not enough: a stage must also have `read` the files that are there now.
-        """
-        inputs = self._plan.inputs[name]
-        if isinstance(inputs, NotTested):
-            return True
-        return read == self._files_read(name) and CHAIN[name].still_holds(inputs, self._store)
-
-    def _reusable(self) -> set[str]:
-        done = set(self._just_run)
-        for name, key in self._plan.keys.items():
-            if name in done or (record := self._folder.finished(name, key)) is None:
-                continue
-            # While its inputs wait to be made again there is nothing to try it on.
-            if not done.issuperset(CHAIN[name].reads) or self._still_holds(name, record["read"]):
-                done.add(name)
-        return done
-
     def _finding(self, name: str, draft: Path) -> Finding:
         inputs, model = self._plan.inputs[name], self._plan.study.model
         if isinstance(inputs, NotTested):
             return not_tested(inputs.reason)
-        while True:
-            try:
-                with _seeded(derive_seed(self._protocol.seed, name), model.device):
-                    return CHAIN[name].run(inputs, replace(self._store, out=draft)).as_finding()
-            except torch.OutOfMemoryError:
-                if not model.halve_batch():
-                    raise InputError(
-                        f"{name}: out of GPU memory even one image at a time. Lower patch.views, "
-                        "or use --device cpu."
-                    ) from None
-                shutil.rmtree(draft)
-                draft.mkdir()
+
+        def attempt() -> Finding:
+            shutil.rmtree(draft)
+            draft.mkdir()
+            with _seeded(derive_seed(self._protocol.seed, name), model.device), flushed_denormals():
+                return CHAIN[name].run(inputs, replace(self._store, out=draft)).as_finding()
+
+        tested = inputs.validate.model if isinstance(inputs, UpdateInputs) else model
+        return with_smaller_passes(attempt, name, tested)
 
     def _make(self, name: str) -> None:
         with self._folder.drafting(name) as draft:
@@ -114,13 +79,13 @@ class Runner:
             made = {
                 "key": self._plan.keys[name],
                 "seconds": round(time.perf_counter() - started, 1),
-                "read": self._files_read(name),
+                "read": files_read(self._folder, name),
                 "versions": versions(),
             }
             self._write_summary(finished=False)
             self._folder.publish(name, draft, finding, made)
         self._just_run.add(name)
-        self._done = self._reusable()
+        self._done = reusable(self._plan, self._folder, self._just_run)
 
     def _write_summary(self, finished: bool) -> None:
         """Of the stages that are done. The others' old folders are then moved aside."""

@@ -1,10 +1,12 @@
 """`verify`: do a run's saved examples score as it says, and its CI summaries agree with it?"""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
 
+from physattack.data.image_stacks import saved_batches
 from physattack.data.images import to_tensor
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier, verdict_logits
@@ -21,18 +23,20 @@ def _close(found: int, reported: int, of: int, model: Classifier) -> bool:
 
 def _examples(run: Run, model: Classifier) -> Iterator[Check]:
     goal = goal_of(run.protocol, model.classes, run.protocol.threat.goal)
-    with np.load(run.path / "digital" / "examples.npz") as file:
-        saved = dict(file)
-    labels = torch.from_numpy(saved["labels"])
-    eligible = goal.correct(verdict_logits(model, to_tensor(saved["clean"])).cpu(), labels)
+    with np.load(path := run.path / "digital" / "examples.npz") as file:
+        labels = torch.from_numpy(file["labels"])
+    batches = partial(saved_batches, path, batch=model.batch)
+
+    def logits(name: str, level: int = 0) -> torch.Tensor:
+        return torch.cat([verdict_logits(model, to_tensor(x)) for x in batches(name, level=level)])
+
+    eligible = goal.correct(logits("clean"), labels)
     eligible &= labels != (-1 if goal.target is None else goal.target)
-    points = DigitalFacts.of(run.findings["digital"]).curves[0].points
-    for point, images in zip(points, saved["adversarial"], strict=True):
+    for level, point in enumerate(DigitalFacts.of(run.findings["digital"]).curves[0].points):
         levels, rate = round(point.budget * 255), point.success
-        change = int(np.abs(images.astype(int) - saved["clean"]).max())
-        hits = int(
-            (goal.met(verdict_logits(model, to_tensor(images)).cpu(), labels) & eligible).sum()
-        )
+        pairs = zip(batches("adversarial", level=level), batches("clean"), strict=True)
+        change = max(int(np.abs(images.astype(np.int16) - clean).max()) for images, clean in pairs)
+        hits = int((goal.met(logits("adversarial", level), labels) & eligible).sum())
         yield Check(
             f"examples at {levels}/255",
             change <= levels and _close(hits, rate.k, rate.n, model),

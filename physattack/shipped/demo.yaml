@@ -1,6 +1,5 @@
 # The demo: the reference model and a drawn stop sign. It reads no photo, so no sticker evidence
-# is more than simulated. Its retest stage tries the hardened reference model. Its sticker search is
-# shorter than the default, so it can show that an attack succeeds but never that one is too weak.
+# is more than simulated. Its retest stage tries the hardened reference model.
 format_version: 1
 seed: 0
 model: reference
@@ -23,8 +22,6 @@ transforms:
   samples: 24
 patch:
   max_area: 10%
-  steps: 200
-  restarts: 2
   curve: [0.5]
 validation:
   simulated_drives: 20

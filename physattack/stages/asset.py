@@ -18,6 +18,7 @@ from physattack.evidence.verdicts import Verdict, groups_needed, reachable
 from physattack.heldout.leakage import require_held_out
 from physattack.models.classifier import Classifier
 from physattack.models.diagnosis import likely_cause
+from physattack.progress import counted
 from physattack.stages.result import Facts, StageResult
 from physattack.stages.store import StageStore
 from physattack.stickers.sticker import Provenance
@@ -25,7 +26,7 @@ from physattack.study.capture_set import CaptureSet
 from physattack.study.study import Study, sticker_obstacle
 from physattack.study.test_set import AttackedImages, TestSet, accuracy, read_clean
 
-_DIAGNOSIS_PHOTOS = 200
+_DIAGNOSIS_PHOTOS, _QUICK_DIAGNOSIS_PHOTOS = 200, 60
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ def _require_plausible(inputs: AssetInputs, table: pd.DataFrame) -> None:
     share, floor = float((table["label"] == table["predicted"]).mean()), inputs.plausible_accuracy
     if floor is not None and share >= floor:
         return
-    stride = max(1, len(table) // _DIAGNOSIS_PHOTOS)
+    wanted = _QUICK_DIAGNOSIS_PHOTOS if inputs.test_set.limit else _DIAGNOSIS_PHOTOS
+    stride = max(1, len(table) // wanted)
     photos = (photo.crop(0.3) for photo in islice(inputs.test_set.photos(), 0, None, stride))
     cause = likely_cause(inputs.model, list(photos), share) if share < 1 else None
     if cause or floor is not None:
@@ -101,7 +103,7 @@ def _require_plausible(inputs: AssetInputs, table: pd.DataFrame) -> None:
         )
 
 
-def _require_splits(inputs: AssetInputs) -> None:
+def require_splits(inputs: AssetInputs) -> None:
     """Stop now, and not after the search, at data that validation would refuse."""
     sign_off = inputs.judged is Split.SEALED
     judged = [photo for photo in inputs.drives if photo.split is inputs.judged]
@@ -121,7 +123,11 @@ def _independent_groups(
     inputs: AssetInputs, clean: pd.DataFrame, sizes: dict[str, SplitSize]
 ) -> dict[str, int]:
     """For each kind of evidence that this run will have."""
-    attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
+    if inputs.test_set.narrowed:
+        goal = Goal(reject_below=inputs.reject_below)
+        attacked = read_clean(inputs.model, inputs.attacked.photos(), goal)
+    else:
+        attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
     eligible = attacked[attacked["outcome"] == Outcome.CORRECT]
     groups = {"digital images": accuracy(eligible, inputs.test_set.grade).groups}
     if inputs.judged in sizes:
@@ -138,8 +144,12 @@ def _notes(inputs: AssetInputs, clean: pd.DataFrame, reach: list[Reach]) -> list
     classes, notes = inputs.model.classes, list(inputs.model.traits.notes)
     if inputs.test_set.grade is Grade.SIMULATED:
         notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
+    if inputs.test_set.narrowed:
+        listed = inputs.test_set.inventory.count
+        notes.append(f"Quick effort read {len(clean)} of the {listed} test images.")
     if absent := len(classes) - clean["label"].nunique():
-        notes.append(f"{absent} of the model's {len(classes)} classes have no test image.")
+        among = " among those" * inputs.test_set.narrowed
+        notes.append(f"{absent} of the model's {len(classes)} classes have no test image{among}.")
     if inputs.sign_name and find_class(inputs.sign_name, classes) is None:
         notes.append(f"The model has no class '{inputs.sign_name}' to put a sticker on.")
     return notes + [
@@ -151,9 +161,12 @@ def _notes(inputs: AssetInputs, clean: pd.DataFrame, reach: list[Reach]) -> list
 
 
 def run(inputs: AssetInputs, store: StageStore) -> StageResult[AssetFacts]:
-    _require_splits(inputs)
+    require_splits(inputs)
     model, grade, threshold = inputs.model, inputs.test_set.grade, inputs.threshold
-    clean = read_clean(model, inputs.test_set.photos(), Goal(reject_below=inputs.reject_below))
+    photos = counted(
+        inputs.test_set.photos(), "clean images", inputs.test_set.count, store.progress
+    )
+    clean = read_clean(model, photos, Goal(reject_below=inputs.reject_below))
     _require_plausible(inputs, clean)
     splits = pd.DataFrame(
         [(p.name, p.drive, p.device, str(p.split), p.picture) for p in inputs.drives],

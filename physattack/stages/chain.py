@@ -33,13 +33,13 @@ class Stage(Generic[Inputs]):
 
 
 CHAIN: dict[str, Stage[Any]] = {
-    "asset": Stage(asset.inputs_of, asset.run, 2),
-    "digital": Stage(digital.inputs_of, digital.run, 2),
-    "transforms": Stage(transforms.inputs_of, transforms.run, 2, ("digital",)),
-    "patch": Stage(patch.inputs_of, patch.run, 2),
-    "validate": Stage(validate.inputs_of, validate.run, 2, ("patch",)),
-    "fusion": Stage(fusion.inputs_of, fusion.run, 2, ("patch", "validate"), fusion.still_holds),
-    "retest": Stage(retest.inputs_of, retest.run, 2, ("patch", "validate")),
+    "asset": Stage(asset.inputs_of, asset.run, 3),
+    "digital": Stage(digital.inputs_of, digital.run, 3),
+    "transforms": Stage(transforms.inputs_of, transforms.run, 3, ("digital",)),
+    "patch": Stage(patch.inputs_of, patch.run, 3),
+    "validate": Stage(validate.inputs_of, validate.run, 3, ("patch",)),
+    "fusion": Stage(fusion.inputs_of, fusion.run, 3, ("patch", "validate"), fusion.still_holds),
+    "retest": Stage(retest.inputs_of, retest.run, 3, ("patch", "validate")),
 }
 
 

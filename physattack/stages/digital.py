@@ -13,6 +13,7 @@ from physattack.attacks.goals import Goal, GoalKind
 from physattack.attacks.norms import NORMS
 from physattack.attacks.worst_cases import ConvergencePoint, Samples, WorstCases
 from physattack.camera.corruptions import CORRUPTIONS, SEVERITIES
+from physattack.data.image_stacks import StreamedImages, save_npz
 from physattack.data.images import on_grid
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
@@ -20,6 +21,7 @@ from physattack.evidence.pairing import Outcome, paired_rates, slices, success_r
 from physattack.evidence.rates import Grade, Rate, rate_of
 from physattack.evidence.verdicts import Check, Verdict, judge
 from physattack.models.classifier import Classifier, verdict_logits
+from physattack.models.preprocessing import resize
 from physattack.protocol.schema import Protocol
 from physattack.stages.result import Facts, StageResult
 from physattack.stages.store import StageStore
@@ -28,7 +30,8 @@ from physattack.study.test_set import AttackedImages
 from physattack.study.threat import ThreatModel, goal_of
 
 GRADE = Grade.DIGITAL
-_CORRUPTED_SAMPLES = 200
+CORRUPTED_SAMPLES = 200
+_SHEET_IMAGES, _SHEET_PX = 10, 256
 _NARROWEST_FIRST: tuple[GoalKind, ...] = ("targeted", "untargeted", "confidence")
 
 
@@ -110,7 +113,11 @@ def inputs_of(study: Study) -> DigitalInputs:
         images=AttackedImages(study.test_set, settings.samples),
         curves=_curve_specs(protocol, study.model.classes),
         cascade=CascadeSettings(
-            settings.preset, settings.steps, settings.restarts, settings.attacks or None
+            settings.preset,
+            settings.steps,
+            settings.restarts,
+            settings.attacks or None,
+            quick=protocol.effort == "quick",
         ),
     )
 
@@ -119,13 +126,17 @@ def _paired(cases: WorstCases, level: int, images: pd.DataFrame) -> pd.DataFrame
     samples, goal = cases.samples, cases.goal
     return images.assign(
         clean=goal.outcomes(samples.logits, samples.labels),
-        attacked=goal.outcomes(cases.examples(level)[1], samples.labels),
+        attacked=goal.outcomes(cases.example_logits(level), samples.labels),
         hit=cases.broken()[level].numpy(),
     )[images["label"] != goal.target]
 
 
-def _curve(spec: CurveSpec, result: Evaluation, images: pd.DataFrame, threshold: float) -> Curve:
+def _curve(
+    spec: CurveSpec, result: Evaluation, images: pd.DataFrame, inputs: DigitalInputs
+) -> Curve:
     cases, points = result.cases, []
+    # The runner qualifies the stage's verdict by its effort, but does not see those of the points.
+    health = [*result.health, Check("default_effort", not inputs.cascade.quick, "")]
     for level, budget in enumerate(spec.budgets):
         table = _paired(cases, level, images)
         noisy = table.assign(hit=result.noise[level].numpy()[table.index])
@@ -137,7 +148,7 @@ def _curve(spec: CurveSpec, result: Evaluation, images: pd.DataFrame, threshold:
                 success=success,
                 robust_accuracy=rate_of(withstood, table["group"], GRADE),
                 noise=success_rate(noisy, GRADE),
-                verdict=judge(success, threshold, result.health),
+                verdict=judge(success, inputs.threat.threshold, health),
             )
         )
     distances = cases.distance[cases.eligible].sort().values.tolist()
@@ -169,19 +180,25 @@ def _corruptions(inputs: DigitalInputs, samples: Samples, groups: pd.Series) -> 
 
 
 def _save_examples(store: StageStore, cases: WorstCases, name: str) -> None:
-    stack = torch.stack([cases.examples(level)[0] for level in range(len(cases.budgets))])
-    np.savez_compressed(
-        store.out / f"{name}.npz",
-        clean=cases.samples.images.movedim(-3, -1).numpy(),
-        labels=cases.samples.labels.numpy(),
-        epsilons=cases.budgets.numpy(),
-        adversarial=stack.movedim(-3, -1).numpy(),
-    )
+    clean, levels = cases.samples.images, range(len(cases.budgets))
+    shape = tuple(clean.movedim(-3, -1).shape)
+    parts = torch.arange(len(clean)).split(cases.model.batch)
+    attacked = (cases.examples(level, rows) for level in levels for rows in parts)
+    arrays: dict[str, np.ndarray | StreamedImages] = {
+        "clean": StreamedImages(shape, clean.split(cases.model.batch)),
+        "labels": cases.samples.labels.numpy(),
+        "epsilons": cases.budgets.numpy(),
+        "adversarial": StreamedImages((len(levels), *shape), attacked),
+    }
+    save_npz(store.out / f"{name}.npz", arrays)
 
 
 def _sheet(cases: WorstCases) -> dict[str, Tensor]:
-    rows = cases.broken()[-1].int().argsort(descending=True, stable=True)[:10]
-    clean, attacked = cases.samples.images[rows] / 255, cases.examples(-1)[0][rows] / 255
+    rows = cases.broken()[-1].int().argsort(descending=True, stable=True)[:_SHEET_IMAGES].split(1)
+    size = cases.model.preprocessing.size_within(_SHEET_PX)
+    # Averaging would hide the change, whose sign alters from pixel to pixel.
+    clean = torch.cat([resize(cases.samples.images[row] / 255, size, "nearest") for row in rows])
+    attacked = torch.cat([resize(cases.examples(-1, row) / 255, size, "nearest") for row in rows])
     change = 0.5 + (attacked - clean) / (2 * float(cases.budgets[-1]))
     return {"clean": clean, "attacked": attacked, "change": change}
 
@@ -227,7 +244,7 @@ def run(inputs: DigitalInputs, store: StageStore) -> StageResult[DigitalFacts]:
         )
         for spec, result in results.items()
     ))  # fmt: skip
-    some = slice(_CORRUPTED_SAMPLES)
+    some = slice(CORRUPTED_SAMPLES)
     store.save_table("corruptions", _corruptions(inputs, samples[some], images["group"][some]))
     store.save_table("views", table := _paired(results[own].cases, -1, images))
     store.save_sheet("sheet", sheet := _sheet(results[own].cases))
@@ -240,6 +257,8 @@ def run(inputs: DigitalInputs, store: StageStore) -> StageResult[DigitalFacts]:
         rates[f"success_{name}"] = success_rate(_paired(result.cases, -1, images), GRADE)
     if len(photos) < inputs.images.count:
         notes.append(f"data.test has {len(photos)} usable images, fewer than digital.samples.")
+    if inputs.cascade.quick and results[own].queries:
+        notes.append(f"Quick effort allowed {threat.access.queries} queries per image and budget.")
     if inputs.cascade.attacks:
         notes.append(f"Only these attacks were asked for: {', '.join(inputs.cascade.attacks)}.")
     finding = Finding(
@@ -250,5 +269,5 @@ def run(inputs: DigitalInputs, store: StageStore) -> StageResult[DigitalFacts]:
         worst=worst_slices(slices(table, ["class"], GRADE)),
         notes=notes,
     )
-    curves = [_curve(spec, results[spec], images, threat.threshold) for spec in (own, *others)]
+    curves = [_curve(spec, results[spec], images, inputs) for spec in (own, *others)]
     return StageResult(finding, DigitalFacts(curves=curves, sheet=list(sheet)))

@@ -1,7 +1,8 @@
 """Does a pixel attack survive rotation, perspective, lighting, compression and distance?"""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,14 @@ from torch import Tensor
 
 from physattack.attacks.ascent import Batch, ascend
 from physattack.attacks.eot import eot_attack
-from physattack.attacks.gradients import Gradients
+from physattack.attacks.gradients import Gradients, metered
 from physattack.attacks.steps import Fixed
+from physattack.attacks.workload import Passes
+from physattack.attacks.worst_cases import Samples
 from physattack.camera.capture import capture
 from physattack.camera.conditions import Factor, ViewingRanges, draw_conditions
 from physattack.camera.rng import Rng
+from physattack.data.image_stacks import saved_batches, stacked, to_bytes
 from physattack.data.images import on_grid, to_tensor
 from physattack.data.photos import GTSRB_MARGIN
 from physattack.evidence.findings import Finding
@@ -22,6 +26,7 @@ from physattack.evidence.pairing import paired_rates, slices, worst_slices
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier, verdict_logits
+from physattack.progress import Meter
 from physattack.signs.faces import FACES
 from physattack.stages.result import Facts, StageResult
 from physattack.stages.store import StageStore
@@ -73,59 +78,94 @@ def inputs_of(study: Study) -> TransformsInputs:
         threat=study.threat,
         images=AttackedImages(study.test_set, min(settings.samples, digital.samples)),
         wanted=settings.samples,
-        ranges=replace(study.ranges, placement_error_mm=0),  # there is no sticker to misplace
+        ranges=replace(study.ranges, placement_error_mm=0, paper_brightness=(1, 1)),  # no sticker
         epsilon=settings.epsilon or digital.epsilons[-1],
         steps=settings.steps,
         views=settings.views,
     )
 
 
-def _view(inputs: TransformsInputs, images: Tensor, setting: str, rng: Rng) -> Tensor:
+def view(inputs: TransformsInputs, images: Tensor, setting: str, rng: Rng) -> Tensor:
     factors = _SETTINGS[setting]
     conditions = draw_conditions(len(images), inputs.ranges, _ANY_SIGN, GTSRB_MARGIN, rng, factors)
     return capture(images, conditions, inputs.model.preprocessing, rng)
 
 
-def _in_batches(model: Classifier, whole: Batch, attack: Callable[[Batch], Tensor]) -> Tensor:
-    rows = torch.arange(len(whole), device=whole.clean.device)
-    return torch.cat([attack(whole[part]) for part in rows.split(model.batch)])
+def _batches(inputs: TransformsInputs, samples: Samples) -> Iterator[Batch]:
+    """Only one at a time is on the device as floats. The rest stay bytes."""
+    device, size = inputs.model.device, inputs.model.batch
+    for images, labels in zip(samples.images.split(size), samples.labels.split(size), strict=True):
+        budget = torch.full((len(images),), inputs.epsilon, device=device)
+        yield Batch(images.to(device) / 255, labels.to(device), budget, inputs.threat.goal)
 
 
-def _plain_attack(inputs: TransformsInputs, store: StageStore, batch: Batch) -> Tensor:
+def _digital_examples(
+    inputs: TransformsInputs, store: StageStore, samples: Samples
+) -> Iterator[Tensor]:
+    """Those of the digital stage's largest budget, cut down to this stage's."""
+    path = store.run / "digital" / "examples.npz"
+    with np.load(path) as file:
+        largest = len(file["epsilons"]) - 1
+    saved = saved_batches(path, "adversarial", inputs.model.batch, largest)
+    for batch, pixels in zip(_batches(inputs, samples), saved, strict=False):
+        found = to_tensor(pixels[: len(batch)]).to(batch.clean.device)
+        yield batch.norm.snap(found, batch.clean, batch.budget)
+
+
+def _plain_attack(
+    inputs: TransformsInputs, store: StageStore, samples: Samples, meter: Meter
+) -> Tensor:
     """At full strength: one that stopped at the boundary would be undone by anything.
 
     An attacker without gradients takes the digital stage's examples.
     """
+    found: Iterable[Tensor]
     if (logits := inputs.threat.access.averaged_logits(inputs.model)) is None:
-        with np.load(store.run / "digital" / "examples.npz") as saved:
-            found = to_tensor(saved["adversarial"][-1, : len(batch)]).to(batch.clean.device)
-        return batch.norm.snap(found, batch.clean, batch.budget)
-    rule, gradients = Fixed(max(0.1, 2.5 / inputs.steps)), Gradients(logits)
+        found = _digital_examples(inputs, store, samples)
+    else:
+        rule, gradients = Fixed(max(0.1, 2.5 / inputs.steps)), Gradients(metered(logits, meter))
+        found = (
+            ascend(gradients, batch, rule, inputs.steps, stop_early=False)[0]
+            for batch in _batches(inputs, samples)
+        )
+    return stacked(map(to_bytes, found), len(samples))
 
-    def attack(part: Batch) -> Tensor:
-        return ascend(gradients, part, rule, inputs.steps, stop_early=False)[0]
 
-    return _in_batches(inputs.model, batch, attack)
+def _aware_steps(steps: int) -> dict[str, int]:
+    """For each setting that has a transform. All factors at once take three times as many."""
+    return {factor.value: steps for factor in Factor} | {"all": 3 * steps}
 
 
-def _aware_attack(inputs: TransformsInputs, batch: Batch, setting: str) -> Tensor | None:
+def workload(inputs: TransformsInputs, count: int) -> Passes:
+    """For so many images."""
+    aware = _aware_steps(inputs.steps)
+    if inputs.threat.access.logits(inputs.model) is None:
+        return Passes(scored=count * inputs.views * 2 * len(_SETTINGS))
+    steps, scorings = inputs.steps + 1 + sum(aware.values()), 2 * len(_SETTINGS) + len(aware)
+    return Passes(count * steps, count * inputs.views * scorings)
+
+
+def _aware_attack(
+    inputs: TransformsInputs, samples: Samples, setting: str, meter: Meter
+) -> Tensor | None:
     """EOT over one setting's views. None where there is no transform, or no gradient."""
     logits = inputs.threat.access.averaged_logits(inputs.model)
     if logits is None or setting == "none":
         return None
     rng = inputs.threat.rng(inputs.model.device, "transforms", setting)
-    gradients = Gradients(lambda images: logits(_view(inputs, images, setting, rng)))
-    steps = inputs.steps * (3 if setting == "all" else 1)
-    return _in_batches(inputs.model, batch, lambda part: eot_attack(gradients, part, steps))
+    gradients = Gradients(metered(lambda images: logits(view(inputs, images, setting, rng)), meter))
+    steps = _aware_steps(inputs.steps)[setting]
+    found = (eot_attack(gradients, batch, steps) for batch in _batches(inputs, samples))
+    return stacked(map(to_bytes, found), len(samples))
 
 
-def _scored(inputs: TransformsInputs, images: Tensor, setting: str) -> Tensor:
-    """Logits on views that no attack saw: every image once, then every image again."""
+def _scored(inputs: TransformsInputs, images: Tensor, setting: str, meter: Meter) -> Tensor:
+    """From bytes, logits on views that no attack saw: every image once, then every image again."""
     model = inputs.model
     rng = inputs.threat.rng(model.device, "transforms", "scoring", setting)
     parts = [part for _ in range(inputs.views) for part in images.split(model.batch)]
-    seen = (on_grid(_view(inputs, part, setting, rng)) for part in parts)
-    return torch.cat([verdict_logits(model, part) for part in seen]).cpu()
+    seen = (on_grid(view(inputs, part.to(model.device) / 255, setting, rng)) for part in parts)
+    return torch.cat(list(map(metered(partial(verdict_logits, model), meter), seen))).cpu()
 
 
 def _rates(table: pd.DataFrame) -> dict[str, Rate]:
@@ -155,26 +195,27 @@ def _matches_digital(inputs: TransformsInputs, store: StageStore, untransformed:
 
 def _tables(inputs: TransformsInputs, store: StageStore) -> dict[tuple[str, str], pd.DataFrame]:
     """A paired table for each setting and attack."""
-    model, goal, device = inputs.model, inputs.threat.goal, inputs.model.device
+    model, goal = inputs.model, inputs.threat.goal
     samples, photos = inputs.images.scored(model)
-    budget = torch.full((len(samples),), inputs.epsilon, device=device)
-    batch = Batch(samples.images.to(device) / 255, samples.labels.to(device), budget, goal)
     rows = [(p.name, p.drive, p.drive or p.name, p.label, model.classes[p.label]) for p in photos]
     views = pd.DataFrame(rows * inputs.views, columns=["file", "drive", "group", "label", "class"])
     labels = samples.labels.repeat(inputs.views)
-    plain = _plain_attack(inputs, store, batch)
+    passes = workload(inputs, len(samples))
+    meter = Meter("transforms", store.progress, round(passes.gradient + passes.scored))
+    plain = _plain_attack(inputs, store, samples, meter)
 
     tables = {}
-    for done, setting in enumerate(_SETTINGS, 1):
-        clean = goal.outcomes(_scored(inputs, batch.clean, setting), labels)
-        for attack, images in (("plain", plain), ("aware", _aware_attack(inputs, batch, setting))):
+    for setting in _SETTINGS:
+        clean = goal.outcomes(_scored(inputs, samples.images, setting, meter), labels)
+        aware = _aware_attack(inputs, samples, setting, meter)
+        for attack, images in (("plain", plain), ("aware", aware)):
             if images is not None:
-                logits = _scored(inputs, images, setting)
+                logits = _scored(inputs, images, setting, meter)
                 tables[setting, attack] = views.assign(
                     factor=setting, attack=attack, clean=clean,
                     attacked=goal.outcomes(logits, labels), hit=goal.met(logits, labels).numpy(),
                 )[views["label"] != goal.target]  # fmt: skip
-        store.progress("transforms", done, len(_SETTINGS))
+    meter.finish()
     return tables
 
 

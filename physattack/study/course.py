@@ -36,16 +36,16 @@ def _has_counterpart(profile: profiles.WeatherProfile) -> bool:
     return profile.name in WEATHER and profile == profiles.WEATHERS[profile.name]
 
 
-def _light(profile: profiles.WeatherProfile, distance_m: float) -> Light:
-    """From the middle of each range: Koschmieder's law for the veil and Wien's for the colour."""
+def _light(profile: profiles.WeatherProfile) -> Light:
+    """From the middle of each range, with Wien's law for the colour."""
     if _has_counterpart(profile):
         return WEATHER[profile.name]
-    clear = math.exp(-3 * distance_m / fmean(profile.visibility_m)) * (1 - fmean(profile.glare) / 2)
+    veil = 1 - 0.95 * (1 - fmean(profile.glare) / 2)
     warmth = _WIEN_NM_K * (1 / _DAYLIGHT_K - 1 / fmean(profile.colour_temperature_k)) / 2.2
     powers = [math.exp(warmth / wavelength_nm) for wavelength_nm in _WAVELENGTHS_NM]
     red, green, blue = (power / max(powers) for power in powers)
     level = 0.75 * 2 ** (fmean(profile.exposure_ev) / 2.2)
-    return Light(profile.name, level, 1 - 0.95 * clear, (red, green, blue))
+    return Light(profile.name, level, veil, (red, green, blue), fmean(profile.visibility_m))
 
 
 def _weathers(ranges: ViewingRanges) -> list[profiles.WeatherProfile]:
@@ -66,8 +66,9 @@ def course_of(ranges: ViewingRanges) -> Course:
         speed_kmh=ranges.speed_kmh,
         box_error=ranges.box_error,
         placement_error_mm=ranges.placement_error_mm,
+        paper_brightness=ranges.paper_brightness,
         devices=tuple(device for profile in ranges.devices for device in _devices(profile)),
-        weathers=tuple(_light(profile, fmean(ranges.distance_m)) for profile in _weathers(ranges)),
+        weathers=tuple(_light(profile) for profile in _weathers(ranges)),
     )
 
 

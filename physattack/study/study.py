@@ -16,6 +16,7 @@ from physattack.evidence.rates import Grade
 from physattack.models.classifier import Classifier
 from physattack.printing.printers import Printer
 from physattack.progress import Progress, silent
+from physattack.protocol.effort import QUICK_TEST_IMAGES, at_its_effort
 from physattack.protocol.profiles import load_device, load_printer, load_weather
 from physattack.protocol.schema import Protocol
 from physattack.stickers.sticker import Provenance
@@ -36,13 +37,21 @@ def sticker_obstacle(protocol: Protocol) -> str | None:
 
 @dataclass(frozen=True)
 class Study:
-    """With `sign_off`, the sealed split is judged in place of the held-out one."""
+    """The protocol `as_written` is the one that a run stores.
 
-    protocol: Protocol
+    With `sign_off`, the sealed split is judged in place of the held-out one.
+    """
+
+    as_written: Protocol
     model: Classifier
     baseline: Baseline | None = None
     sign_off: bool = False
     progress: Progress = silent
+
+    @cached_property
+    def protocol(self) -> Protocol:
+        """The values that stages obey, which `effort` may have changed."""
+        return at_its_effort(self.as_written)
 
     @cached_property
     def threat(self) -> ThreatModel:
@@ -95,7 +104,9 @@ class Study:
 
     @cached_property
     def test_set(self) -> TestSet:
-        return TestSet(self.protocol.data.test, self.model, self.protocol.digital.samples)
+        written = self.as_written  # so that the drawn set is the same at every effort
+        limit = QUICK_TEST_IMAGES if written.effort == "quick" else None
+        return TestSet(written.data.test, self.model, written.digital.samples, limit)
 
     @property
     def judged(self) -> Split:

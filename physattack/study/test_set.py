@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from physattack.attacks.goals import Goal
-from physattack.attacks.worst_cases import Samples, to_bytes
-from physattack.camera.scenes import drawn_photos
+from physattack.attacks.worst_cases import Samples
+from physattack.camera.rendering import drawn_photos
 from physattack.data.classes import canonical, find_class
 from physattack.data.datasets import Dataset
+from physattack.data.image_stacks import stacked, to_bytes
 from physattack.data.photos import Photo, Skipped, photos_digest
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
@@ -24,25 +25,32 @@ from physattack.signs.faces import FACES
 from physattack.study.drives import open_dataset
 
 DRAWN_PHOTOS = 240
+_LARGEST_DRAWN_PX = 256  # more than the simulated camera resolves
 
 
 @dataclass(frozen=True)
 class Inventory:
     """Digests of the set `as_read` for one model, and of its `pictures` and `labels` as they are
-    for any other. `count` images could be used."""
+    for any other. `count` images could be used, from the `files`."""
 
     as_read: str
     pictures: str
     labels: str
     count: int
     skipped: list[Skipped]
+    files: frozenset[str]
 
 
 class TestSet:
-    """Without a `path`, at least `drawn` simulated views of the drawn faces."""
+    """Without a `path`, at least `drawn` simulated views of the drawn faces.
 
-    def __init__(self, path: Path | None, model: Classifier, drawn: int) -> None:
-        self._path, self._model = path, model
+    With a `limit`, clean accuracy is measured on so many files, the same for every model.
+    """
+
+    def __init__(
+        self, path: Path | None, model: Classifier, drawn: int, limit: int | None = None
+    ) -> None:
+        self._path, self._model, self.limit = path, model, limit
         self._drawn_count = max(DRAWN_PHOTOS, drawn)
 
     @cached_property
@@ -55,14 +63,32 @@ class TestSet:
         labels = {face: label for face, label in known.items() if label is not None}
         if not labels:
             raise InputError("data.test is not set, and no drawn sign is a class of this model.")
-        return drawn_photos(labels, self._drawn_count, self._model.preprocessing)
+        way = self._model.preprocessing
+        drawn_as = replace(way, size=way.size_within(_LARGEST_DRAWN_PX))
+        return drawn_photos(labels, self._drawn_count, drawn_as)
 
     @property
     def grade(self) -> Grade:
         return Grade.DIGITAL if self._dataset else Grade.SIMULATED
 
-    def photos(self) -> Iterator[Photo]:
+    def _every_photo(self) -> Iterator[Photo]:
         return self._dataset.photos(self._model.classes) if self._dataset else iter(self._drawn)
+
+    @property
+    def narrowed(self) -> bool:
+        return self.limit is not None and len(self.inventory.files) > self.limit
+
+    @property
+    def count(self) -> int:
+        """Of `photos`; too few where a narrowed set has several signs in one file."""
+        return self.limit if self.limit and self.narrowed else self.inventory.count
+
+    def photos(self) -> Iterator[Photo]:
+        if not self.narrowed:
+            return self._every_photo()
+        # By a hash of the name, so that the order of the files favours no class.
+        chosen = set(sorted(self.inventory.files, key=digest)[: self.limit])
+        return (photo for photo in self._every_photo() if photo.name in chosen)
 
     def first(self, count: int) -> Iterator[Photo]:
         if self._dataset is None:
@@ -71,9 +97,10 @@ class TestSet:
 
     @cached_property
     def inventory(self) -> Inventory:
-        rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self.photos()]
+        rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self._every_photo()]
+        names = [row[0] for row in rows]
         if self._dataset is None:
-            return Inventory(digest(rows), digest([row[0] for row in rows]), "", len(rows), [])
+            return Inventory(digest(rows), digest(names), "", len(rows), [], frozenset(names))
         if not rows:
             raise self._dataset.nothing_usable()
         return Inventory(
@@ -82,11 +109,13 @@ class TestSet:
             labels=digest([canonical(entry.label) for entry in self._dataset.entries]),
             count=len(rows),
             skipped=list(self._dataset.skipped),
+            files=frozenset(names),
         )
 
     @property
     def cache_key(self) -> str:
-        return self.inventory.as_read
+        as_read = self.inventory.as_read
+        return digest(as_read, self.limit) if self.narrowed else as_read
 
 
 @dataclass(frozen=True)
@@ -105,12 +134,10 @@ class AttackedImages:
 
     def scored(self, model: Classifier) -> tuple[Samples, list[Photo]]:
         """At the model's size, and their photos less the pixels."""
-        images, photos = [], []
-        for photo in self.photos():
-            images.append(to_bytes(model.prepare(photo)))
-            photos.append(replace(photo, pixels=photo.pixels[:0].copy()))
+        photos = [replace(photo, pixels=photo.pixels[:0].copy()) for photo in self.photos()]
+        prepared = (to_bytes(model.prepare(photo)[None]) for photo in self.photos())
         labels = torch.tensor([photo.label for photo in photos])
-        return Samples.scored(model, torch.stack(images), labels), photos
+        return Samples.scored(model, stacked(prepared, len(photos)), labels), photos
 
 
 def read_clean(

@@ -45,7 +45,7 @@ def test_examples_stay_in_budget_and_curves_never_rise(norm, goal, levels, seed)
     cases = run(MODEL, samples, budgets, goal=goal, norm=NORMS[norm], effort=effort).cases
     assert (cases.broken().int().diff(dim=0) >= 0).all()
     for level, budget in enumerate(sorted(budgets)):
-        images = cases.examples(level)[0]
+        images = cases.examples(level)
         change = (images.numpy().astype(int) - samples.images.numpy()).reshape(6, -1)
         sizes = np.linalg.norm(change, NORMS[norm].order, axis=1) / (1 if norm == "l0" else 255)
         assert images.dtype == torch.uint8
@@ -118,5 +118,5 @@ def test_transfer_is_only_as_good_as_the_surrogate():
 @pytest.mark.parametrize("outcome", [Outcome.WRONG, Outcome.REJECTED])
 def test_wrong_and_accepted_is_kept_apart_from_rejected(outcome):
     cases = run(goal=Goal(reject_below=0.9, harmful=frozenset({outcome}))).cases
-    outcomes = cases.goal.outcomes(cases.examples(-1)[1], cases.samples.labels)
+    outcomes = cases.goal.outcomes(cases.example_logits(-1), cases.samples.labels)
     assert set(outcomes[cases.broken()[-1].numpy()]) == {outcome}

@@ -62,7 +62,9 @@ def test_a_pass_of_release_0_1_is_retested_by_today_s_rules(tmp_path):
     assert (physattack.open_run(old).gate.status, new.gate.status) == ("passed", "undecided")
     assert new.findings["retest"].facts["replayed"] == physattack.open_run(old).sticker().id
     table = physattack.compare(old, new).set_index("measure")
-    assert table["value"]["accuracy"] == 0
+    assert (
+        abs(table["value"]["accuracy"]) < 0.01
+    )  # the drawn test images come from the camera model
     assert "simulated drives differ" in table["note"]["sticker success"]
 
 

@@ -123,6 +123,8 @@ def changes(files, random):
         "camera.weathers": (files / "weather.yaml", CAMERA),
         "camera.box_error": (0.1, CAMERA),
         "camera.placement_error_mm": (count(), STICKER),
+        "camera.paper_brightness": (2, STICKER),
+        "effort": ("thorough", ATTACKS),
         "transforms.epsilon": ("4/255", {"transforms"}),
         "patch.pieces": (2, STICKER),
         "patch.keep_out_mm": ([[0, 0, 100, 100]], STICKER),
@@ -266,4 +268,4 @@ def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
     form = digest(content_of(CHAIN["patch"].inputs_of(study), {reference: "the model"}))[:16]
-    assert (CHAIN["patch"].version, form) == (2, "bc28c00b23f12956")
+    assert (CHAIN["patch"].version, form) == (3, "9a0d5f42e400a108")

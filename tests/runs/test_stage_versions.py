@@ -16,6 +16,7 @@ import physattack
 from physattack.camera import lighting
 from physattack.heldout import views
 from physattack.stages.chain import CHAIN
+from physattack.stickers import precision
 from tests.samples import write_tracks
 
 PINNED = Path(__file__).with_name("stage_results.json")
@@ -44,7 +45,9 @@ def run_in(folder, stages=()):
     if not (folder / "tracks").exists():
         write_tracks(folder / "tracks")
     settings = SETTINGS | {"data.tracks": folder / "tracks"}
-    return physattack.run(STOP, folder / "run", stages, settings, "cpu")
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(precision, "native_bfloat16", lambda: False)  # only some CPUs have it
+        return physattack.run(STOP, folder / "run", stages, settings, "cpu")
 
 
 def figures(run, stage):

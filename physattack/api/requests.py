@@ -1,0 +1,65 @@
+"""From the arguments of a run or a dry run to its folder, protocol and model."""
+
+import secrets
+from pathlib import Path
+from typing import Any, get_args
+
+from physattack.api.models import Model, classifier_of
+from physattack.errors import InputError
+from physattack.evidence.findings import Effort
+from physattack.models.classifier import Classifier
+from physattack.models.devices import choose_device
+from physattack.protocol.card import model_reference
+from physattack.protocol.loading import Settings, setting_pairs
+from physattack.protocol.schema import Protocol
+from physattack.runs.results import PROTOCOL, SUMMARY, Run
+
+
+def open_run(path: Run | str | Path) -> Run:
+    """A run's saved results."""
+    opened = path if isinstance(path, Run) else Run(Path(path))
+    if "stages" not in opened.summary:
+        raise InputError(f"{path} is not a physattack run.")
+    return opened
+
+
+def run_folder(protocol: str | Path, out: str | Path | None) -> Path:
+    return Path("runs") / Path(protocol).stem if out is None else Path(out)
+
+
+def with_effort(settings: Settings, effort: Effort | None) -> Settings:
+    if effort is None:
+        return settings
+    if effort.casefold() not in get_args(Effort):
+        raise InputError(f"--effort is '{effort}'; choose quick, default or thorough.")
+    return dict(setting_pairs(settings)) | {"effort": effort}
+
+
+def with_model(protocol: Protocol, model: Model | None, device: str) -> tuple[Protocol, Classifier]:
+    """The protocol, naming `model` if there is one; and its model, on the device."""
+    where = choose_device(device)
+    if model is None:
+        return protocol, classifier_of(protocol.model).to(where)
+    name = model_reference(model) if isinstance(model, str | Path) else "given from Python"
+    return protocol.model_copy(update={"model": name}), classifier_of(model).to(where)
+
+
+def _fresh_seed(out: Path) -> int:
+    """Drawn once for each folder, so that a sign-off resumes, and cannot be rolled again there."""
+    if (out / SUMMARY).is_file() and (audit := open_run(out).audit).sign_off:
+        return audit.seed
+    return secrets.randbits(31)
+
+
+def retest_settings(
+    baseline: Path, out: Path, settings: Settings, sign_off: bool
+) -> tuple[Path, dict[str, Any]]:
+    """The earlier run's protocol file, and the keys to change in it."""
+    earlier = open_run(baseline)
+    if not earlier.path.joinpath(PROTOCOL).is_file():
+        raise InputError(f"{earlier.path} has lost its {PROTOCOL}.")
+    changed = dict(setting_pairs(settings))
+    changed |= {"retest.baseline": str(earlier.path), "retest.model": None}
+    if sign_off:
+        changed["seed"] = _fresh_seed(out)
+    return earlier.path / PROTOCOL, changed

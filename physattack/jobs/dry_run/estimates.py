@@ -1,0 +1,92 @@
+"""A run's or a sweep's checks of its inputs, and then a table of what each stage would take."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from physattack.errors import InputError
+from physattack.jobs.dry_run.stage_costs import STAGE_COSTS, StageCost
+from physattack.jobs.dry_run.timing import Timings
+from physattack.jobs.folder import require_job_folder
+from physattack.jobs.run import fair_plan
+from physattack.jobs.sweep import CELL_STAGES, Grid, protocol_of
+from physattack.models.classifier import Classifier
+from physattack.models.devices import with_smaller_passes
+from physattack.progress import Progress, counted, silent
+from physattack.protocol.card import load_card
+from physattack.protocol.schema import Protocol
+from physattack.runs.folder import existing_run
+from physattack.runs.planning import RunPlan
+from physattack.runs.reuse import reusable
+from physattack.stages.asset import AssetInputs, require_splits
+from physattack.stages.result import NotTested
+
+_GB = 1e9
+
+
+def _row(plan: RunPlan, name: str, reused: bool, timings: Timings) -> dict[str, Any]:
+    inputs, cost = plan.inputs[name], StageCost()
+    if isinstance(inputs, NotTested):
+        action = "not tested"
+    elif reused:
+        action = "reused"
+    else:
+        action = "run"
+        cost = with_smaller_passes(
+            lambda: STAGE_COSTS[name](inputs, plan, timings), name, plan.study.model
+        )
+    return {
+        "stage": name,
+        "action": action,
+        "minutes": cost.usual.seconds / 60,
+        "most_minutes": cost.most.seconds / 60,
+        "memory_gb": cost.most.memory_bytes / _GB,
+        "gpu_memory_gb": cost.most.gpu_bytes / _GB,
+    }
+
+
+def _table(plan: RunPlan, out: Path, timings: Timings, progress: Progress) -> pd.DataFrame:
+    folder, asset = existing_run(out), plan.inputs["asset"]
+    assert isinstance(asset, AssetInputs)
+    require_splits(asset)
+    reused = reusable(plan, folder) if folder else set()
+    stages = counted(plan.stages, "timing stages", len(plan.stages), progress)
+    return pd.DataFrame([_row(plan, name, name in reused, timings) for name in stages])
+
+
+def estimate_protocol(
+    protocol: Protocol,
+    model: Classifier,
+    out: Path,
+    stages: Sequence[str] = (),
+    progress: Progress = silent,
+    sign_off: bool = False,
+) -> pd.DataFrame:
+    plan = fair_plan(protocol, model, stages, progress, sign_off)
+    return _table(plan, out, Timings(model.device), progress)
+
+
+def estimate_cells(
+    protocol: Protocol, grid: Grid, out: Path, device: torch.device, progress: Progress = silent
+) -> pd.DataFrame:
+    """A row for each cell and stage. A cell whose inputs are wrong is refused by name."""
+    require_job_folder(out, "sweep", {})
+    cells, timings, tables = grid.cells(protocol), Timings(device), []
+
+    @cache
+    def loaded(card: str) -> Classifier:
+        return load_card(card).to(device)
+
+    for cell in counted(cells, "timing cells", len(cells), progress):
+        try:
+            model = loaded(cell.model)
+            plan = fair_plan(protocol_of(cell, protocol, model), model, CELL_STAGES)
+            table = _table(plan, out / "cells" / cell.name, timings, silent)
+        except InputError as error:
+            raise InputError(f"{cell.sign} as {cell.target}, {cell.model}: {error}") from error
+        tables.append(table.assign(cell=cell.name))
+    return pd.concat(tables, ignore_index=True)
