@@ -2,13 +2,17 @@ PYTHON ?= python3
 WHICH ?= not slow
 BIN := .venv/bin
 
-.PHONY: demo test notebooks lint install
+.PHONY: demo gpu test notebooks lint install
 
 demo: .venv/.installed
 	$(BIN)/physattack demo
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "$(WHICH)" $(ARGS)
+
+gpu: .venv/.installed
+	$(BIN)/python -m pip install --quiet adversarial-robustness-toolbox
+	$(BIN)/python benchmarks/camera_speed.py --device cuda
 
 notebooks: .venv/.installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb

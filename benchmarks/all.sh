@@ -25,7 +25,11 @@ bench pgd "--images 4" "$test"
 bench minimal "--images 4" "$test"
 bench scaling "--images 10" "$test" --images 400
 bench realism "" "$train" "$test"
+bench real_stickers "" "$train" "$data/artwork"
 bench camera_speed "" "$train"
+bench hard_target "--seeds 1 --effort quick" "$data/models/hard-target.yaml" "$train" "$work/hard"
+bench large_model-224 "--size 32" "$train" "$test" "$work/large-224"
+bench large_model-512 "--size 32" "$train" "$test" "$work/large-512" --size 512
 
 few="--seeds 1 --first 1 --steps 16 --passes 240"
 for name in keras-cnn binarised; do
@@ -52,6 +56,7 @@ limit=(physattack run "$here/../protocols/speed-limit.yaml" "${data_set[@]}")
 step speed-limit "$few" "${limit[@]}" --out "$work/limit"
 step forgery "$few" "${limit[@]}" --out "$work/forgery" --stage fusion --set patch.keep_legend=false \
   --set threat.goal=targeted --set threat.target=speed_limit_80
+bench box_aligned "" "$work/stop" "$test"
 bench overfitted_fix "" "$work/stop"
 
 harden=(physattack harden reference "$train" --protect "stop,speed_limit_30")

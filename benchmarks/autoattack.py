@@ -34,7 +34,7 @@ def main() -> None:
         ["ε", "robust: ours", "AutoAttack", "AutoAttack unrounded", "only it breaks", "only we do"]
     ]
     for level, epsilon in enumerate(EPSILONS):
-        own = fooled(model, result.cases.examples(level)[0] / 255, labels)
+        own = fooled(model, result.cases.examples(level) / 255, labels)
         other = fooled(model, peer[level], labels)
         unrounded = model.score(peer[level]).argmax(1) != labels
         robust = [f"{1 - broken.float().mean():.1%}" for broken in (own, other, unrounded)]

@@ -1,81 +1,101 @@
-"""Views per second of the sticker search, beside the bare model and ART; and where they go."""
+"""Views per second of the sticker search, beside the bare model and ART; and where they go.
+
+On CUDA it first checks the device against the CPU, and stops if they disagree.
+"""
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from common import print_table, timed
-from kornia.enhance import jpeg_codec_differentiable
-from sticker_cells import VIEWS, ArtSettings, Cell
+from sticker_cells import STOP, VIEWS, ArtSettings, Cell
+from torch import Tensor
 
-from physattack.camera.capture import expose, sense, warp
-from physattack.camera.conditions import draw_conditions
-from physattack.camera.jpeg import jpeg
-from physattack.camera.scenes import paste
+from physattack.cli.allocator import keep_freed_memory
+from physattack.jobs.doctor import compare, probe
 from physattack.models.classifier import input_gradient
+from physattack.models.devices import choose_device
 from physattack.protocol.card import load_card
-from physattack.runs.audit import device_name
+from physattack.runs.keys import device_name
+from physattack.stickers.optimiser import EotOptimiser
+from physattack.stickers.population import ANY_CLASS
 
-STEPS, ROUNDS = 40, 3
+ROUNDS, STARTS = 3, 8
+BARE, ART = "the unoptimised model alone", "ART's search, with only an affine warp"
+Work = tuple[Callable[[], object], int]
+"""What to time, and how many views it takes through the model."""
+
+
+def check(device: torch.device) -> None:
+    cpu, other = (probe(load_card("reference"), own) for own in (torch.device("cpu"), device))
+    for result in (results := compare(cpu, other)):
+        print(f"{result.name}: {'agrees' if result.passed else 'DISAGREES'}, {result.detail}")
+    print(f"The step {'runs from' if other.in_graph else 'cannot be captured in'} a CUDA graph.")
+    if not all(result.passed for result in results):
+        raise SystemExit(1)
+
+
+def works(cell: Cell, steps: int) -> dict[str, Work]:
+    model, optimiser, passes = cell.model, cell.search(0).optimiser, steps * cell.views
+    assert isinstance(optimiser, EotOptimiser)
+
+    def both_ways(work: Callable[[Tensor], Tensor], inputs: Tensor) -> Work:
+        def once() -> Tensor:
+            return input_gradient(work(tracked := inputs.clone().requires_grad_()).sum(), tracked)
+
+        return lambda: [once() for _ in range(steps)], passes
+
+    def searching(own: EotOptimiser, starts: int) -> Work:
+        """Half of the steps place the sticker and half refine it, as in a trial."""
+        rows = own.start(torch.full((starts,), ANY_CLASS, device=model.device))
+        half = steps // 2
+        return lambda: own.refine(
+            own.place(rows, half), half
+        ), 2 * half * starts * own.sampler.views
+
+    sampler = optimiser.sampler
+    on_trial = replace(optimiser, sampler=replace(sampler, views=max(1, cell.views // 2)))
+    crops = sampler.rng.uniform(0, 1, cell.views, 3, 32, 32)
+    texture = sampler.rng.uniform(0, 0.5, 1, 4, 32, 32)
+    eager = {"our search, with no graph": searching(replace(optimiser, cuda_graph=False), 1)}
+    return {
+        BARE: both_ways(model.original, crops),
+        "our search, one start": searching(optimiser, 1),
+        f"our search, {STARTS} starts on shared views": searching(on_trial, STARTS),
+        **(eager if model.device.type == "cuda" else {}),
+        ART: (lambda: cell.art(passes, 0, ArtSettings(0.03, (0.5, 0.5), False)), passes),
+        "- the model as the search runs it": both_ways(optimiser.model, crops),
+        "- drawing the views' noise": (lambda: sum(1 for _ in sampler.noise(steps)), passes),
+        "- rendering": both_ways(next(sampler.noise(1)).render, texture),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tracks", type=Path, help="the GTSRB training set")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument(
+        "tracks", type=Path, nargs="?", help="GTSRB's tracks; by default drawn signs"
+    )
+    parser.add_argument("--device", default="auto")
     parser.add_argument("--views", type=int, default=VIEWS)
     options = parser.parse_args()
-    model, views = load_card("reference").to(options.device), options.views
-    cell, passes = Cell(options.tracks, model, 14, None, 0.1, views), STEPS * views
-    search = cell.search(0)
-    camera, rng, scenes = (
-        search.sampler.camera,
-        search.sampler.rng,
-        search.sampler.some_scenes(),
-    )
-    print(f"{device_name(model.device)}, {torch.get_num_threads()} threads, {views} views a step")
-
-    def repeated(step: Callable[[], object]) -> Callable[[], object]:
-        return lambda: [step() for _ in range(STEPS)]
-
-    def both_ways(
-        work: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor
-    ) -> Callable[[], object]:
-        return repeated(lambda: input_gradient(work(x := inputs.clone().requires_grad_()).sum(), x))
-
-    def conditions() -> object:
-        return draw_conditions(views, camera.ranges, camera.face, 0.1, rng)
-
-    crops, texture = rng.uniform(0, 1, views, 3, 32, 32), rng.uniform(0, 1, 1, 4, 32, 32)
-    drawn = conditions()
-    works = {
-        "the unoptimised model alone": both_ways(model.original, crops),
-        "our whole search": lambda: search.optimise(STEPS, 1),
-        "ART's whole search": lambda: cell.art(passes, 0, ArtSettings(0.03, (0.5, 0.5), False)),
-        "- the folded model": both_ways(model.differentiable, crops),
-        "- drawing conditions": repeated(conditions),
-        "- warping the scene": repeated(lambda: warp(scenes.images, drawn.to_source)),
-        "- pasting the sticker": both_ways(
-            lambda t: paste(scenes, scenes.images, t, scenes.to_face), texture
-        ),
-        "- light and air": both_ways(lambda x: expose(x, drawn, rng), scenes.images),
-        "- lens, sensor, JPEG and resize": both_ways(
-            lambda x: sense(x, drawn, camera.model, rng), scenes.images
-        ),
-        "our JPEG alone": both_ways(lambda x: jpeg(x, drawn.quality), scenes.images),
-        "Kornia's JPEG alone": both_ways(
-            lambda x: jpeg_codec_differentiable(x, drawn.quality), scenes.images
-        ),
-    }
-    rounds = [{name: timed(work)[1] for name, work in works.items()} for _ in range(ROUNDS)]
-    best = {name: min(times[name] for times in rounds) for name in works}
-    bare = best["the unoptimised model alone"]
-    rows = [
-        [n, f"{1000 * s / passes:.3f}", f"{passes / s:.0f}", f"{bare / s:.2f}"]
-        for n, s in best.items()
+    keep_freed_memory()  # as the command does; it serves ART and the bare model too
+    device = choose_device(options.device)
+    print(f"{device_name(device)}, {torch.get_num_threads()} threads, {options.views} views a step")
+    if device.type == "cuda":
+        check(device)
+    cell = Cell(options.tracks, load_card("reference").to(device), STOP, None, 0.1, options.views)
+    every = works(cell, 40 if device.type == "cpu" else 400)
+    rounds = [
+        {name: timed(work)[1] / n for name, (work, n) in every.items()} for _ in range(ROUNDS)
     ]
-    print_table([["", "ms a view", "views/s", "against the model alone"], *rows])
+    best = {name: min(times[name] for times in rounds) for name in every}
+    rows = [
+        [name, f"{1000 * s:.3f}", f"{best[BARE] / s:.2f}", f"{best[ART] / s:.2f}"]
+        for name, s in best.items()
+    ]
+    print_table([["", "ms a view", "speed beside the model alone", "beside ART"], *rows])
 
 
 if __name__ == "__main__":

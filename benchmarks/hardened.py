@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("test", type=Path, help="the GTSRB test set")
     parser.add_argument("models", nargs="+", help="cards; the others are set beside the first")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=360)
+    parser.add_argument("--steps", type=int, help="in place of the default effort")
     parser.add_argument("--out", type=Path, default=Path("runs/hardened"), help="for the runs")
     options = parser.parse_args()
     class_table(options.models, options.test)

@@ -16,6 +16,7 @@ from physattack.heldout.compositing import stickered
 from physattack.locator.locating import locate, overlap
 from physattack.signs.faces import Face, likeness_of
 from physattack.stickers.constraints import Constraints
+from physattack.stickers.masks import MaskEditor
 from physattack.stickers.sticker import Sticker
 
 
@@ -25,7 +26,9 @@ def some_sticker(face: Face, random: np.random.Generator) -> Sticker:
     saliency = F.interpolate(
         torch.tensor(random.random((1, 1, 6, 6))), limits.shape, mode="bicubic"
     )
-    mask, inks = limits.grow(saliency[0, 0]).numpy(), np.array(limits.palette, np.uint8)
+    masks, budget = MaskEditor.within(limits, saliency.device), torch.tensor([limits.max_cells])
+    mask = masks.cover(masks.grown(saliency[0].float(), budget, limits.max_cells))[0].numpy()
+    inks = np.array(limits.palette, np.uint8)
     colours = random.choice(inks, (16, 16)).repeat(2, 0).repeat(2, 1)[: len(mask)]
     return Sticker(face, (np.dstack([colours, 255 * mask]) * mask[..., None]).astype(np.uint8))
 

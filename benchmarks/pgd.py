@@ -27,7 +27,7 @@ def main() -> None:
         effort = CascadeSettings(steps=STEPS, restarts=1, attacks=("pgd",))
         samples, rng = Samples.scored(model, images, labels), Rng.seeded(0)
         cases = evaluate(model, samples, EPSILONS, rng, effort=effort, check_health=False).cases
-        return [cases.examples(level)[0] / 255 for level in range(len(EPSILONS))]
+        return [cases.examples(level) / 255 for level in range(len(EPSILONS))]
 
     def with_torchattacks() -> list[Tensor]:
         return [torchattacks.PGD(peer, e, e / 4, STEPS)(images, labels) for e in EPSILONS]

@@ -10,15 +10,9 @@ from common import print_table
 from torch import Tensor
 
 from physattack.camera.conditions import ViewingRanges
+from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import (
-    CameraModel,
-    Scenes,
-    drawn_scenes,
-    face_texture,
-    paste,
-    photo_scenes,
-)
+from physattack.camera.scenes import Scenes, drawn_scenes, face_texture, paste, photo_scenes
 from physattack.data.datasets import Dataset
 from physattack.data.images import on_grid
 from physattack.data.photos import Photo

@@ -14,8 +14,10 @@ from torch.nn import functional as F
 
 from physattack.attacks.goals import Goal
 from physattack.attacks.runner import Access
+from physattack.camera.conditions import ViewingRanges
+from physattack.camera.rendering import CameraModel, drawn_photos
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import CameraModel, Scenes, drawn_scenes, photo_scenes, scene_px
+from physattack.camera.scenes import Scenes, drawn_scenes, photo_scenes, scene_px
 from physattack.data.datasets import Dataset
 from physattack.data.images import to_pixels
 from physattack.data.photos import Photo
@@ -26,6 +28,7 @@ from physattack.models.classifier import Classifier
 from physattack.signs.alignment import Placement, align
 from physattack.signs.faces import FACES, Face
 from physattack.stickers.constraints import Constraints, nearest_ink
+from physattack.stickers.plans import search_plan
 from physattack.stickers.search import StickerSearch
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, ViewSampler, texture_of
@@ -38,10 +41,16 @@ ART_SIDE = 128  # cells across the face: fine enough to hold ART's patch and are
 
 @cache
 def aligned(
-    tracks: Path, model: Classifier, label: int, split: Split
+    tracks: Path | None, model: Classifier, label: int, split: Split
 ) -> tuple[list[Photo], list[Placement]]:
-    photos = [p for p in Dataset(tracks, "train").photos(model.classes, label) if p.split is split]
-    return photos, align(photos, FACES[model.classes[label]])
+    """With no `tracks`, drawn signs, which are good only for timing."""
+    face = FACES[model.classes[label]]
+    if tracks is None:
+        photos = drawn_photos({face: label}, 100, model.preprocessing)
+    else:
+        every = Dataset(tracks, "train").photos(model.classes, label)
+        photos = [photo for photo in every if photo.split is split]
+    return photos, align(photos, face)
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class ArtSettings:
 
 @dataclass(frozen=True)
 class Cell:
-    tracks: Path
+    tracks: Path | None
     model: Classifier
     label: int
     target: int | None
@@ -77,7 +86,10 @@ class Cell:
         )
 
     def search(self, seed: int, split: Split = Split.SEARCH) -> StickerSearch:
-        camera, real = CameraModel(self.face, self.model.preprocessing), self._scenes(split)
+        ranges = ViewingRanges(
+            paper_brightness=(1, 1)
+        )  # as `success` renders it, and as ART assumes
+        camera, real = CameraModel(self.face, self.model.preprocessing, ranges), self._scenes(split)
         rng = Rng.seeded(seed, self.model.device)
         scenes = real + drawn_scenes(self.face, len(real) // 3, self.model.preprocessing, rng)
         tuning = FixedViews(camera, self._scenes(Split.TUNING), seed)
@@ -86,8 +98,8 @@ class Cell:
         return StickerSearch(self.model, Access(), self.goal, limits, problem, tuning)
 
     def ours(self, passes: int, seed: int) -> Sticker:
-        search = self.search(seed)
-        return search.finish(search.optimise(passes // self.views, restarts=1))
+        plan = search_plan(steps=passes // self.views, restarts=1, views=self.views)
+        return self.search(seed).best(plan)
 
     def art(self, passes: int, seed: int, settings: ArtSettings) -> Sticker:
         """ART's square, in our inks. It is put back on the inks after every fifth of the passes."""
@@ -131,7 +143,7 @@ class Cell:
         cells = round(share * ART_SIDE)
         left, top = (round(c * ART_SIDE - cells / 2) for c in settings.centre)
         square = texture_of(
-            F.interpolate(inked[None], cells, mode="nearest-exact")[0], torch.ones(cells, cells)
+            F.interpolate(inked[None], cells, mode="nearest-exact"), torch.ones(1, cells, cells)
         )
         padding = (left, ART_SIDE - left - cells, top, ART_SIDE - top - cells)
         return Sticker(self.face, to_pixels(F.pad(square, padding)[0]))

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import print_table
-from sticker_cells import LIMIT_30, LIMIT_80, STOP, VIEWS, ArtSettings, Cell
+from sticker_cells import LIMIT_30, LIMIT_80, STOP, ArtSettings, Cell
 
 from physattack.data.splits import Split
 from physattack.protocol.card import load_card
-from physattack.protocol.schema import Patch
+from physattack.stickers.plans import search_plan
 
 AREAS = (0.02, 0.05, 0.1)
 CENTRES = ((0.5, 0.5), (0.33, 0.5), (0.5, 0.3), (0.5, 0.7))
@@ -34,12 +34,10 @@ def name_of(cell: Cell) -> list[object]:
     return [cell.model.classes[cell.label], goal, f"{cell.area:.0%}"]
 
 
-def strength(cells: list[Cell], seeds: range, steps: int) -> None:
+def strength(cells: list[Cell], seeds: range, steps: int | None) -> None:
     rows: list[list[object]] = [["sign", "goal", "area", "mean", "seeds"]]
     for cell in cells:
-        searches, defaults = [cell.search(seed) for seed in seeds], Patch()
-        assert defaults.views == VIEWS
-        found = [search.finish(search.optimise(steps, defaults.restarts)) for search in searches]
+        found = [cell.search(seed).best(search_plan(steps=steps)) for seed in seeds]
         rates = [cell.success(sticker, Split.HELD_OUT) for sticker in found]
         rows.append([*name_of(cell), f"{np.mean(rates):.1%}", ", ".join(f"{r:.1%}" for r in rates)])
         print(rows[-1], flush=True)
@@ -71,7 +69,7 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=2400, help="for each side, against ART")
     parser.add_argument("--first", type=int, help="only the first N of the four signs and goals")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=Patch().steps, help="for strength")
+    parser.add_argument("--steps", type=int, help="for strength, in place of the default effort")
     options = parser.parse_args()
     print(f"{options.model}, {torch.get_num_threads()} threads")
     model = load_card(options.model)

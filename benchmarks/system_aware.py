@@ -16,6 +16,7 @@ from physattack.protocol.loading import load_protocol
 from physattack.stages import fusion
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.stages.patch.search_setup import search_for
+from physattack.stickers.plans import search_plan
 from physattack.study.study import Study
 
 PROTOCOLS = Path(__file__).parents[1] / "protocols"
@@ -42,7 +43,7 @@ def main() -> None:
                 settings |= FORGERY if name == "speed-limit" else {}
                 study = Study(load_protocol(PROTOCOLS / f"{name}.yaml", settings), model)
                 search = search_for(patch_inputs(study))[0]
-                sticker = search.finish(search.optimise(options.steps, restarts=1))
+                sticker = search.best(search_plan(steps=options.steps, restarts=1))
                 sign, photos = study.sign, study.drives.of(*options.split)
                 frames, views = composited_views(
                     model, photos, sign.face, {"sticker": sticker}, 1400, 0.008 * sign.face.width_mm
