@@ -66,7 +66,7 @@ def moved(run, stage):
     return {
         name: (pinned.get(name), found.get(name))
         for name in pinned.keys() | found.keys()
-        if found.get(name) != pytest.approx(pinned.get(name), rel=0.005, abs=0.01)
+        if name not in pinned or found.get(name) != pytest.approx(pinned[name], rel=0.005, abs=0.01)
     }
 
 
