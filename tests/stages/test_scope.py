@@ -63,9 +63,10 @@ def test_simulated_drives_go_where_the_protocol_says(reference, finished_run, tm
 def test_every_number_of_the_camera_block_reaches_the_simulated_drives(
     reference, finished_run, key
 ):
-    value = {"box_error": 0.2, "height_m": 5, "lane_offset_m": -5, "speed_kmh": 250}.get(key, 40)
+    values = {"box_error": 0.2, "height_m": 5, "lane_offset_m": -5, "speed_kmh": 250}
+    value = (values | {"paper_brightness": 0.2}).get(key, 40)
     usual, other = (simulated(reference, finished_run.sticker(), **c) for c in ({}, {key: value}))
-    assert (usual.images - other.images).abs().mean() > 0.001
+    assert (usual.sheet["sticker"] - other.sheet["sticker"]).abs().mean() > 0.0005
 
 
 def test_every_device_meets_every_weather_whatever_their_counts():
@@ -78,7 +79,7 @@ def test_real_photos_are_misplaced_as_the_protocol_says(reference, finished_run,
     def composited(error_mm):
         settings = quick_settings(gtsrb) | {"camera.placement_error_mm": error_mm}
         inputs = validate_inputs(Study(load_protocol(STOP, settings), reference))
-        return view_sets.composited(inputs, {"sticker": finished_run.sticker()}).images
+        return view_sets.composited(inputs, {"sticker": finished_run.sticker()}).sheet["sticker"]
 
     near, far = ((composited(mm) - composited(0)).abs().mean() for mm in (5, 100))
     assert far > 5 * near > 0
