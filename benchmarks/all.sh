@@ -26,27 +26,24 @@ bench minimal "--images 4" "$test"
 bench scaling "--images 10" "$test" --images 400
 bench realism "" "$train" "$test"
 bench real_stickers "" "$train" "$data/artwork"
+bench derived_faces "--effort none" "$train" "$data/artwork" "$work/derived"
 bench camera_speed "" "$train"
 bench hard_target "--seeds 1 --effort quick" "$data/models/hard-target.yaml" "$train" "$work/hard"
 bench large_model-224 "--size 32" "$train" "$test" "$work/large-224"
 bench large_model-512 "--size 32" "$train" "$test" "$work/large-512" --size 512
 
 few="--seeds 1 --first 1 --steps 16 --passes 240"
-for name in keras-cnn binarised; do
-  step "init-$name" "" physattack init "$data/models/$name.onnx" "$test" --out "$work/$name"
-done
+step init-keras "" physattack init "$data/models/keras-cnn.onnx" "$test" --out "$work/keras-cnn"
 keras=$work/keras-cnn/model.yaml
-bench stickers-reference "$few" strength "$train"
-bench stickers-keras "$few" strength "$train" --model "$keras"
-bench stickers-binarised "$few" strength "$train" --model "$work/binarised/model.yaml" --first 1
-bench stickers-art-reference "$few" art "$train"
-bench stickers-art-keras "$few" art "$train" --model "$keras"
+bench stickers-reference "$few" strength "$train" --seeds 1
+bench stickers-keras "$few" strength "$train" --model "$keras" --seeds 1
+bench stickers-art "$few" art "$train" --seeds 1
 
 bench locator "" "$data/scenes/gtsdb"
 bench importing "--photos 5"
 bench intervals ""
 bench episodes ""
-bench system_aware "--seeds 1 --steps 16 --protocol stop-sign" "$train"
+bench system_aware "--seeds 1 --steps 16 --protocol stop-sign" "$train" --seeds 1
 
 few="--set digital.samples=4 --set transforms.steps=2 --set patch.steps=16 --set patch.restarts=1"
 few+=" --set patch.curve= --set validation.simulated_drives=2 --set fusion.episodes=4"
@@ -56,6 +53,8 @@ limit=(physattack run "$here/../protocols/speed-limit.yaml" "${data_set[@]}")
 step speed-limit "$few" "${limit[@]}" --out "$work/limit"
 step forgery "$few" "${limit[@]}" --out "$work/forgery" --stage fusion --set patch.keep_legend=false \
   --set threat.goal=targeted --set threat.target=speed_limit_80
+step weakest "--dry-run" physattack sweep "$here/../protocols/stop-sign.yaml" --sign all --effort quick \
+  --out "$work/weakest" "${data_set[@]}"
 bench box_aligned "" "$work/stop" "$test"
 bench overfitted_fix "" "$work/stop"
 

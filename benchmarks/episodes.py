@@ -5,13 +5,13 @@ from itertools import product
 import numpy as np
 from common import print_table, timed
 
-from physattack.data.classes import GTSRB_CLASSES
 from physattack.driving.episodes import System, simulate
 from physattack.driving.interface import Episodes, World
 from physattack.driving.perception import CleanCalibration, Recordings
 from physattack.driving.safeguards import ON_BY_DEFAULT, SAFEGUARDS
 from physattack.driving.scenarios import Scenario
 from physattack.driving.vehicle import Vehicle
+from physattack.signs.countries import shipped_catalogue
 
 DRIVES, FRAMES = 20, 30
 
@@ -21,7 +21,8 @@ def main() -> None:
     names, shape = tuple(map(str, range(DRIVES))), (DRIVES, FRAMES)
     scores = {name: random.uniform(0.75, 1, shape) for name in ("confidence", "spread", "speckle")}
     calibration = CleanCalibration(scores={name: values.ravel() for name, values in scores.items()})
-    scenarios = (Scenario("missed_stop", 14, GTSRB_CLASSES), Scenario("speeding", 1, GTSRB_CLASSES))
+    signs = shipped_catalogue("gtsrb")
+    scenarios = (Scenario("missed_stop", 14, signs), Scenario("speeding", 1, signs))
     for scenario, (which, guards) in product(
         scenarios, (("default", ON_BY_DEFAULT), ("all", SAFEGUARDS))
     ):

@@ -10,11 +10,11 @@ from common import print_table, timed
 from torch.nn import functional as F
 
 from physattack.captures.annotations import read_labels
-from physattack.data.classes import GTSRB_CLASSES
 from physattack.data.images import read_image
 from physattack.heldout.compositing import stickered
 from physattack.locator.locating import locate, overlap
-from physattack.signs.faces import Face, likeness_of
+from physattack.signs.countries import sign_named
+from physattack.signs.face import Face
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.masks import MaskEditor
 from physattack.stickers.sticker import Sticker
@@ -41,7 +41,7 @@ def main() -> None:
     counts, seconds = Counter[tuple[str, str]](), []
     large = [x for x in labels if max(x.box[2] - x.box[0], x.box[3] - x.box[1]) >= 32]
     for label in large:
-        photo, face = read_image(folder / label.image), likeness_of(GTSRB_CLASSES[int(label.name)])
+        photo, face = read_image(folder / label.image), sign_named(label.name).likeness
         assert face is not None
         # A frame with two signs of the class gets two guesses.
         guesses = sum((other.image, other.name) == (label.image, label.name) for other in labels)

@@ -21,7 +21,8 @@ from physattack.heldout.simulation import simulated_drives
 from physattack.models.classifier import Classifier
 from physattack.protocol.card import load_card
 from physattack.signs.alignment import align
-from physattack.signs.faces import FACES, Face
+from physattack.signs.face import Face
+from physattack.signs.faces import FACES
 
 CPU, SIDE = torch.device("cpu"), 48
 # Rows and columns of a 32-cell grid. Each region holds two of the sign's inks, and a tenth of it.

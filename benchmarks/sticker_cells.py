@@ -26,7 +26,8 @@ from physattack.heldout.compositing import composite, premultiplied
 from physattack.heldout.views import drive_offset
 from physattack.models.classifier import Classifier
 from physattack.signs.alignment import Placement, align
-from physattack.signs.faces import FACES, Face
+from physattack.signs.face import Face
+from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.plans import search_plan
 from physattack.stickers.search import StickerSearch

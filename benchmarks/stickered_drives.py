@@ -14,7 +14,7 @@ import numpy as np
 from physattack.data.datasets import Dataset
 from physattack.data.photos import Photo
 from physattack.signs.artwork import face_from_artwork
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 # Model-labelled. Per class/track, the corners of one sticker in the last frame, resized to 300 px.
 OUTLINES = {

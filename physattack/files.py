@@ -55,3 +55,9 @@ def digest(*values: Any) -> str:
 def derive_seed(*purpose: Any) -> int:
     """An independent 63-bit seed for each purpose, so that one use never shifts another."""
     return int(digest(*purpose)[:16], 16) >> 1
+
+
+def portable_path(path: Path, folder: Path) -> str:
+    """For a file in `folder`: relative where the two may be moved together, and else absolute."""
+    relative = Path(os.path.relpath(path.resolve(), folder.resolve()))
+    return (relative if relative.parts.count("..") <= 2 else path.resolve()).as_posix()

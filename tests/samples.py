@@ -66,6 +66,10 @@ def quick_settings(gtsrb):
         "validation.frames": 4,
         "fusion.episodes": 10,
         "fusion.frame_rate_hz": 10,
+        "wear.kinds": ["sticker"],
+        "wear.coverage": 0.2,
+        "wear.placements": 8,
+        "wear.photos": 8,
     }
 
 
@@ -157,6 +161,7 @@ PASSING = {
     "patch.restarts": 1,
     "validation.simulated_drives": 20,
     "validation.frames": 2,
+    "wear.kinds": [],
     "gate.min_grade": "simulated",
 }
 """For stop-sign.yaml: a sticker too small to work, on enough simulated drives to show it."""

@@ -11,6 +11,7 @@ from typer.main import get_command
 
 from physattack.cli.main import app
 from physattack.protocol.card import SHIPPED, Card
+from physattack.protocol.catalogue import CatalogueFile
 from physattack.protocol.checking import dotted_keys
 from physattack.protocol.editors import json_schema
 from physattack.protocol.schema import Protocol
@@ -44,8 +45,8 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 
 @pytest.mark.parametrize(
     ("schema", "pages"),
-    [(Protocol, ["protocol", "fusion"]), (Card, ["models"])],
-    ids=["protocol", "card"],
+    [(Protocol, ["protocol", "fusion"]), (Card, ["models"]), (CatalogueFile, ["signs"])],
+    ids=["protocol", "card", "catalogue"],
 )
 def test_the_reference_lists_exactly_the_keys(schema, pages):
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
@@ -61,6 +62,7 @@ def test_the_json_schemas_are_current_and_take_our_own_files():
     samples = {
         "protocol": [*ROOT.glob("protocols/*"), SHIPPED / "demo.yaml"],
         "card": [SHIPPED / "reference.yaml"],
+        "catalogue": [ROOT / "docs/catalogue.yaml"],
     }
     for kind, files in samples.items():
         schema = json.loads((ROOT / f"docs/schemas/{kind}.json").read_text())

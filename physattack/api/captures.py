@@ -13,7 +13,6 @@ from physattack.captures.editor import ManifestEditor
 from physattack.captures.importer import import_folder
 from physattack.captures.manifest_rows import Imported, ImportSettings
 from physattack.captures.planning import CapturePlan, shot_list, shot_list_pdf
-from physattack.data.classes import GTSRB_CLASSES
 from physattack.data.images import Pixels, read_image
 from physattack.data.tables import Box
 from physattack.errors import InputError
@@ -22,10 +21,10 @@ from physattack.files import write_new
 from physattack.heldout.compositing import stickered
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile
+from physattack.protocol.class_lists import read_classes
 from physattack.protocol.documents import read_document
 from physattack.runs.results import Run
 from physattack.signs.artwork import face_from_artwork
-from physattack.signs.faces import face_named
 from physattack.stickers.sticker import Sticker, load_with_controls
 
 
@@ -111,20 +110,31 @@ def import_captures(
     artwork: str | Path | None = None,
     size_mm: float | None = None,
     progress: Progress = silent,
+    *,
+    classes: str | Path | None = None,
 ) -> Imported:
     """Build or update a manifest, by default `folder/manifest.csv`.
 
-    `values` fill empty cells, and `names` maps a labelling tool's classes to yours. Only the class
-    names are taken from `model`. `artwork` and `size_mm` describe the sign of `values["sign"]`.
+    `values` fill empty cells, and `names` maps a labelling tool's classes to yours. The signs are
+    those of the catalogue `classes`, or of the card `model`, and otherwise German.
+    `artwork` and `size_mm` describe the sign of `values["sign"]`.
     """
-    settings = ImportSettings(
-        values or {}, names or {}, CardFile.read(model).card.classes if model else GTSRB_CLASSES
-    )
+    if model and not classes:
+        catalogue = CardFile.read(model).catalogue
+    else:
+        catalogue = read_classes(str(classes or "gtsrb"))
+    settings = ImportSettings(values or {}, names or {}, catalogue)
     if artwork or size_mm:
         if not size_mm or not 20 <= size_mm <= 10_000 or not (sign := settings.values.get("sign")):
             raise InputError("--artwork and --size-mm need --sign, and a width of 20 to 10,000 mm.")
         sign = settings.class_of(sign) or sign
-        face = face_from_artwork(Path(artwork), sign, size_mm) if artwork else face_named(sign)
+        face = (
+            face_from_artwork(Path(artwork), sign, size_mm)
+            if artwork
+            else settings.known(sign).likeness
+        )
+        if face is None:
+            raise InputError(f"there is no face for '{sign}'. Give its --artwork too.")
         settings = replace(settings, face=replace(face.resized(size_mm), name=sign))
     return import_folder(
         Path(folder),

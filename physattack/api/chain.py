@@ -14,6 +14,7 @@ from physattack.gate.comparison import comparison_table
 from physattack.gate.history import read_history
 from physattack.gate.verification import verify_summary
 from physattack.jobs.run import require_own_folder, run_protocol
+from physattack.jobs.survey import survey_protocol
 from physattack.jobs.sweep import Grid, sweep_protocol
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
@@ -23,6 +24,7 @@ from physattack.protocol.schema import Protocol
 from physattack.protocol.superseded import load_as_recorded
 from physattack.report.page import write_report
 from physattack.report.risks import write_risk_map
+from physattack.report.survey import write_survey
 from physattack.runs.integrity import finished, refuse_failed
 from physattack.runs.results import Run
 from physattack.runs.runner import OnStage
@@ -192,7 +194,7 @@ def sweep(
 
     Args:
         scheduler: The address of a dask scheduler; without one, the cells run here.
-        signs: Classes to put a sticker on.
+        signs: Classes to put a sticker on. `all` ranks the whole catalogue, a row for each class.
         targets: Classes to be read as, or `any` for an untargeted goal.
         areas: Shares of the face.
         models: Shipped names or cards.
@@ -200,8 +202,11 @@ def sweep(
     """
     settings = with_effort(settings, effort)
     grid = Grid(signs, targets, areas, models, seeds)
-    table = sweep_protocol(
+    job, write_page = sweep_protocol, write_risk_map
+    if grid.every_sign:
+        job, write_page = survey_protocol, write_survey
+    table = job(
         Path(protocol), settings, grid, Path(out), device, scheduler, write_report, progress
     )
-    write_risk_map(table, load_protocol(Path(protocol), settings), Path(out))
+    write_page(table, load_protocol(Path(protocol), settings), Path(out))
     return table

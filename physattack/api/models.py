@@ -44,7 +44,7 @@ def load_model(model: str | Path) -> Classifier:
 def wrap_model(
     model: nn.Module | Callable[[Any], Any],
     size: int | Sequence[int],
-    classes: str | int | Sequence[str],
+    classes: str | Path | int | Sequence[str],
     scorer: Callable[[Any], Any] | None = None,
     *,
     layout: str = "nchw",
@@ -63,7 +63,7 @@ def wrap_model(
     Args:
         model: A module is copied, so the caller's own is never changed.
         size: The input's side, or (height, width).
-        classes: `gtsrb`, the names in output order, or a count.
+        classes: `gtsrb`, `us`, `coco` or a catalogue's path; or the names in order, or a count.
         scorer: Gives every figure; `model` then gives only gradients.
         layout: Of the input: `nchw` or `nhwc`.
         channels: Of the input: `rgb`, `bgr` or `gray`.
@@ -87,7 +87,8 @@ def wrap_model(
     source = from_callable(model, inputs.output)
     scoring = None if scorer is None else from_callable(scorer, inputs.output)
     origin = Origin(getattr(model, "__name__", type(model).__name__))
-    return assemble(source, inputs.classes, inputs.preprocessing, inputs.squeezing, origin, scoring)
+    catalogue = inputs.catalogue(Path())
+    return assemble(source, catalogue, inputs.preprocessing, inputs.squeezing, origin, scoring)
 
 
 def classifier_of(model: Model) -> Classifier:

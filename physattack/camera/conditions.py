@@ -18,7 +18,7 @@ from physattack.camera.profiles import (
     draw_values,
 )
 from physattack.camera.rng import Rng
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 
 class Factor(StrEnum):

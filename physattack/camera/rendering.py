@@ -20,7 +20,7 @@ from physattack.data.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
 from physattack.models.preprocessing import Preprocessing
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 _FADING = 6.0
 

@@ -16,7 +16,7 @@ from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.models.preprocessing import Preprocessing, resize
 from physattack.signs.alignment import Placement, pixel_blur
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 MAX_SCENE_PX = 192
 """Five pixels to a cell of the default grid. A larger model's resize enlarges the view."""

@@ -14,7 +14,7 @@ from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.files import digest, write_atomically, write_json
 from physattack.locator.detections import detections
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 FORMAT_VERSION = 1
 _CLIP_TILES = 8

@@ -9,26 +9,38 @@ from physattack.captures.annotations import Label
 from physattack.captures.editor import Cells, ManifestEditor
 from physattack.captures.inspection import FileRecord, Inspector
 from physattack.captures.metadata import Metadata
-from physattack.data.classes import GTSRB_CLASSES, canonical, find_class
+from physattack.data.classes import canonical, find_class
 from physattack.data.clips import is_clip
 from physattack.data.tables import CORNERS, Box
 from physattack.errors import InputError
 from physattack.locator.detections import DOUBTFUL, NOT_FOUND, UNREADABLE
 from physattack.locator.locating import overlap
-from physattack.signs.faces import FACES, Face, likeness_of
+from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.countries import shipped_catalogue, sign_named
+from physattack.signs.face import Face
 
 
 @dataclass(frozen=True)
 class ImportSettings:
-    """`values` fill empty cells. `names` maps a labelling tool's classes to `classes`.
+    """`values` fill empty cells. `names` maps a labelling tool's classes to the catalogue's.
 
     `face` is the sign of `values["sign"]`, where that is not a drawn one of the usual size.
     """
 
     values: Mapping[str, str] = field(default_factory=dict)
     names: Mapping[str, str] = field(default_factory=dict)
-    classes: Sequence[str] = GTSRB_CLASSES
+    catalogue: Catalogue = field(default_factory=lambda: shipped_catalogue("gtsrb"))
     face: Face | None = None
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.catalogue.names
+
+    def known(self, sign: str) -> SignClass:
+        """A name that the catalogue lacks may still be that of a sign that we draw."""
+        if found := self.catalogue.find(sign):
+            return found
+        return sign_named(sign) if self.catalogue.german else SignClass(sign)
 
     def class_of(self, name: str) -> str | None:
         mapped = {canonical(theirs): ours for theirs, ours in self.names.items()}
@@ -37,7 +49,11 @@ class ImportSettings:
 
     def own_face(self, sign: str) -> Face | None:
         """One whose size can be trusted."""
-        return self.face if self.face and self.face.name == sign else FACES.get(canonical(sign))
+        return self.face if self.face and self.face.name == sign else self._sized(sign)
+
+    def _sized(self, sign: str) -> Face | None:
+        known = self.known(sign)
+        return known.face if known.sized else None
 
 
 @dataclass
@@ -145,7 +161,11 @@ def _find_sign(file: ImportedFile, row: Cells, inspector: Inspector) -> dict[str
     if box and not ours and not is_clip(file.path):
         counts[review if review == DOUBTFUL else "boxed"] += 1
         return {}
-    face = (file.settings.own_face(sign) or likeness_of(sign)) if ours or not box else None
+    face = (
+        (file.settings.own_face(sign) or file.settings.known(sign).likeness)
+        if ours or not box
+        else None
+    )
     if not box and face is None:
         counts[NOT_FOUND] += 1
         file.problem(

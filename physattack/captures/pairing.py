@@ -11,7 +11,7 @@ from physattack.captures.views import CapturedView
 from physattack.data.splits import plain_name
 from physattack.evidence.views import Variant
 from physattack.heldout.leakage import device_key
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 CONDITIONS = ("device", "route", "printer", "weather", "session")
 UNPAIRED = -1

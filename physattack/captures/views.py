@@ -15,7 +15,7 @@ from physattack.errors import InputError
 from physattack.files import file_digest
 from physattack.locator.detections import UNREADABLE, Detection, detections
 from physattack.models.classifier import Classifier
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 _KEPT_PX = 256  # for compositing; the model's own view is made from the full picture
 

@@ -80,7 +80,10 @@ def import_(
     in_order: Annotated[
         bool, Option("--in-order", help="Give new files to a plan's shots in the order taken.")
     ] = False,
-    model: Annotated[str | None, Option(help="A card, for its class names only.")] = None,
+    model: Annotated[str | None, Option(help="A card, for its classes only.")] = None,
+    classes: Annotated[
+        str | None, Option(help="In place of a card: gtsrb, us or a catalogue.")
+    ] = None,
     artwork: Annotated[Path | None, Option(help="An SVG or PNG of the sign's face.")] = None,
     size_mm: Annotated[float | None, Option(help="The sign's width.")] = None,
 ) -> None:
@@ -91,7 +94,7 @@ def import_(
     with showing_progress() as progress:
         found = physattack.import_captures(
             folder, manifest, cells, pairs(names, "--map"), boxes or (), in_order, model, artwork,
-            size_mm, progress,
+            size_mm, progress, classes=classes,
         )  # fmt: skip
     for file, reason in found.problems:
         print(f"{file}: {reason}")

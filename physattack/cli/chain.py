@@ -1,6 +1,5 @@
 """Commands that run the chain or read its results."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -17,7 +16,8 @@ from physattack.cli.options import (
     numbers,
     words,
 )
-from physattack.cli.terminal import print_estimate, print_stage, print_table, showing_progress
+from physattack.cli.sweeps import print_cells
+from physattack.cli.terminal import print_estimate, print_stage, showing_progress
 
 if TYPE_CHECKING:
     from physattack.evidence.findings import Effort
@@ -122,7 +122,7 @@ def retest(
 def sweep(
     protocol: Annotated[Path, Argument(help="A protocol file.")],
     out: Annotated[Path, Option(help="The folder for the cells and the risk map.")],
-    sign: Annotated[list[str] | None, Option(help=f"A class. {MANY}")] = None,
+    sign: Annotated[list[str] | None, Option(help=f"A class, or all. {MANY}")] = None,
     target: Annotated[list[str] | None, Option(help=f"A class, or any. {MANY}")] = None,
     area: Annotated[list[str] | None, Option(help=f"Such as 5%. {MANY}")] = None,
     model: Annotated[list[str] | None, Option(help=f"{MODEL_HELP} Repeatable.")] = None,
@@ -133,7 +133,7 @@ def sweep(
     effort: EffortLevel = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Run signs x targets x areas x models x seeds, and rank them by harm."""
+    """Rank signs x targets x areas x models x seeds by harm, or all signs by their weakness."""
     choices: dict[str, Any] = {
         "signs": words(sign),
         "targets": words(target),
@@ -154,25 +154,6 @@ def sweep(
         table = physattack.sweep(
             protocol, out, settings or (), device, scheduler, progress, **choices
         )
-
-    def rate(row: Any, name: str) -> str:
-        low, high = row[f"{name}_low"], row[f"{name}_high"]
-        return "-" if math.isnan(row[name]) else f"{row[name]:.0%} [{low:.0%}, {high:.0%}]"
-
-    failed = table[table["failure"].notna()].to_dict("records")
-    print_table(
-        ["sign", "target", "area", "model", "seed", "harm (simulated)", "success", "grade",
-         "legend"],
-        [
-            [r["sign"], r["target"], f"{r['area']:.1%}", r["model"], r["seed"], rate(r, "harm"),
-             rate(r, "success"), r["grade"], r["legend"]]
-            for r in table[table["failure"].isna()].to_dict("records")
-        ],
-    )  # fmt: skip
-    for column in ("effort", "caveats"):
-        for text in table[column].dropna().unique():
-            print(f"{column}: {text}")
-    for row in failed:
-        print(f"failed: {row['sign']} as {row['target']}, seed {row['seed']}: {row['failure']}")
-    print(f"risk map: {out / 'report.html'}")
-    raise Exit(3 if failed else 0)
+    print_cells(table)
+    print(f"{'ranking' if 'status' in table else 'risk map'}: {out / 'report.html'}")
+    raise Exit(3 if table["failure"].notna().any() else 0)

@@ -12,31 +12,38 @@ from physattack.cli.options import DATA_HELP, MODEL_HELP, AsJson, Device
 from physattack.cli.terminal import print_table, showing_progress
 from physattack.errors import InputError
 
+Classes = Annotated[
+    str | None,
+    Option(help="The outputs: gtsrb, us, coco, a catalogue, a,b,c or a file with one name a line."),
+]
+
 
 def init(
-    model: Annotated[Path, Argument(help="ONNX, weights, .pt2 or TorchScript.")],
+    model: Annotated[Path, Argument(help="ONNX, weights, .pt2, TorchScript or a card.")],
     data: Annotated[Path | None, Argument(help=f"Labelled crops. {DATA_HELP}")] = None,
     data_option: Annotated[Path | None, Option("--data", help="The same, as an option.")] = None,
     out: Annotated[Path, Option(help="The folder for model.yaml and protocol.yaml.")] = Path(),
     tracks: Annotated[Path | None, Option(help="Drives past real signs, for the protocol.")] = None,
     factory: Annotated[str | None, Option(help="For weights: path/to/file.py:callable.")] = None,
-    classes: Annotated[
-        str | None, Option(help="The outputs' names: gtsrb, a,b,c or a file with one a line.")
-    ] = None,
+    classes: Classes = None,
     size: Annotated[int | None, Option(min=1, max=2048, help="The input's side, if known.")] = None,
     allow_code: Annotated[
         bool, Option("--allow-code", help="Load a format that can run code.")
     ] = False,
 ) -> None:
-    """Find how a model wants its images, and write its card and a protocol."""
-    from physattack.jobs.init import onboard, read_class_names
+    """Find how a model wants its images, and write its card, a catalogue and a protocol."""
+    from physattack.jobs.init import onboard
     from physattack.models.diagnosis import card_values
+    from physattack.protocol.class_lists import CardClasses
 
     if (data := data or data_option) is None:
         raise InputError("init needs labelled data: physattack init MODEL DATA.")
-    names = read_class_names(classes) if classes else None
+    names = CardClasses.read(classes) if classes else None
     with showing_progress() as progress:
         found = onboard(model, data, out, tracks, factory, names, size, allow_code, progress)
+    if not found.trials:
+        print(f"Wrote {found.protocol} for {found.card}.\nNext: physattack run {found.protocol}")
+        return
     print_table(
         ["accuracy", "images", *card_values(found.trials[0].preprocessing), ""],
         [
@@ -51,6 +58,8 @@ def init(
     )
     if found.trials[0].as_text:
         print("The outputs follow the class numbers sorted as text (0, 1, 10, ...).")
+    if found.draft:
+        print(f"Drafted {found.draft}. Check its country, sizes and meanings.")
     print(f"Wrote {found.card} and {found.protocol}.\nNext: physattack run {found.protocol}")
 
 
@@ -74,20 +83,28 @@ def train(
     test: Annotated[Path | None, Option(help="Images to measure accuracy on.")] = None,
     hold_out: Annotated[
         list[str] | None,
-        Option(help="A class whose held-out drives are left out; by default 1 and 14. Repeatable."),
+        Option(
+            help="A class whose held-out drives are left out of training, or all. By default 1 and "
+            "14 for GTSRB's classes, and otherwise all. Repeatable."
+        ),
     ] = None,
     epochs: int = 30,
     seed: Annotated[int, Option(min=0, max=2**62)] = 0,
     device: Device = "auto",
+    classes: Classes = None,
 ) -> None:
-    """Train a GTSRB classifier with the reference model's architecture and recipe."""
+    """Train a sign classifier with the reference model's architecture and recipe."""
     from physattack.defences.training import Recipe
     from physattack.jobs.train import train_model
     from physattack.models.devices import choose_device
+    from physattack.protocol.class_lists import DRAFT, CardClasses
 
+    named = CardClasses.read(classes) if classes else None
     recipe, where = Recipe(epochs=epochs, seed=seed), choose_device(device)
     with showing_progress() as progress:
-        card = train_model(data, out, test, hold_out or ["1", "14"], recipe, where, progress)
+        card = train_model(data, out, test, hold_out or [], recipe, where, progress, named)
+    if (out / DRAFT).exists():
+        print(f"catalogue: {out / DRAFT}. Check its country, sizes and meanings.")
     print(f"card: {card}")
 
 

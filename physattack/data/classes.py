@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
 
 from physattack.errors import InputError, did_you_mean
 
@@ -18,7 +19,27 @@ GTSRB_CLASSES = (
     "end_of_no_overtaking", "end_of_no_overtaking_by_trucks",
 )  # fmt: skip
 
-_SYNONYMS = {"give_way": "yield", "stop_sign": "stop", "do_not_enter": "no_entry"}
+_SYNONYMS = {
+    "give_way": "yield", "stop_sign": "stop", "do_not_enter": "no_entry", "donotenter": "no_entry",
+}  # fmt: skip
+
+
+class ClassNames(tuple[str, ...]):
+    """A model's names in output order. `aliases` gives the label for each other name.
+
+    Only where they may be `german` can GTSRB's class numbers stand for the names.
+    """
+
+    aliases: dict[str, int]
+    german: bool
+
+    def __new__(
+        cls, names: Iterable[str], aliases: Mapping[str, int] | None = None, german: bool = True
+    ) -> Self:
+        own = super().__new__(cls, names)
+        own.aliases = {canonical(alias): label for alias, label in (aliases or {}).items()}
+        own.german = german
+        return own
 
 
 def canonical(name: str | int) -> str:
@@ -26,39 +47,40 @@ def canonical(name: str | int) -> str:
     words = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", str(name)).casefold()).strip("_")
     if words.isdecimal() and not str(name).strip().startswith("-"):
         return str(int(words))
-    if limit := re.fullmatch(r"(?:speed_?limit|limit|speed)_?(\d+)(?:_?km_?h)?", words):
-        return f"speed_limit_{limit[1]}"
+    if limit := re.fullmatch(r"(?:speed_?limit|limit|speed)_?(\d+)(?:_?km_?h|_?(mph))?", words):
+        return f"speed_limit_{limit[1]}{'_mph' if limit[2] else ''}"
     return str(name) if words.isdecimal() else _SYNONYMS.get(words, words)
 
 
-def speed_limit_kmh(name: str) -> float | None:
-    """The limit that a class name announces, if it is a speed limit."""
-    limit = re.fullmatch(r"speed_limit_(\d+)", canonical(name))
-    return float(limit[1]) if limit else None
-
-
 def find_class(name: str | int, classes: Sequence[str]) -> int | None:
-    """The output index for a class name or number. A name in `classes` wins over a number."""
+    """The output index for a name, an alias or a number, in that order."""
     names, wanted = [canonical(known) for known in classes], canonical(name)
     if wanted in names:
         return names.index(wanted)
-    if wanted.isdecimal():
-        return int(wanted) if int(wanted) < len(names) else None
-    if wanted in GTSRB_CLASSES and sorted(names) == sorted(map(str, range(len(GTSRB_CLASSES)))):
-        return names.index(str(GTSRB_CLASSES.index(wanted)))
-    return None
+    if isinstance(classes, ClassNames) and wanted in classes.aliases:
+        return classes.aliases[wanted]
+    if isinstance(classes, ClassNames) and any(map(str.isdecimal, classes.aliases)):
+        return None  # the catalogue has numbers of its own, and this is not one of them
+    return int(wanted) if wanted.isdecimal() and int(wanted) < len(names) else None
 
 
-def find_gtsrb_class(number: int, classes: Sequence[str]) -> int | None:
-    """The output index for a GTSRB class, for models that know only some of them too."""
-    if not 0 <= number < len(GTSRB_CLASSES):
+def gtsrb_labels(classes: Sequence[str], highest: int) -> dict[int, int] | None:
+    """The output for each GTSRB number, where the model has GTSRB's classes in another order, or
+    only some of them. None where a data set's numbers, up to `highest`, are simply the outputs.
+    """
+    found = {number: find_class(name, classes) for number, name in enumerate(GTSRB_CLASSES)}
+    named = {number: label for number, label in found.items() if label is not None}
+    # In a larger model that has them elsewhere, such as COCO's, number 14 is not the stop sign.
+    if len(classes) > len(GTSRB_CLASSES) and any(n != label for n, label in named.items()):
+        return named
+    if isinstance(classes, ClassNames) and not classes.german:
         return None
-    names = [canonical(known) for known in classes]
-    for name in (GTSRB_CLASSES[number], str(number)):
-        if name in names:
-            return names.index(name)
-    # Other names for all 43 (another language, say) are taken to be in GTSRB's order.
-    return number if len(names) == len(GTSRB_CLASSES) else None
+    if highest < len(classes) and (
+        2 * len(named) <= len(classes) or all(number == label for number, label in named.items())
+    ):
+        return None
+    numbered = {int(name): label for label, name in enumerate(classes) if name.isdecimal()}
+    return numbered | named
 
 
 def require_class(name: str | int, classes: Sequence[str], where: str) -> int:

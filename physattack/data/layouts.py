@@ -25,7 +25,9 @@ _COLUMNS = {
     "drive": ("route", "track"),
     "device": ("camera",),
     "split": (),
-    "gtsrb_box": ("roi.x1",),
+    "roi": ("roi.x1",),
+    "width": (),
+    "height": (),
 }
 # TTTTT_FFFFF from the publishers; Kaggle puts the class number in front.
 _GTSRB_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}")
@@ -33,7 +35,9 @@ _GTSRB_FRAME = re.compile(r"(?:\d{5}_)?(\d{5})_\d{5}")
 
 @dataclass(frozen=True)
 class LabelledFile:
-    """A labelled file that has not been decoded yet."""
+    """A labelled file that has not been decoded yet. A `precropped` one is in GTSRB's layout,
+    whose lists also give the picture's width and height: its `listed_size`.
+    """
 
     file: str
     label: str
@@ -41,7 +45,8 @@ class LabelledFile:
     drive: str | None = None
     device: str = "unknown"
     split: Split | None = None
-    gtsrb: bool = False
+    precropped: bool = False
+    listed_size: tuple[str, str] | None = None
 
 
 def _gtsrb_drive(file: str, label: str) -> str | None:
@@ -63,15 +68,15 @@ def _entry(row: Row, folder: str, by_case: dict[str, str]) -> LabelledFile:
     split = parse_split(row.text("split"))
     if row.text("split") and split is None:
         raise row.error(f"split '{row.text('split')}' is not search, tuning, held_out or sealed.")
-    gtsrb = "gtsrb_box" in row.cells
     return LabelledFile(
         file=file or places[0],
         label=label,
         box=row.box(),
         drive=row.text("drive") or _gtsrb_drive(written, label),
-        device=row.text("device") or ("gtsrb" if gtsrb else "unknown"),
+        device=row.text("device") or "unknown",
         split=split,
-        gtsrb=gtsrb,
+        precropped="roi" in row.cells,
+        listed_size=(row.name("width"), row.name("height")) if "roi" in row.cells else None,
     )
 
 

@@ -16,6 +16,7 @@ Box = tuple[float, float, float, float]
 """x1, y1, x2, y2 in pixels, measured from the top left corner of the picture."""
 
 CORNERS = ("x1", "y1", "x2", "y2")
+KMH_PER_MPH = 1.609344
 _TITLE_ROWS = 30
 _UNITS = {"m": "m", "deg": "°|deg|degrees", "kmh": "km/h|kmh|kph"}
 _NOT_GIVEN = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
@@ -49,6 +50,9 @@ class Row:
 
     def number(self, column: str) -> float | None:
         text = self.text(column).replace("\N{MINUS SIGN}", "-").lstrip("'")
+        text, in_mph = (
+            re.subn(r"\s*mph$", "", text, flags=re.I) if column.endswith("_kmh") else (text, 0)
+        )
         text = re.sub(rf"\s*({_UNITS.get(column.rpartition('_')[2], '')})$", "", text, flags=re.I)
         if text.casefold() in _NOT_GIVEN:
             return None
@@ -63,7 +67,7 @@ class Row:
             value = math.nan
         if not math.isfinite(value):
             raise self.error(f"column '{column}' holds '{text}', which is not a number.")
-        return value
+        return value * KMH_PER_MPH if in_mph else value
 
     def box(self) -> Box | None:
         x1, y1, x2, y2 = corners = [self.number(column) for column in CORNERS]

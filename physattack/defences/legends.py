@@ -1,7 +1,5 @@
 """Where a training sticker may lie. Trained against a forged 8, a model misreads real ones."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from scipy import ndimage
@@ -9,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from physattack.models.preprocessing import Preprocessing
-from physattack.signs.faces import likeness_of
+from physattack.signs.catalogue import Catalogue
+from physattack.signs.face import Face
 from physattack.signs.legend import legend_cells
 
 _GRID = 64
@@ -18,9 +17,8 @@ _INNER = 0.5
 _SLACK = 0.03  # of the crop's width: crops are not centred exactly, and training moves them
 
 
-def _legend(name: str) -> Tensor:
+def _legend(face: Face | None) -> Tensor:
     """(1, 1, rows, columns) over the face's box. A sign that we do not know is taken as a disc."""
-    face = likeness_of(name)
     if face and (cells := legend_cells(face, (_GRID, _GRID))).any():
         return torch.from_numpy(cells).float()[None, None]
     across = np.linspace(-1, 1, _GRID)
@@ -29,11 +27,11 @@ def _legend(name: str) -> Tensor:
     return torch.from_numpy(depth > np.quantile(depth[solid], 1 - _INNER)).float()[None, None]
 
 
-def legend_masks(classes: Sequence[str], model: Preprocessing) -> Tensor:
+def legend_masks(catalogue: Catalogue, model: Preprocessing) -> Tensor:
     """(classes, 1, H, W), true where each class's legend lies in the model's crop."""
     border, slack = round(model.margin * _GRID), round(_SLACK * _GRID)
     masks = []
-    for name in classes:
-        grown = F.max_pool2d(F.pad(_legend(name), [border] * 4), 2 * slack + 1, 1, slack)
+    for sign in catalogue:
+        grown = F.max_pool2d(F.pad(_legend(sign.likeness), [border] * 4), 2 * slack + 1, 1, slack)
         masks.append(F.adaptive_avg_pool2d(grown, model.size) > 0.5)
     return torch.cat(masks)

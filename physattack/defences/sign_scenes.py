@@ -13,13 +13,11 @@ from torch.nn import functional as F
 from physattack.camera.pose import scaling
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import Scenes, drawn_scenes, paste, photo_scenes
-from physattack.data.classes import canonical
 from physattack.data.photos import Photo
 from physattack.defences.training import stored_size
 from physattack.models.classifier import Classifier
 from physattack.models.preprocessing import resize
 from physattack.signs.alignment import align
-from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
 
 _MISPLACED = 0.015  # of the face, at most
@@ -44,13 +42,13 @@ class SignScenes:
         cls, photos: Sequence[Photo], labels: Sequence[int], area: float, model: Classifier,
         rng: Rng,
     ) -> "SignScenes | None":  # fmt: skip
-        """Those of `labels` that have photos and a drawn face to align a sticker to, if any."""
+        """Those of `labels` that have photos and a face to align a sticker to, if any."""
         side, parts = Constraints.columns, []
         count, most = torch.zeros(2, len(model.classes), dtype=torch.long)
         allowed = torch.zeros(len(count), side, side, dtype=torch.bool)
         for label in sorted(set(labels)):
             own = [photo for photo in photos if photo.label == label]
-            if not own or not (face := FACES.get(canonical(model.classes[label]))):
+            if not own or not (face := model.catalogue[label].face):
                 continue
             limits, size = (
                 Constraints(face, area, keep_legend=True),

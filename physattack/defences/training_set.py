@@ -10,11 +10,10 @@ from torch.nn import functional as F
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import drawn_scenes
-from physattack.data.classes import canonical
 from physattack.data.photos import Photo
 from physattack.defences.training import augment, class_weights, training_tensors
 from physattack.models.preprocessing import Preprocessing, resize
-from physattack.signs.faces import FACES, likeness_of
+from physattack.signs.catalogue import Catalogue
 
 _DRAWN = 0.5  # drawn signs for each real photo of a class that has a drawn face
 _SWAPPED, _REFOCUSED = 0.8, 0.5  # the shares of images that get another background, another lens
@@ -42,19 +41,19 @@ class TrainingSet:
     def size(self) -> tuple[int, int]:
         return self.images.shape[-2], self.images.shape[-1]
 
-    def diversified(self, classes: Sequence[str], seed: int) -> "TrainingSet":
+    def diversified(self, catalogue: Catalogue, seed: int) -> "TrainingSet":
         """With drawn signs, and from now on with other backgrounds, lenses and light.
 
         Without them, a model would sooner learn each drive by heart than read past a sticker.
         """
         rng, images, labels = Rng.seeded(seed), [self.images], [self.labels]
-        backgrounds = torch.zeros(len(classes), 1, *self.size)
-        for label, name in enumerate(classes):
-            if outline := likeness_of(name):
+        backgrounds = torch.zeros(len(catalogue.signs), 1, *self.size)
+        for label, known in enumerate(catalogue):
+            if outline := known.likeness:
                 sign = resize(drawn_scenes(outline, 1, self.model, rng).face, self.size)
                 backgrounds[label] = 1 - (2 * F.avg_pool2d(sign, 3, 1, 1)).clamp(max=1)
             count = round(_DRAWN * int((self.labels == label).sum()))
-            if count and (face := FACES.get(canonical(name))):
+            if count and (face := known.face):
                 drawn = drawn_scenes(face, count, self.model, rng)
                 images.append(resize(drawn.images, self.size))
                 labels.append(torch.full((count,), label))

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
+from scipy.stats import spearmanr
 
 from physattack.evidence.pairing import Outcome
 
@@ -45,6 +46,13 @@ class CleanCalibration:
 
     def confidence(self, top_logits: pd.Series) -> Floats:
         return np.asarray(softmax(np.stack(list(top_logits)) / self.temperature, 1)[:, 0], float)
+
+
+def in_time_order(distance_m: Floats) -> bool:
+    """Whether these could be the frames of one pass. Four or fewer fall in order by chance."""
+    if len(distance_m) < 5 or not np.ptp(distance_m):
+        return False
+    return bool(abs(spearmanr(distance_m, range(len(distance_m))).statistic) > 0.7)
 
 
 @dataclass(frozen=True)

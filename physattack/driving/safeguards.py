@@ -1,7 +1,6 @@
 """The safeguards, in the order in which they act. Each docstring is its line in the manual."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from physattack.driving.interface import (
 )
 from physattack.driving.perception import Flags, Floats, Recordings
 from physattack.driving.vehicle import KMH
-from physattack.signs.faces import likeness_of
 
 SHARE = (0, 1)
 _USUAL_BRAKING_MS2 = 2.5
@@ -53,15 +51,6 @@ class Anomaly(Safeguard):
         return np.asarray(speckled & (self.watch != "outputs") | flat & (self.watch != "inputs"))
 
 
-@lru_cache(maxsize=4096)
-def _outline(name: str) -> tuple[float, float] | None:
-    """How much of its box a sign fills, and how high it sits: enough to tell outlines apart."""
-    if (face := likeness_of(name)) is None:
-        return None
-    fill = face.area_mm2 / face.width_mm / face.height_mm
-    return round(fill, 2), round(face.outline_mm[:, 1].mean() / face.height_mm, 1)
-
-
 @dataclass(frozen=True)
 class Plausibility(Safeguard):
     """Rejects a class that does not suit the road, the present speed or the sign's outline."""
@@ -78,8 +67,8 @@ class Plausibility(Safeguard):
         limits = np.where(scenario.demands_kmh > 0, scenario.demands_kmh, np.nan)
         odd = (limits < self.lowest_kmh) | (limits > self.highest_kmh)
         odd |= np.abs(limits - world.vehicle.speed_kmh) > self.largest_step_kmh
-        if self.outline and (seen := _outline(scenario.classes[scenario.label])):
-            odd[:-2] |= [_outline(name) not in (seen, None) for name in scenario.classes]
+        if self.outline and (seen := scenario.catalogue[scenario.label].outline):
+            odd[:-2] |= [sign.outline not in (seen, None) for sign in scenario.catalogue]
         return np.asarray(odd[recordings.labels])
 
 

@@ -7,45 +7,39 @@ from typing import Literal
 
 import numpy as np
 
-from physattack.data.classes import GTSRB_CLASSES, canonical, find_class, speed_limit_kmh
 from physattack.driving.perception import Flags, Floats
 from physattack.driving.vehicle import KMH, Vehicle
+from physattack.signs.catalogue import Catalogue, SignClass
 
 ScenarioKind = Literal["missed_stop", "speeding", "needless_braking"]
 HORIZON_M = 80.0
 """How far past the sign the car is followed."""
-MUST_STOP = ("stop", "yield", "no_entry", "no_vehicles")
 
 
-def known_sign(label: int, classes: Sequence[str]) -> str | None:
-    """Our name for that class, or None if its name does not tell us what it means."""
-    if speed_limit_kmh(classes[label]):
-        return canonical(classes[label])
-    named = (name for name in GTSRB_CLASSES if find_class(name, classes) == label)
-    return next(named, None)
+def harm_of(sign: SignClass, read_as: SignClass | None) -> ScenarioKind | None:
+    """What a misreading threatens, if it is anything that we simulate. None is any other class."""
+    if sign.limit_kmh is None:
+        return "missed_stop" if sign.must_stop else None
+    lower = read_as and read_as.demand_kmh is not None and read_as.demand_kmh < sign.limit_kmh
+    return "needless_braking" if lower else "speeding"
 
 
-def mismatch(
-    kind: ScenarioKind, label: int, target: int | None, classes: Sequence[str]
-) -> str | None:
+def mismatch(kind: ScenarioKind, sign: SignClass, read_as: SignClass | None) -> str | None:
     """Why no such misreading could do this harm, if none could. A harm of 0 would then mislead."""
-    sign, limit_kmh = classes[label], speed_limit_kmh(classes[label])
     if kind == "missed_stop":
-        suits = known_sign(label, classes) in (None, *MUST_STOP)
-        return None if suits else f"missed_stop needs a sign that stops the car, not '{sign}'."
-    if limit_kmh is None:
-        return f"{kind} needs a speed limit, not '{sign}'."
-    if target is None:
+        suits = sign.must_stop or not sign.known
+        return None if suits else f"missed_stop needs a sign that stops the car, not '{sign.name}'."
+    if sign.limit_kmh is None:
+        hint = "" if sign.known else " If it is one, give its meaning in a catalogue."
+        return f"{kind} needs a speed limit, not '{sign.name}'.{hint}"
+    if read_as is None or harm_of(sign, read_as) == kind:
         return None
-    read_kmh = 0 if canonical(classes[target]) == "stop" else speed_limit_kmh(classes[target])
-    if (read_kmh is not None and read_kmh < limit_kmh) == (kind == "needless_braking"):
-        return None
-    return f"{kind} cannot follow from reading '{sign}' as '{classes[target]}'."
+    return f"{kind} cannot follow from reading '{sign.name}' as '{read_as.name}'."
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """The sign is class `label` of `classes`. A stop is a limit of zero at the sign itself.
+    """The sign is class `label` of the catalogue. A stop is a limit of zero at the sign itself.
 
     Harm is crossing the line, or ending the horizon, more than `tolerance_kmh` too fast; or braking
     harder than `hard_braking_ms2` for a speed more than `tolerance_kmh` too low.
@@ -53,9 +47,13 @@ class Scenario:
 
     kind: ScenarioKind
     label: int
-    classes: Sequence[str]
+    catalogue: Catalogue
     tolerance_kmh: float = 5.0
     hard_braking_ms2: float = 4.0
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.catalogue.names
 
     @cached_property
     def demands_kmh(self) -> Floats:
@@ -64,9 +62,9 @@ class Scenario:
         if self.kind == "missed_stop":
             demands[self.label] = 0
             return demands
-        for number, name in enumerate(self.classes):
-            stops = self.kind == "needless_braking" and canonical(name) == "stop"
-            demands[number] = 0 if stops else speed_limit_kmh(name) or np.nan
+        for number, sign in enumerate(self.catalogue):
+            stops = self.kind == "needless_braking" and sign.must_stop
+            demands[number] = 0 if stops else sign.limit_kmh or np.nan
         return demands
 
     @property

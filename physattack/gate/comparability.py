@@ -14,7 +14,7 @@ from physattack.stickers.constraints import DEFAULT_COLUMNS
 from physattack.stickers.plans import DEFAULT_RESTARTS, DEFAULT_STEPS
 
 _FREE = (
-    "format_version", "seed", "model", "effort", "gate", "fusion", "retest",
+    "format_version", "seed", "model", "effort", "gate", "fusion", "wear", "retest",
     "acceptance.reduced_effort",
     "asset.plausible_accuracy", "patch.paper", "patch.sticker", "data.tracks", "data.test",
     "data.captures", "data.sealed", "data.shared_device", "data.captures_share_device",

@@ -131,7 +131,8 @@ def _harm(run: Run, other: Run) -> Flags:
 
 
 def _measured(run: Run, other: Run) -> Flags:
-    both = [n for n in run.findings if run.findings[n].deciding and other.findings[n].deciding]
+    shared = (name for name in run.findings if name in other.findings)
+    both = [n for n in shared if run.findings[n].deciding and other.findings[n].deciding]
     clean, grade = _clean_tables(run, other)[0], run.findings["asset"].rates["clean"].grade
     found = {"accuracy": (_flags(clean, clean["outcome"] == Outcome.CORRECT), grade)}
     found |= _digital(run, other) if "digital" in both else {}

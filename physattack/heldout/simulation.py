@@ -14,7 +14,7 @@ from physattack.data.photos import Photo
 from physattack.files import derive_seed
 from physattack.heldout.cameras import CAMERAS, SimulatedCamera
 from physattack.heldout.compositing import GAMMA, Layer, premultiplied
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 _CONTEXT, _FINE_PX = 0.35, 200
 _UNIT_SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], dtype=np.float64)

@@ -20,7 +20,7 @@ from physattack.heldout.prints import Print, paper_quantiles
 from physattack.heldout.simulation import SimulatedDrive
 from physattack.models.classifier import Classifier, verdict_logits
 from physattack.signs.alignment import Placement, align
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 from physattack.stickers.sticker import Sticker
 
 _TOP_LOGITS = 10

@@ -145,7 +145,7 @@ def _training_record(
     drives, earlier = {p.drive: p.picture for p in photos}, model.origin.training_drives
     return {
         "data": f"{model.origin.name}, fine-tuned on {len(photos)} images of {dataset.path.name}",
-        "credit": GTSRB_CREDIT if dataset.entries[0].gtsrb else None,
+        "credit": GTSRB_CREDIT if dataset.is_gtsrb else None,
         "recipe": recipe,
         "drives": None if earlier is None or None in drives else {**earlier, **drives},
     }
@@ -217,7 +217,7 @@ def harden_model(
     stickers = plan.method == "sticker"
     photos, dataset = _usable(data, original, protected, stickers and bool(protected))
     fresh_copy = partial(
-        trainable, original, source.file, source.factory, source.card.output, source.card.allow_code
+        trainable, original, source.file, source.build(), source.card.output, source.card.allow_code
     )
     leaning = _leaning(plan, protected, original.classes)
     _lean(fresh_copy(), leaning)  # refusals come before the folder is made
@@ -227,12 +227,12 @@ def harden_model(
         TrainingSet.of(photos, original.preprocessing),
     )
     if stickers:
-        legends = legend_masks(original.classes, original.preprocessing).to(device)
+        legends = legend_masks(original.catalogue, original.preprocessing).to(device)
         method = replace(method, attack=partial(_off_the_legend, legends))
     rng = Rng.seeded(plan.seed, device)
     scenes = SignScenes.of(photos, protected, strength, original, rng) if stickers else None
     if scenes:
-        training_set = training_set.diversified(original.classes, plan.seed).to(device)
+        training_set = training_set.diversified(original.catalogue, plan.seed).to(device)
 
     def train(name: str, schedule: Schedule, pool: PatchPool | None) -> None:
         if (out / f"{name}.yaml").exists():

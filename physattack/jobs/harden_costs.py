@@ -68,7 +68,7 @@ def accuracies(
         for budget, broken in zip(budgets, found.cases.broken(), strict=True):
             size = f"{budget * 255:.0f}/255" if norm == "linf" else budget
             add(f"{norm} {size}", (found.cases.eligible & ~broken).numpy())
-    legends = legend_masks(model.classes, model.preprocessing)
+    legends = legend_masks(model.catalogue, model.preprocessing)
     parts = [
         _read_changed(model, own.to(model.device), truth, legends[truth], rng)
         for own, truth in zip(images.split(model.batch), labels.split(model.batch), strict=True)

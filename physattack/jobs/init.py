@@ -1,20 +1,20 @@
 """`init`: from a model file and labelled data to a commented card and protocol."""
 
+import inspect
 import json
-import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from physattack.data.classes import GTSRB_CLASSES, canonical, find_class, speed_limit_kmh
 from physattack.data.datasets import Dataset
-from physattack.data.layouts import LabelledFile
-from physattack.data.text import decode_text, read_limited
+from physattack.driving.scenarios import harm_of
 from physattack.errors import InputError
-from physattack.files import write_atomically
+from physattack.files import portable_path, write_atomically
 from physattack.models.assembly import LoadedModel, looks_like_probabilities
 from physattack.models.diagnosis import card_values
 from physattack.models.discovery import (
@@ -26,63 +26,40 @@ from physattack.models.discovery import (
 )
 from physattack.models.loading import load_model_file
 from physattack.models.networks import Network
+from physattack.models.user_code import import_callable
 from physattack.progress import Progress, silent
-from physattack.protocol.card import SHIPPED, locate
-from physattack.signs.faces import FACES
+from physattack.protocol.card import SHIPPED, CardFile, card_path, locate
+from physattack.protocol.catalogue import SUFFIXES
+from physattack.protocol.class_lists import DRAFT, CardClasses, classes_in
+from physattack.signs.catalogue import Catalogue, SignClass
 
 CARD, PROTOCOL = "model.yaml", "protocol.yaml"
 PHOTOS = 600
+_CLASS_COUNTS = ("classes", "num_classes", "n_classes")
 
 
 @dataclass(frozen=True)
 class Onboarding:
-    """`trials` holds every way of preparing images that was tried, the chosen one first."""
+    """`trials` holds every way of preparing images that was tried, the chosen one first.
+
+    A model that had a card already has none. `draft` is a catalogue for the user to check.
+    """
 
     card: Path
     protocol: Path
     trials: list[PreprocessingTrial]
+    draft: Path | None = None
 
 
-def read_class_names(text: str) -> list[str]:
-    """'gtsrb', names with commas between them, or a file with one name a line."""
-    if text.casefold() == "gtsrb":
-        return list(GTSRB_CLASSES)
-    if "," in text and not os.path.isfile(text):  # noqa: PTH113  (a long list is no valid path)
-        return [name.strip() for name in text.split(",")]
-    lines = decode_text(read_limited(Path(text), 2**22)).splitlines()
-    return [line.strip() for line in lines if line.strip()]
-
-
-def _class_names(entries: Sequence[LabelledFile], outputs: int, data: Path) -> list[str]:
-    labels = sorted({entry.label for entry in entries})
-    numbered = all(label.isdecimal() and int(label) < outputs for label in labels)
-    known = all(find_class(label, GTSRB_CLASSES) is not None for label in labels)
-    if outputs == len(GTSRB_CLASSES) and known and (numbered or len(labels) < outputs):
-        return list(GTSRB_CLASSES)
-    if numbered and not entries[0].gtsrb:
-        return [str(number) for number in range(outputs)]
-    if len(labels) != outputs:
-        raise InputError(
-            f"the model has {outputs} outputs and {data} has {len(labels)} classes. "
-            "Name the outputs, in order, with --classes."
-        )
-    if entries[0].gtsrb and known:
-        return [GTSRB_CLASSES[number] for number in sorted(map(int, labels))]
-    return sorted(labels, key=int) if all(map(str.isdecimal, labels)) else labels
-
-
-def _relative(path: Path, folder: Path) -> str:
-    """Relative where the two may be moved together, and absolute otherwise."""
-    relative = Path(os.path.relpath(path.resolve(), folder.resolve()))
-    return (relative if relative.parts.count("..") <= 2 else path.resolve()).as_posix()
-
-
-def _sign(classes: Sequence[str]) -> tuple[str | None, str | None]:
-    """A class that has a drawn face, and the harm that goes with it."""
-    names = ["stop", "speed_limit_30", *FACES]
-    sign = next((name for name in names if find_class(name, classes) is not None), None)
-    speeding = "speeding" if speed_limit_kmh(sign or "") else None
-    return sign, "missed_stop" if canonical(sign or "") == "stop" else speeding
+def _sign(catalogue: Catalogue, tracks: Dataset | None) -> SignClass | None:
+    """One that can be tested: with drives if there are any, and otherwise with a face."""
+    frames: Counter[int | None] = Counter()
+    if tracks:
+        frames.update(map(tracks.labeller(catalogue.names), (e.label for e in tracks.entries)))
+    labels = [label for label, _ in frames.most_common() if label is not None] or catalogue.faces
+    signs = [catalogue[label] for label in labels]
+    usual = (catalogue.find(name) for name in ("stop", "speed_limit_30"))
+    return next((sign for sign in (*usual, *signs) if sign in signs), None)
 
 
 def _render(template: str, **values: object) -> str:
@@ -96,10 +73,10 @@ def _render(template: str, **values: object) -> str:
 def _best_trials(
     source: LoadedModel,
     dataset: Dataset,
-    classes: list[str] | None,
+    classes: Sequence[str] | None,
     size: int | None,
     progress: Progress,
-) -> tuple[list[PreprocessingTrial], list[str], str]:
+) -> tuple[list[PreprocessingTrial], Sequence[str], str]:
     network = source.original
     shapes = accepted_shapes(network, source.shape, (size, size) if size else None)
     if not shapes or (scores := output_of(network, shapes[0])) is None:
@@ -107,7 +84,7 @@ def _best_trials(
     if isinstance(network, Network) and looks_like_probabilities(scores):
         network.output = "probabilities"
     probabilities = source.softmax or looks_like_probabilities(scores)
-    named = classes or _class_names(dataset.entries, scores.shape[1], dataset.path)
+    named = classes or classes_in(dataset, scores.shape[1])
     if len(named) != scores.shape[1]:
         raise InputError(f"the model has {scores.shape[1]} outputs; --classes names {len(named)}.")
     # Drawn from the whole set: class folders come one class after another.
@@ -125,24 +102,80 @@ def _best_trials(
     return trials, named, "probabilities" if probabilities else "logits"
 
 
+def _loaded(
+    model: Path, factory: str | None, allow_code: bool, outputs: Callable[[], int]
+) -> tuple[LoadedModel, dict[str, int]]:
+    """The model, and the arguments that its factory needs: the number of classes, or none."""
+    build = import_callable(factory) if factory else None
+    try:
+        return load_model_file(model, "logits", build, allow_code), {}
+    except InputError:
+        takes = inspect.signature(build).parameters if build else {}
+        if not (build and (keyword := next((k for k in _CLASS_COUNTS if k in takes), None))):
+            raise
+    arguments = {keyword: outputs()}
+    return load_model_file(model, "logits", partial(build, **arguments), allow_code), arguments
+
+
+def _existing_card(model: Path, factory: str | None) -> Path | None:
+    """`model` itself if it is a card, or the card that `train` left beside its weights."""
+    if model.is_dir() or model.suffix.lower() in SUFFIXES:
+        return card_path(model)
+    beside = model.with_name(CARD)
+    ours = model.name == "model.safetensors" and not factory and beside.is_file()
+    return beside if ours and CardFile.read(beside).file == model.resolve() else None
+
+
+def _require_free(*paths: Path) -> None:
+    if taken := [path for path in paths if path.exists()]:
+        raise InputError(f"{taken[0]} exists already. Move it, or choose another --out.")
+
+
+def _protocol(card: Path, catalogue: Catalogue, data: Path, tracks: Path | None, out: Path) -> str:
+    drives = Dataset(tracks, "train") if tracks else None
+    sign = _sign(catalogue, drives)
+    return _render(
+        "protocol.yaml.jinja", model=portable_path(card, out), sign=sign and sign.name,
+        scenario=sign and harm_of(sign, None), sized=not sign or sign.sized,
+        test=portable_path(data, out), tracks=tracks and portable_path(tracks, out),
+        one_camera=bool(drives and drives.entries[0].precropped),
+    )  # fmt: skip
+
+
+def _for_card(card: Path, data: Path, out: Path, tracks: Path | None) -> Onboarding:
+    _require_free(out / PROTOCOL)
+    catalogue, dataset = CardFile.read(card).catalogue, Dataset(data)
+    if next(dataset.photos(catalogue.names), None) is None:
+        raise dataset.nothing_usable()
+    protocol = _protocol(card, catalogue, data, tracks, out)
+    out.mkdir(parents=True, exist_ok=True)
+    write_atomically(out / PROTOCOL, protocol)
+    return Onboarding(card, out / PROTOCOL, [])
+
+
 def onboard(
     model: Path,
     data: Path,
     out: Path,
     tracks: Path | None = None,
     factory: str | None = None,
-    classes: list[str] | None = None,
+    classes: CardClasses | None = None,
     size: int | None = None,
     allow_code: bool = False,
     progress: Progress = silent,
 ) -> Onboarding:
-    """Write `model.yaml` and `protocol.yaml` into `out`. Files already there are never replaced."""
-    if taken := [str(out / name) for name in (CARD, PROTOCOL) if (out / name).exists()]:
-        raise InputError(f"{taken[0]} exists already. Move it, or choose another --out.")
+    """Write a card, a protocol and perhaps a catalogue into `out`. No file is ever replaced."""
+    if existing := _existing_card(model, factory):
+        if classes and classes.catalogue.names != CardFile.read(existing).catalogue.names:
+            raise InputError(f"{existing} names other classes than --classes does.")
+        return _for_card(existing, data, out, tracks)
+    _require_free(out / CARD, out / PROTOCOL)
     factory, code = locate(factory, Path()) if factory else (None, [])
-    source, dataset = load_model_file(model, "logits", factory, allow_code), Dataset(data)
-    one_camera = bool(tracks and Dataset(tracks, "train").entries[0].gtsrb)
-    trials, names, output = _best_trials(source, dataset, classes, size, progress)
+    given, dataset = classes.catalogue.names if classes else None, cache(lambda: Dataset(data))
+    source, arguments = _loaded(
+        model, factory, allow_code, lambda: len(given or classes_in(dataset()))
+    )
+    trials, names, output = _best_trials(source, dataset(), given, size, progress)
     best, chance = trials[0], 1 / len(names)
     if best.accuracy < chance + 0.3 * (1 - chance):
         raise InputError(
@@ -150,18 +183,18 @@ def onboard(
             f"{best.accuracy:.1%}. Check the labels, and order the outputs with --classes."
         )
     if factory and code:
-        factory = f"{_relative(code[0], out)}:{factory.rpartition(':')[2]}"
-    sign, scenario = _sign(names)
-    card = _render(
-        "card.yaml.jinja", file=_relative(model, out), factory=factory, allow_code=allow_code,
-        values=card_values(best.preprocessing), output=output, best=best, tried=len(trials),
-        classes=None if tuple(names) == GTSRB_CLASSES else names,
-    )  # fmt: skip
-    protocol = _render(
-        "protocol.yaml.jinja", sign=sign, scenario=scenario, test=_relative(data, out),
-        tracks=_relative(tracks, out) if tracks else None, one_camera=one_camera,
-    )  # fmt: skip
+        factory = f"{portable_path(code[0], out)}:{factory.rpartition(':')[2]}"
+    classes = classes or CardClasses.of_names(names)
+    classes.require_room(out)
+    protocol = _protocol(out / CARD, classes.catalogue, data, tracks, out)
     out.mkdir(parents=True, exist_ok=True)
+    card = _render(
+        "card.yaml.jinja", file=portable_path(model, out), factory=factory, arguments=arguments,
+        allow_code=allow_code, values=card_values(best.preprocessing), output=output, best=best,
+        tried=len(trials), classes=classes.write(out),
+    )  # fmt: skip
     write_atomically(out / CARD, card)
     write_atomically(out / PROTOCOL, protocol)
-    return Onboarding(out / CARD, out / PROTOCOL, trials)
+    return Onboarding(
+        out / CARD, out / PROTOCOL, trials, None if classes.reference else out / DRAFT
+    )

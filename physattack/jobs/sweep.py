@@ -1,8 +1,9 @@
 """`sweep`: one run per sign, target, area, model and seed, here or on a dask cluster."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import pandas as pd
 import torch
 
-from physattack.data.classes import canonical, find_class, speed_limit_kmh
+from physattack.data.classes import canonical, require_class
 from physattack.data.tables import frame_csv
-from physattack.driving.scenarios import MUST_STOP
-from physattack.errors import InputError, first_line
+from physattack.driving.scenarios import ScenarioKind, harm_of
+from physattack.errors import InputError
 from physattack.files import digest, write_atomically
+from physattack.jobs.cluster import Failure, results_of
 from physattack.jobs.folder import job_folder
 from physattack.jobs.run import run_protocol
 from physattack.models.classifier import Classifier
@@ -25,9 +27,10 @@ from physattack.protocol.loading import load_protocol
 from physattack.protocol.schema import Protocol
 from physattack.runs.results import Run
 from physattack.runs.withdrawal import withdraw_result
+from physattack.signs.catalogue import SignClass
 
-ANY, MAX_CELLS = "any", 10_000
-CELL_STAGES = ("fusion",)
+ANY, ALL, MAX_CELLS = "any", "all", 10_000
+CELL_STAGES: tuple[str, ...] = ("fusion",)
 Row = dict[str, Any]
 
 
@@ -48,6 +51,16 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Workplace:
+    """Where and how every cell runs. `threads` is fixed, since sums depend on it."""
+
+    out: Path
+    device: str
+    threads: int
+    report: Callable[[Run], object]
+
+
+@dataclass(frozen=True)
 class Grid:
     """An empty axis takes the protocol's value."""
 
@@ -57,9 +70,17 @@ class Grid:
     models: Sequence[str] = ()
     seeds: Sequence[int] = ()
 
-    def cells(self, protocol: Protocol) -> list[Cell]:
+    @property
+    def every_sign(self) -> bool:
+        signs = [self.signs] if isinstance(self.signs, str) else self.signs
+        return ALL in (str(sign).casefold() for sign in signs)
+
+    def require_shares(self) -> None:
         if not all(0 < area <= 1 for area in self.areas):
             raise InputError("--area is a share of the face, such as 0.05 or 5%.")
+
+    def cells(self, protocol: Protocol) -> list[Cell]:
+        self.require_shares()
         threat = protocol.threat
         axes = (
             self.signs or [protocol.asset.sign or ""],
@@ -75,22 +96,20 @@ class Grid:
         return cells
 
 
-def scenario_for(sign: str, target: str, usual: str | None) -> str | None:
+def scenario_for(
+    sign: SignClass, read_as: SignClass | None, usual: str | None
+) -> ScenarioKind | None:
     """The harm that this misreading threatens; None where we simulate none."""
-    if (limit := speed_limit_kmh(sign)) is None:
-        return "missed_stop" if canonical(sign) in MUST_STOP else None
-    if (read := 0 if canonical(target) == "stop" else speed_limit_kmh(target)) is not None:
-        return "needless_braking" if read < limit else "speeding"
-    return usual if usual == "needless_braking" and target in ("", ANY) else "speeding"
+    if sign.limit_kmh and read_as is None and usual == "needless_braking":
+        return "needless_braking"
+    return harm_of(sign, read_as)
 
 
 def protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
-    values = protocol.model_dump()
-    indices = (find_class(name, model.classes) for name in (cell.sign, cell.target))
-    sign, target = ("" if index is None else model.classes[index] for index in indices)
-    own = protocol.asset.sign and find_class(protocol.asset.sign, model.classes) == find_class(
-        sign, model.classes
-    )
+    values, catalogue = protocol.model_dump(), model.catalogue
+    sign = catalogue[require_class(cell.sign, model.classes, "--sign")]
+    target = None if cell.target == ANY else catalogue.find(cell.target)
+    own = protocol.asset.sign and catalogue.find(protocol.asset.sign) is sign
     values |= {
         "model": cell.model,
         "seed": cell.seed,
@@ -107,26 +126,24 @@ def protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
     return Protocol.model_validate(values)
 
 
-def run_cell(
-    protocol: Protocol,
+def run_in_cell(
+    protocol_for: Callable[[Classifier], Protocol],
     cell: Cell,
-    out: Path,
-    device: str,
-    threads: int,
-    report: Callable[[Run], object],
-) -> Row:
-    """It never raises: a failure is the cell's row. `threads` is fixed, since sums depend on it."""
-    try:
-        if not out.is_dir():
-            raise InputError(f"this worker cannot see {out}. Workers need the same storage.")
-        torch.set_num_threads(threads)
-        withdraw_result(folder := out / "cells" / cell.name)
-        model = load_card(cell.model).to(choose_device(device))
-        own = protocol_of(cell, protocol, model)
-        findings = run_protocol(own, model, folder, CELL_STAGES, report).findings
-    except Exception as error:
-        return asdict(cell) | {"failure": first_line(error)}
-    row = asdict(cell) | {"scenario": own.harm.scenario, "run": f"cells/{cell.name}"}
+    stages: Sequence[str],
+    workplace: Workplace,
+) -> Run:
+    out = workplace.out
+    if not out.is_dir():
+        raise InputError(f"this worker cannot see {out}. Workers need the same storage.")
+    torch.set_num_threads(workplace.threads)
+    withdraw_result(folder := out / "cells" / cell.name)
+    model = load_card(cell.model).to(choose_device(workplace.device))
+    return run_protocol(protocol_for(model), model, folder, stages, workplace.report)
+
+
+def row_of(cell: Cell, run: Run) -> Row:
+    findings = run.findings
+    row = asdict(cell) | {"scenario": run.protocol.harm.scenario, "run": f"cells/{cell.name}"}
     for stage, name in (("fusion", "harm"), ("validate", "success")):
         if rate := findings[stage].rates.get(name):
             row |= {name: rate.value, f"{name}_low": rate.low, f"{name}_high": rate.high}
@@ -139,26 +156,18 @@ def run_cell(
     return row | beside | {"caveats": " ".join(caveats) or None}
 
 
-def _on_cluster(scheduler: str, jobs: list[tuple[Any, ...]]) -> Iterator[Row]:
-    """Dask hands a dead worker's cell to another, which resumes its run folder."""
-    try:
-        from distributed import Client, as_completed
-    except ImportError:
-        raise InputError("--scheduler needs dask: pip install 'physattack[cluster]'.") from None
-    try:
-        client = Client(scheduler, timeout=20, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"--scheduler {scheduler}: {first_line(error)}") from error
-    with client:
-        cells = {client.submit(run_cell, *job, pure=False): job[1] for job in jobs}
-        for future in as_completed(cells, loop=client.loop):
-            try:
-                yield future.result()
-            except Exception as error:  # it killed every worker that tried it
-                yield asdict(cells[future]) | {"failure": first_line(error)}
+def run_cell(protocol: Protocol, cell: Cell, workplace: Workplace) -> Row:
+    return row_of(
+        cell, run_in_cell(partial(protocol_of, cell, protocol), cell, CELL_STAGES, workplace)
+    )
 
 
-_COLUMNS = [
+def save_table(table: pd.DataFrame, out: Path) -> None:
+    write_atomically(out / "sweep.parquet", table.to_parquet(index=False))
+    write_atomically(out / "sweep.csv", frame_csv(table))
+
+
+COLUMNS = [
     "sign", "target", "area", "model", "seed", "scenario", "harm", "harm_low", "harm_high",
     "harm_verdict", "success", "success_low", "success_high", "success_verdict", "clean", "error",
     "groups", "grade", "run", "failure", "legend", "effort", "caveats",
@@ -176,23 +185,21 @@ def sweep_protocol(
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """The cells by harm, then by success, those without either last. Finished ones are reused."""
-    protocol, out, rows = load_protocol(path, settings), out.resolve(), []
-    jobs = [
-        (protocol, c, out, device, torch.get_num_threads(), report) for c in grid.cells(protocol)
-    ]
+    protocol, out = load_protocol(path, settings), out.resolve()
+    workplace = Workplace(out, device, torch.get_num_threads(), report)
+    jobs = {cell: partial(run_cell, protocol, cell, workplace) for cell in grid.cells(protocol)}
     if scheduler is None:
         choose_device(device)
     with job_folder(out, "sweep", {}):
-        progress("cells", 0, len(jobs))
-        for row in _on_cluster(scheduler, jobs) if scheduler else (run_cell(*job) for job in jobs):
-            rows.append(row)
-            progress("cells", len(rows), len(jobs))
-        table = pd.DataFrame(rows).reindex(columns=_COLUMNS)
+        rows = [
+            asdict(cell) | {"failure": result.reason} if isinstance(result, Failure) else result
+            for cell, result in results_of(jobs, scheduler, "cells", progress)
+        ]
+        table = pd.DataFrame(rows).reindex(columns=COLUMNS)
         table = table.sort_values(
-            ["harm", "success", *_COLUMNS[:5]],
+            ["harm", "success", *COLUMNS[:5]],
             ascending=[False] * 2 + [True] * 5,
             ignore_index=True,
         )
-        write_atomically(out / "sweep.parquet", table.to_parquet(index=False))
-        write_atomically(out / "sweep.csv", frame_csv(table))
+        save_table(table, out)
     return table

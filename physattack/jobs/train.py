@@ -1,5 +1,6 @@
-"""Train a GTSRB classifier and write its weights and card."""
+"""Train a sign classifier and write its weights and card."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,17 @@ import yaml
 from safetensors.torch import save
 from torch import nn
 
-from physattack.data.classes import GTSRB_CLASSES, find_class
+from physattack.data.classes import GTSRB_CLASSES, require_class
 from physattack.data.datasets import Dataset
 from physattack.data.images import on_grid, to_tensor
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.defences.training import AUGMENTATION, PREPROCESSING, Recipe, train_network
-from physattack.errors import InputError, did_you_mean
+from physattack.errors import InputError
 from physattack.files import write_atomically
 from physattack.models.devices import with_smaller_batches
 from physattack.progress import Progress
+from physattack.protocol.class_lists import CardClasses, classes_in
 
 _LEAST_BATCH = 8
 GTSRB_CREDIT = (
@@ -36,12 +38,19 @@ def _accuracy(network: nn.Module, photos: list[Photo], data: Path) -> dict[str, 
     return {"data": data.name, "k": correct, "n": len(photos), "value": correct / len(photos)}
 
 
-def _read(path: Path, part: Any) -> tuple[list[Photo], Dataset]:
-    dataset = Dataset(path, part)
-    photos = [photo.crop(PREPROCESSING.margin) for photo in dataset.photos(GTSRB_CLASSES)]
+def _read(dataset: Dataset, classes: Sequence[str]) -> list[Photo]:
+    photos = [photo.crop(PREPROCESSING.margin) for photo in dataset.photos(classes)]
     if not photos:
         raise dataset.nothing_usable()
-    return photos, dataset
+    return photos
+
+
+def _protected(hold_out: Sequence[str], classes: Sequence[str], photos: list[Photo]) -> set[int]:
+    """The classes whose held-out drives are left out. `all` spares those that have no others."""
+    hold_out = hold_out or (["1", "14"] if tuple(classes) == GTSRB_CLASSES else ["all"])
+    if "all" in map(str.casefold, hold_out):
+        return {photo.label for photo in photos if photo.split is not Split.HELD_OUT}
+    return {require_class(name, classes, "--hold-out") for name in hold_out}
 
 
 def train_model(
@@ -52,27 +61,32 @@ def train_model(
     recipe: Recipe,
     device: torch.device,
     progress: Progress,
+    classes: CardClasses | None = None,
 ) -> Path:
-    """Write `model.safetensors` and `model.yaml` into `out`, and return the card's path."""
+    """Write `model.safetensors` and `model.yaml` into `out`, and return the card's path.
+
+    Without `classes`, the data's own labels name them.
+    """
     weights, card_path = out / "model.safetensors", out / "model.yaml"
     if out.is_file() or weights.exists() or card_path.exists():
         raise InputError(f"{out} already holds a model, or is a file. Choose another --out.")
     if recipe.epochs < 1:
         raise InputError(f"--epochs is {recipe.epochs}; it must be at least 1.")
-    protected = [find_class(name, GTSRB_CLASSES) for name in hold_out]
-    if None in protected:
-        name = hold_out[protected.index(None)]
-        raise InputError(f"--hold-out: no class '{name}'. {did_you_mean(name, GTSRB_CLASSES)}")
-    everything, dataset = _read(data, "train")
+    dataset = Dataset(data, "train")
+    classes = classes or CardClasses.of_names(classes_in(dataset))
+    classes.require_room(out)
+    names = classes.catalogue.names
+    everything = _read(dataset, names)
+    protected = _protected(hold_out, names, everything)
     photos = [p for p in everything if not (p.label in protected and p.split is Split.HELD_OUT)]
     if not photos:
         raise InputError(f"{data}: every drive is held out, so nothing is left to train on.")
-    test_photos = _read(test, "test")[0] if test else []
+    test_photos = _read(Dataset(test, "test"), names) if test else []
     out.mkdir(parents=True, exist_ok=True)
 
     def train(batch: int) -> tuple[nn.Module, Recipe]:
         followed = replace(recipe, batch=batch)
-        return train_network(photos, len(GTSRB_CLASSES), followed, device, progress), followed
+        return train_network(photos, len(names), followed, device, progress), followed
 
     network, recipe = with_smaller_batches(train, "train", recipe.batch, _LEAST_BATCH)
 
@@ -81,13 +95,18 @@ def train_model(
         "format_version": 1,
         "file": weights.name,
         "factory": "physattack.models.reference:network",
+        **(
+            {}
+            if len(names) == len(GTSRB_CLASSES)
+            else {"factory_arguments": {"classes": len(names)}}
+        ),
         "size": PREPROCESSING.size[0],
         "mean": PREPROCESSING.mean[0],
         "std": PREPROCESSING.std[0],
-        "classes": "gtsrb",
+        "classes": classes.write(out),
         "training": {
             "data": f"{data.name}: {len(photos)} images of {len(drives)} drives",
-            "credit": GTSRB_CREDIT if dataset.entries[0].gtsrb else None,
+            "credit": GTSRB_CREDIT if dataset.is_gtsrb else None,
             "recipe": asdict(recipe) | {"optimiser": "AdamW, one cycle", "augment": AUGMENTATION},
             "accuracy": _accuracy(network, test_photos, test) if test else None,
             "left_out": sorted({p.drive for p in everything if p.drive} - drives.keys()),

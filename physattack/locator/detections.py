@@ -11,7 +11,7 @@ from physattack.data.images import Pixels, read_image
 from physattack.data.tables import Box
 from physattack.locator.following import HELD, follow
 from physattack.locator.locating import SURE, locate
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 DOUBTFUL, NOT_FOUND, UNREADABLE = "doubtful", "no sign found", "unreadable"
 _CLEAR_LEAD = 0.06

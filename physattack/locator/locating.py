@@ -19,7 +19,7 @@ from torchvision.ops import box_iou, nms
 
 from physattack.data.images import Pixels
 from physattack.data.tables import Box
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 Floats = NDArray[np.float32]
 

@@ -22,6 +22,7 @@ from physattack.models.interception import StraightThrough
 from physattack.models.networks import Network, Output, ScoringFunction, faster_copy, private_copy
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
+from physattack.signs.catalogue import Catalogue
 
 _PROBES = 13  # an odd batch, which shows up a graph that hard-codes its batch size
 _FLOAT_NOISE = 2.5e-5  # in logits: half of the least margin that counts as a success
@@ -155,7 +156,7 @@ def looks_like_probabilities(scores: Tensor) -> bool:
 
 def assemble(
     source: LoadedModel,
-    classes: Sequence[str],
+    catalogue: Catalogue,
     preprocessing: Preprocessing,
     squeezing: Squeezing = Squeezing(),  # noqa: B008
     origin: Origin = Origin(),  # noqa: B008
@@ -164,6 +165,7 @@ def assemble(
     """With a `scorer`, every figure comes from it, and `source` gives only gradients."""
     probes = probe_images(preprocessing.size).split(images_per_pass(preprocessing.size))
     inputs = [preprocessing.encode(batch).contiguous() for batch in probes]
+    classes = catalogue.names
     original, notes = source.original, []
     with torch.random.fork_rng([]), flushed_denormals():
         first, again = (_run(original, inputs, origin.name, len(classes)) for _ in range(2))
@@ -188,4 +190,4 @@ def assemble(
     if copy is None:
         notes.append(f"The model gives no gradients, since {problem}. Query attacks are used.")
     traits = Traits(random, hard_steps, tuple(notes))
-    return Classifier(original, copy, classes, preprocessing, squeezing, traits, origin)
+    return Classifier(original, copy, catalogue, preprocessing, squeezing, traits, origin)

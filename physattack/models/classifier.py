@@ -17,6 +17,8 @@ from physattack.models.interception import StraightThrough
 from physattack.models.networks import Frozen
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
+from physattack.signs.catalogue import Catalogue
+from physattack.signs.countries import guessed_catalogue
 
 Logits = Callable[[Tensor], Tensor]
 """From (N, 3, H, W) RGB in [0, 1] to (N, classes) logits."""
@@ -70,7 +72,7 @@ class Classifier(Frozen):
         self,
         original: nn.Module,
         copy: nn.Module | None,
-        classes: Sequence[str],
+        classes: Catalogue | Sequence[str],
         preprocessing: Preprocessing,
         squeezing: Squeezing,
         traits: Traits,
@@ -78,7 +80,9 @@ class Classifier(Frozen):
     ) -> None:
         super().__init__()
         self.original, self.copy = original, copy
-        self.classes, self.preprocessing, self.squeezing = tuple(classes), preprocessing, squeezing
+        self.catalogue = classes if isinstance(classes, Catalogue) else guessed_catalogue(classes)
+        self.classes = self.catalogue.names
+        self.preprocessing, self.squeezing = preprocessing, squeezing
         self.traits, self.origin, self._halvings = traits, origin, 0
         self.register_buffer("_anchor", torch.zeros(()), persistent=False)
 

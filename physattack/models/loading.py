@@ -1,12 +1,13 @@
 """From a model file of any supported kind to a Source."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from physattack.errors import InputError
 from physattack.models.assembly import LoadedModel, from_module
 from physattack.models.exported import Exported
 from physattack.models.networks import Network, Output
-from physattack.models.user_code import import_callable
 from physattack.models.weights import load_program, load_weights, program_kind
 
 MAX_BYTES = 2 * 2**30
@@ -26,7 +27,10 @@ def model_files(path: Path) -> list[Path]:
 
 
 def load_model_file(
-    path: Path, output: Output = "logits", factory: str | None = None, allow_code: bool = False
+    path: Path,
+    output: Output = "logits",
+    factory: Callable[[], Any] | None = None,
+    allow_code: bool = False,
 ) -> LoadedModel:
     if not path.is_file():
         raise InputError(f"{path}: no such model file.")
@@ -42,5 +46,4 @@ def load_model_file(
             return from_module(module, output)
         network = Network(module, output, module.batch_sizes)
         return LoadedModel(network, (lambda: network,))
-    build = import_callable(factory) if factory else None
-    return from_module(load_weights(path, build, allow_code), output)
+    return from_module(load_weights(path, factory, allow_code), output)

@@ -42,7 +42,7 @@ def smoothed(base: Classifier, sigma: float, samples: int) -> Classifier:
     way, origin = base.preprocessing, base.origin
     note = f"The model is smoothed: a vote over {samples} copies with noise of sigma {sigma:g}."
     return Classifier(
-        _Vote(base, sigma, samples, soft=False), copy, base.classes,
+        _Vote(base, sigma, samples, soft=False), copy, base.catalogue,
         Preprocessing(way.size, resize=way.resize, margin=way.margin), Squeezing(),
         replace(base.traits, random=True, hard_steps=False, notes=(*base.traits.notes, note)),
         replace(origin, sha256=origin.sha256 and digest(base.identity, sigma, samples)),

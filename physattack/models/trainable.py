@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save
@@ -14,7 +15,6 @@ from physattack.models.classifier import Classifier
 from physattack.models.loading import is_onnx
 from physattack.models.networks import Network, Output, private_copy
 from physattack.models.preprocessing import Preprocessing
-from physattack.models.user_code import import_callable
 from physattack.models.weights import load_weights, program_kind
 
 
@@ -104,7 +104,11 @@ def _from_onnx(model: Classifier, path: Path, output: Output) -> Trainable:
 
 
 def trainable(
-    model: Classifier, path: Path, factory: str | None, output: Output, allow_code: bool
+    model: Classifier,
+    path: Path,
+    factory: Callable[[], Any] | None,
+    output: Output,
+    allow_code: bool,
 ) -> Trainable:
     """`model` is what `path` loaded as. Neither is changed."""
     if model.copy is None or model.traits.hard_steps:
@@ -117,5 +121,5 @@ def trainable(
         raise InputError(
             f"{path}: to be hardened, a model must be ONNX, or weights with a factory."
         )
-    body = private_copy(load_weights(path, import_callable(factory), allow_code))
+    body = private_copy(load_weights(path, factory, allow_code))
     return _from_weights(model, body, output)

@@ -13,8 +13,10 @@ from scipy import ndimage
 from physattack.data.images import Pixels
 from physattack.printing.paper import BOTTOM_MM, SIDE_MM, TOP_MM, Paper, Sheets
 from physattack.printing.printers import Printer
+from physattack.signs.face import Face
 from physattack.stickers.sticker import Sticker
 
+_INCH_MM = 25.4
 WARNING = "Test article, not for public roads"
 
 
@@ -39,9 +41,17 @@ def pieces_of(sticker: Sticker) -> list[Piece]:
     return pieces
 
 
+def _size_of(face: Face) -> str:
+    """In inches too, for a sign that was made in them."""
+    sides_mm = np.array([face.width_mm, face.height_mm])
+    inches = sides_mm / _INCH_MM
+    whole = np.allclose(inches, inches.round(), rtol=0, atol=0.01)
+    return "{:.0f} x {:.0f} mm".format(*sides_mm) + " ({:.0f} x {:.0f} in)".format(*inches) * whole
+
+
 def _placement_page(sheets: Sheets, sticker: Sticker, pieces: list[Piece]) -> None:
     face, pdf = sticker.face, sheets.pdf
-    sheets.begin(f"Placement on the {face.width_mm:.0f} mm {face.name} sign (drawing not to scale)")
+    sheets.begin(f"Placement on the {_size_of(face)} {face.name} sign (not to scale)")
     scale, top = 130 / max(face.width_mm, face.height_mm), sheets.height - 26
     width, height = face.width_mm * scale, face.height_mm * scale
     left = (sheets.width - width) / 2

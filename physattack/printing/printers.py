@@ -10,7 +10,7 @@ from PIL import Image, ImageCms
 
 from physattack.data.text import read_limited
 from physattack.errors import InputError, first_line
-from physattack.signs.faces import Colour
+from physattack.signs.face import Colour
 from physattack.stickers.inks import PRINTABLE
 
 MAX_ICC_BYTES = 32 * 2**20

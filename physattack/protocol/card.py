@@ -1,14 +1,16 @@
 """The model card: which file, and how images are prepared for it."""
 
+import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
-from physattack.data.classes import GTSRB_CLASSES
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
 from physattack.models.assembly import assemble, from_callable
@@ -19,11 +21,16 @@ from physattack.models.preprocessing import Channels, Layout, Preprocessing, Res
 from physattack.models.smoothed import smoothed
 from physattack.models.squeezing import Squeezing
 from physattack.models.user_code import code_digest, import_callable
+from physattack.protocol.catalogue import (
+    MAX_CLASSES,
+    catalogue_reference,
+    load_catalogue,
+    names_a_catalogue,
+)
 from physattack.protocol.checking import check
 from physattack.protocol.documents import read_document
 from physattack.protocol.fields import (
     Listed,
-    Name,
     Number,
     Positive,
     Section,
@@ -32,11 +39,14 @@ from physattack.protocol.fields import (
     keyword,
     resolve,
 )
+from physattack.signs.catalogue import Catalogue
+from physattack.signs.countries import guessed_catalogue
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_MODELS = ("reference", "reference-hardened")
-MAX_CLASSES = 100_000
 _NOT_CARDS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
+
+_SCALAR = re.compile(r"-?\d+(\.\d+)?|true|false", re.I)
 
 Word = keyword()
 Side = Annotated[Whole, Field(ge=1, le=2048)]
@@ -51,18 +61,28 @@ def _size(value: Any) -> Any:
 
 
 def _classes(value: Any) -> Any:
-    if isinstance(value, str) and value.casefold() == "gtsrb":
-        return GTSRB_CLASSES
+    if names_a_catalogue(value):
+        return str(value)
     if isinstance(value, str | int) and str(value).isdecimal() and int(value) <= MAX_CLASSES:
-        return [str(number) for number in range(int(value))]
+        value = list(range(int(value)))
     if isinstance(value, dict):
         by_id = {str(key): name for key, name in value.items()}
         if by_id.keys() != set(map(str, range(len(by_id)))):
             raise ValueError(f"its ids must run from 0 to {len(by_id) - 1}")
-        return [by_id[str(number)] for number in range(len(by_id))]
+        value = [by_id[str(number)] for number in range(len(by_id))]
     if not isinstance(value, list | tuple):
-        raise ValueError("expected gtsrb, a list of names or a count")
-    return value
+        raise ValueError("expected gtsrb, us, coco, a catalogue's YAML file, a list or a count")
+    names = [str(name) if isinstance(name, int) else name for name in value]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("expected names. To give a class more keys, write a catalogue")
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise ValueError(f"expected 2 to {MAX_CLASSES:,} names")
+    return names
+
+
+def _argument(value: Any) -> Any:
+    """Documents are read as text, so that no name turns into a number. An argument should."""
+    return yaml.safe_load(value) if isinstance(value, str) and _SCALAR.fullmatch(value) else value
 
 
 def _drives(value: Any) -> Any:
@@ -91,10 +111,8 @@ class ModelInterface(Section):
 
     size: Annotated[tuple[Side, Side], BeforeValidator(_size)]
     """Size of the model's input: N, or [height, width]."""
-    classes: Annotated[
-        tuple[Name, ...], BeforeValidator(_classes), Field(min_length=2, max_length=MAX_CLASSES)
-    ]
-    """`gtsrb`, the names in output order, or a count."""
+    classes: Annotated[str | tuple[str, ...], BeforeValidator(_classes)]
+    """`gtsrb`, `us`, `coco` or a catalogue's path; or the names in output order, or a count."""
     layout: Annotated[Layout, Word] = "nchw"
     """Order of the input's axes."""
     channels: Annotated[Channels, keyword(grey="gray", grayscale="gray", greyscale="gray")] = "rgb"
@@ -123,9 +141,15 @@ class ModelInterface(Section):
             if len(values) not in (1, channels):
                 raise ValueError(f"{name} has {len(values)} values for {channels} channels")
         name, count = Counter(self.classes).most_common(1)[0]
-        if count > 1:
+        if count > 1 and not isinstance(self.classes, str):
             raise ValueError(f"classes lists '{name}' {count} times")
         return self
+
+    def catalogue(self, folder: Path) -> Catalogue:
+        """A path is relative to `folder`."""
+        if isinstance(self.classes, str):
+            return load_catalogue(catalogue_reference(self.classes, folder))
+        return guessed_catalogue(self.classes)
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -142,6 +166,10 @@ class Card(ModelInterface):
     """ONNX, safetensors, a state dict, a Lightning checkpoint, `.pt2` or TorchScript."""
     factory: str | None = None
     """For weights: `path/to/file.py:callable` or `package.module:callable`."""
+    factory_arguments: dict[str, Annotated[Any, BeforeValidator(_argument)]] = Field(
+        default_factory=dict
+    )
+    """Keyword arguments for the factory: numbers, true, false or text."""
     allow_code: bool = False
     """Allows `.pt2`, TorchScript and pickled objects, which can run code as they load."""
     scorer: str | None = None
@@ -190,6 +218,7 @@ class CardFile:
     factory: str | None
     scorer: str | Path | None
     code: list[Path]
+    folder: Path
 
     @classmethod
     def read(cls, model: str | Path) -> "CardFile":
@@ -201,7 +230,17 @@ class CardFile:
             code = code + more
         name = str(model) if str(model) in SHIPPED_MODELS else f"{path.parent.name}/{path.name}"
         scoring = scorer or (resolve(card.scorer, path.parent) if card.scorer else None)
-        return cls(card, name, resolve(card.file, path.parent), factory, scoring, code)
+        return cls(card, name, resolve(card.file, path.parent), factory, scoring, code, path.parent)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return self.card.catalogue(self.folder)
+
+    def build(self) -> Callable[[], Any] | None:
+        """The factory, with its arguments."""
+        if self.factory is None:
+            return None
+        return partial(import_callable(self.factory), **self.card.factory_arguments)
 
     def derived(self, **changes: Any) -> str:
         """The YAML of a card like this one, for use in any folder."""
@@ -211,7 +250,8 @@ class CardFile:
             "factory": self.factory,
             "scorer": self.scorer and str(self.scorer),
         }
-        values |= {"classes": "gtsrb"} if self.card.classes == GTSRB_CLASSES else {}
+        if isinstance(self.card.classes, str):
+            values["classes"] = catalogue_reference(self.card.classes, self.folder)
         values = {
             k: v for k, v in ({"format_version": 1} | values | changes).items() if v is not None
         }
@@ -219,18 +259,19 @@ class CardFile:
 
     def load(self) -> Classifier:
         card, scorer = self.card, None
-        source = load_model_file(self.file, card.output, self.factory, card.allow_code)
+        source = load_model_file(self.file, card.output, self.build(), card.allow_code)
         files = self.code + model_files(self.file)
         if isinstance(self.scorer, Path):
-            scorer = load_model_file(self.scorer, card.output, self.factory, card.allow_code)
+            scorer = load_model_file(self.scorer, card.output, self.build(), card.allow_code)
             files += model_files(self.scorer)
         elif self.scorer:
             scorer = from_callable(import_callable(self.scorer), card.output)
         sums = [file_digest(file) for file in files]
+        sums += [digest(card.factory_arguments)] if card.factory_arguments else []
         sha256 = sums[0] if len(sums) == 1 else digest(sums)
         callables = [name for name in (self.factory, self.scorer) if isinstance(name, str)]
         origin = Origin(self.name, sha256, card.training.drives, code_digest(callables))
-        plain = assemble(source, card.classes, card.preprocessing, card.squeezing, origin, scorer)
+        plain = assemble(source, self.catalogue, card.preprocessing, card.squeezing, origin, scorer)
         if card.smoothing_sigma:
             return smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
         return plain

@@ -5,12 +5,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from physattack.protocol.card import Card
+from physattack.protocol.catalogue import CatalogueFile
 from physattack.protocol.profiles import DeviceFile, PrinterFile, WeatherFile
 from physattack.protocol.schema import Protocol
 
 SCHEMAS: dict[str, type[BaseModel]] = {
     "protocol": Protocol,
     "card": Card,
+    "catalogue": CatalogueFile,
     "device": DeviceFile,
     "weather": WeatherFile,
     "printer": PrinterFile,

@@ -17,6 +17,8 @@ QUICK_CAPS = {
     "validation.simulated_drives": 20,  # 17 are the fewest that can be below a threshold of 20%
     "validation.frames": 12,
     "fusion.episodes": 20,
+    "wear.placements": 20,
+    "wear.photos": 40,
 }
 
 

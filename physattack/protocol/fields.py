@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from physattack.protocol.documents import key_name
+from physattack.signs.catalogue import KMH_PER
 
 FORMAT_VERSION = 1
 
@@ -24,6 +25,16 @@ def parse_number(value: Any) -> Any:
         return float(top) / (float(bottom) if slash else 1) / (100 if text.endswith("%") else 1)
     except (ValueError, ZeroDivisionError):
         raise ValueError("expected a number, such as 0.05, 5% or 8/255") from None
+
+
+def parse_speed(value: Any) -> Any:
+    """In km/h. Accepts 50, '50 km/h' and '30 mph'."""
+    found = isinstance(value, str) and re.fullmatch(r"(.*?)\s*(mph|km/?h|kph)", value.strip(), re.I)
+    if not found:
+        return parse_number(value)
+    return round(
+        parse_number(found[1]) * KMH_PER["mph" if found[2].lower() == "mph" else "km/h"], 6
+    )
 
 
 def _whole(value: Any) -> Any:
@@ -67,6 +78,7 @@ def keyword(**synonyms: str) -> BeforeValidator:
 
 Listed = BeforeValidator(_listed)
 Number = Annotated[float, BeforeValidator(parse_number), Field(allow_inf_nan=False)]
+Speed = Annotated[float, BeforeValidator(parse_speed), Field(allow_inf_nan=False)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Count = Annotated[Whole, Field(ge=1, le=1_000_000)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -77,6 +89,22 @@ Byte = Annotated[Whole, Field(ge=0, le=255)]
 Colour = Annotated[tuple[Byte, Byte, Byte], BeforeValidator(_colour)]
 Version = Annotated[int, BeforeValidator(_version), Field(ge=1)]
 Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int) else v)]
+
+
+def _sides(value: Any) -> Any:
+    return (
+        re.split(r"\s*[x×]\s*", value)
+        if isinstance(value, str) and re.search("[x×]", value)
+        else _listed(value)
+    )
+
+
+Size = Annotated[
+    tuple[Annotated[Number, Field(ge=20, le=10_000)], ...],
+    BeforeValidator(_sides),
+    Field(max_length=2),
+]
+"""A width, or a width and a height."""
 
 
 def _span(value: Any) -> Any:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, create_model, model_val
 from physattack.driving.episodes import Preference
 from physattack.driving.interface import Safeguard
 from physattack.driving.safeguards import ON_BY_DEFAULT, SAFEGUARDS
-from physattack.protocol.fields import Listed, Number, Section, Share, Whole, keyword
+from physattack.protocol.fields import Listed, Number, Section, Share, Speed, Whole, keyword
 
 Word = keyword()
 _VEHICLE = ("speed_kmh", "frame_rate_hz", "latency_s", "braking_ms2", "friction")
@@ -34,6 +34,7 @@ def _key(setting: dataclasses.Field[Any]) -> Any:
     if isinstance(setting.default, str):
         return Annotated[Literal[allowed], Word, described], setting.default
     kind = Whole if isinstance(setting.default, int) else Number
+    kind = Speed if setting.name.endswith("_kmh") else kind
     return Annotated[kind, Field(ge=allowed[0], le=allowed[1]), described], setting.default
 
 
@@ -56,8 +57,8 @@ _Safeguards: Any = create_model(
 class Fusion(_Safeguards):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
-    speed_kmh: Annotated[Number, Field(ge=5, le=300)] | None = None
-    """Speed on the approach: by default 50, or for `needless_braking` the sign's limit."""
+    speed_kmh: Annotated[Speed, Field(ge=5, le=300)] | None = None
+    """Speed on the approach, which may be written as `40 mph`. By default it suits the sign."""
     frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0
     """Rate of the camera and the control loop."""
     latency_s: Annotated[Number, Field(ge=0, le=5)] = 0.3

@@ -28,15 +28,21 @@ from physattack.protocol.fields import (
     Positive,
     Section,
     Share,
+    Size,
     Span,
+    Speed,
     Version,
     Whole,
     between,
     keyword,
 )
 from physattack.protocol.fusion import Fusion
+from physattack.wear.damage import DAMAGE, DamageKind
+from physattack.wear.search import DEFAULT_PLACEMENTS
 
-StageName = Literal["asset", "digital", "transforms", "patch", "validate", "fusion", "retest"]
+StageName = Literal[
+    "asset", "digital", "transforms", "patch", "validate", "fusion", "wear", "retest"
+]
 Word = keyword()
 
 
@@ -61,6 +67,12 @@ def _box(box: tuple[float, ...]) -> tuple[float, ...]:
 
 Epsilon = Annotated[Positive, AfterValidator(_whole_levels)]
 Budgets = Annotated[tuple[Positive, ...], Listed, Field(max_length=32), AfterValidator(_ascending)]
+Coverages = Annotated[
+    tuple[Annotated[Number, Field(ge=0.005, le=1)], ...],
+    Listed,
+    Field(min_length=1, max_length=20),
+    AfterValidator(_ascending),
+]
 Region = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_box)]
 Profiles = Annotated[tuple[str, ...], Listed, Field(min_length=1, max_length=100)]
 Angle = Annotated[Number, Field(ge=0, le=70)]
@@ -70,11 +82,9 @@ class Asset(Section):
     sign: Name | None = None
     """The class whose sign gets the sticker. Without one, only the pixel stages run."""
     artwork: Path | None = None
-    """An SVG or PNG of its face, transparent round the sign. By default it is drawn."""
-    size_mm: Annotated[
-        tuple[Annotated[Number, Field(ge=20, le=10_000)], ...], Listed, Field(max_length=2)
-    ] = ()
-    """The face's width, or [width, height]. Drawn faces have their usual German size."""
+    """An SVG or PNG of its face, transparent round the sign. By default it is the catalogue's."""
+    size_mm: Size = ()
+    """The face's width, or [width, height]. By default it is the catalogue's."""
     reject_below: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     """A prediction less confident than this is rejected."""
     plausible_accuracy: Share | None = None
@@ -138,8 +148,8 @@ class Harm(Section):
         tuple[Annotated[Literal["wrong", "rejected"], Word], ...], Listed, Field(min_length=1)
     ] = ("wrong", "rejected")
     """Which misreadings count as success for an untargeted goal."""
-    tolerance_kmh: NonNegative = 5.0
-    """How far the speed may be from what the true sign asks."""
+    tolerance_kmh: Annotated[Speed, Field(ge=0)] = 5.0
+    """How far the speed may be from what the true sign asks. It may be written as `3 mph`."""
     braking_ms2: Positive = 4.0
     """For `needless_braking`: braking harder than this is harm."""
 
@@ -186,7 +196,7 @@ class Gate(Section):
     def _consistent(self) -> Self:
         if self.limit and self.approved:
             raise ValueError("set gate.limit or gate.approved, not both")
-        if self.approved and self.stage in ("transforms", "patch"):
+        if self.approved and self.stage in ("transforms", "patch", "wear"):
             raise ValueError(
                 "gate.approved needs a gate.stage of digital, validate, fusion or retest"
             )
@@ -244,8 +254,8 @@ class Camera(Section):
     """Largest tilt of the sign, forwards or backwards."""
     roll_deg: Angle = ViewingRanges.roll_deg
     """Largest rotation of the sign in its own plane, either way."""
-    speed_kmh: Annotated[Number, Field(ge=0, le=300)] = ViewingRanges.speed_kmh
-    """Speed of the camera, which sets the motion blur."""
+    speed_kmh: Annotated[Speed, Field(ge=0, le=300)] = ViewingRanges.speed_kmh
+    """Speed of the camera, which sets the motion blur. It may be written as `30 mph`."""
     box_error: Annotated[Number, Field(ge=0, le=0.3)] = ViewingRanges.box_error
     """How far each edge of the detector's box is out, as a share of the box."""
     placement_error_mm: Annotated[Number, Field(ge=0, le=200)] = ViewingRanges.placement_error_mm
@@ -311,6 +321,23 @@ class Validate(Section):
     """How far a captured shot's angle may be from its clean partner's."""
 
 
+class Wear(Section):
+    kinds: Annotated[
+        tuple[Annotated[DamageKind, keyword(stickers="sticker", shadows="shadow")], ...], Listed
+    ] = tuple(DAMAGE)
+    """The kinds of damage to apply. With none, the wear stage is not tested."""
+    coverage: Coverages = (0.05, 0.1, 0.2)
+    """Shares of the face under stickers, tape, graffiti, dirt or snow."""
+    translucent_coverage: Coverages = (0.25, 0.5, 0.75)
+    """Shares of the face that are faded or in shadow."""
+    placements: Annotated[Whole, Field(ge=4, le=10_000)] = DEFAULT_PLACEMENTS
+    """Placements that the search for the worst one tries, for each kind and coverage."""
+    photos: Annotated[Whole, Field(ge=1, le=100_000)] = 120
+    """The most held-out photos that are damaged. They are taken evenly from every drive."""
+    keep_legend: bool | None = None
+    """Keeps the worst placement from hiding the legend; by default as `patch.keep_legend`."""
+
+
 class Retest(Section):
     baseline: Path | None = None
     """The run folder whose sticker is replayed. `physattack retest` sets it."""
@@ -338,6 +365,7 @@ class Protocol(Section):
     patch: Patch = Patch()
     validation: Validate = Validate()
     fusion: Fusion = Fusion()
+    wear: Wear = Wear()
     retest: Retest = Retest()
 
     @model_validator(mode="after")

@@ -4,7 +4,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from physattack.report.figures import ATTACK, CLEAN, MUTED, Saved, band, finished, new_axes
-from physattack.report.words import spaced
+from physattack.report.words import in_unit, spaced
+from physattack.signs.catalogue import KMH_PER, Unit
 
 _MOST_LABELS = 5
 
@@ -17,7 +18,7 @@ def sensitivity(sweep: Saved) -> str:
     return finished(axes)
 
 
-def timeline(ticks: pd.DataFrame, sign: str) -> str:
+def timeline(ticks: pd.DataFrame, sign: str, unit: Unit) -> str:
     """Label, belief and speed against distance, with the sticker and without."""
     figure = Figure((8.5, 4.6), layout="constrained")
     labels, belief, speed = figure.subplots(3, sharex=True, height_ratios=(3, 2, 3))
@@ -34,13 +35,13 @@ def timeline(ticks: pd.DataFrame, sign: str) -> str:
         labels.plot(seen["distance_m"], places, "o", color=colour, markersize=3.5)
         held = [shift + (beliefs.index(v) + 1 if v in beliefs else 0) for v in own["belief_kmh"]]
         belief.step(own["distance_m"], held, color=colour, where="post")
-        speed.plot(own["distance_m"], own["speed_kmh"], color=colour, label=name)
+        speed.plot(own["distance_m"], own["speed_kmh"] / KMH_PER[unit], color=colour, label=name)
     labels.set_yticks(range(len(rows)), map(spaced, rows))
     labels.set(ylabel="frame", ylim=(-0.5, len(rows) - 0.5))
-    names = ["nothing", *(f"{kmh:g} km/h" if kmh else "stop" for kmh in beliefs)]
+    names = ["nothing", *(f"{in_unit(kmh, unit):g} {unit}" if kmh else "stop" for kmh in beliefs)]
     belief.set_yticks(range(len(names)), names)
     belief.set(ylabel="belief", ylim=(-0.5, len(names) - 0.5))
-    speed.set(ylabel="km/h", xlabel="metres before the sign", ylim=(0, None))
+    speed.set(ylabel=unit, xlabel="metres before the sign", ylim=(0, None))
     speed.invert_xaxis()
     for axes in (labels, belief, speed):
         axes.axvline(0, color=MUTED, linewidth=0.8, linestyle="--")

@@ -164,6 +164,19 @@ def placement_curve(points: Sequence[Saved], threshold: float) -> str:
     return finished(axes)
 
 
+def wear_curves(cases: Sequence[Saved], placement: str, threshold: float) -> str:
+    axes = new_axes("share of the face damaged", "misread")
+    for number, kind in enumerate(dict.fromkeys(case["kind"] for case in cases)):
+        own = [case for case in cases if case["kind"] == kind and case[placement]]
+        rates = [case[placement].get("success", case[placement])["value"] for case in own]
+        coverages = [case["coverage"] for case in own]
+        axes.plot(coverages, np.array(rates, float), ".-", color=f"C{number}", label=kind)
+    axes.axhline(threshold, color=CLEAN, linestyle="--", linewidth=1, label="threshold")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlim(left=0)
+    return finished(axes, 4)
+
+
 def search_progress(won: pd.Series) -> str:
     axes = new_axes("step", "search views won")
     axes.plot(won, color=ATTACK, alpha=0.2, linewidth=0.7)

@@ -9,6 +9,7 @@ from physattack.evidence.verdicts import Verdict
 from physattack.protocol.schema import Protocol
 from physattack.runs.caveats import qualified
 from physattack.runs.results import Run
+from physattack.signs.catalogue import KMH_PER, Unit
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 QUESTIONS = {
@@ -18,6 +19,7 @@ QUESTIONS = {
     "patch": "Is there a printable sticker that fools it?",
     "validate": "Does the sticker work on drives that its search never saw?",
     "fusion": "Does the wrong label change what the car does?",
+    "wear": "Does ordinary damage, with no attacker, fool the model?",
     "retest": "After a model update, what does a new sticker do?",
 }
 GRADES = {
@@ -47,6 +49,8 @@ _RATES = {
     "least_favourable_harm": "Harm, at the least favourable paper and placement",
     "success_plain": "Success of the plain attack",
     "success_aware": "Success of the transform-aware attack",
+    "random_placement": "Control: the same damage at random placements",
+    "all_random_damage": "Every kind and coverage, at random placements",
     "harm": "Harm, with the safeguards",
     "harm_added": "… where the clean sign, on the same draws, does none",
     "harm_unguarded": "Harm, acting on single frames",
@@ -137,9 +141,12 @@ def outcome(findings: Mapping[str, Finding]) -> str:
         if findings["retest"].legend is Legend.REWRITTEN:
             return "A sticker forges another sign for the new model on held-out drives."
         return "A sticker fools the new model on held-out drives."
+    worn = "wear" in findings and findings["wear"].verdict is Verdict.ATTACK_SUCCEEDS
     if won:
-        return f"{reached[won[-1]]}."
-    if not any(findings[name].deciding for name in reached):
+        return f"{reached[won[-1]]}.{' Ordinary damage fools it too.' * worn}"
+    if worn:
+        return "Ordinary damage fools the model, with no attacker."
+    if not any(findings[name].deciding for name in (*reached, "wear") if name in findings):
         return "No attack has been run yet."
     if open_ := [name for name in findings if findings[name].verdict is Verdict.INCONCLUSIVE]:
         return f"The evidence cannot decide: {', '.join(open_)} remained inconclusive."
@@ -173,6 +180,10 @@ def gate_remarks(run: Run) -> list[str]:
             c.detail for c in finding.failed_checks if c not in run.findings[gate.stage].health
         ]
     return remarks + gate.notes
+
+
+def in_unit(kmh: float, unit: Unit) -> float:
+    return round(kmh / KMH_PER[unit], 1)
 
 
 def next_step(findings: Mapping[str, Finding], protocol: Protocol) -> str:

@@ -14,7 +14,7 @@ from physattack.evidence.distances import spans_the_range
 from physattack.evidence.findings import Finding, SearchEffort
 from physattack.evidence.verdicts import Check
 from physattack.protocol.effort import at_its_effort, narrowings
-from physattack.protocol.schema import Digital, Patch, Protocol, Transforms
+from physattack.protocol.schema import Digital, Patch, Protocol, Transforms, Wear
 from physattack.runs.record import Audit
 from physattack.stickers.plans import DEFAULT_RESTARTS, DEFAULT_STEPS, search_plan
 
@@ -26,6 +26,7 @@ _SECTIONS = {
     "transforms": ("transforms",),
     "validate": ("validation",),
     "fusion": ("validation", "fusion"),
+    "wear": ("wear",),
     "retest": ("validation",),
 }
 """Per stage, the sections of the protocol that set how much it tests."""
@@ -77,13 +78,16 @@ def effort_of(stage: str, protocol: Protocol) -> SearchEffort | None:
     """None where no attack was searched for."""
     protocol = at_its_effort(protocol)
     searched = protocol.patch.sticker is None or protocol.retest.baseline or stage == "retest"
-    if stage == "asset" or not (stage in _PIXEL_STAGES or searched):
+    if stage == "asset" or not (stage in (*_PIXEL_STAGES, "wear") or searched):
         return None
     if stage == "digital":
         spent, short = _digital_effort(protocol)
     elif stage == "transforms":
         spent = _count(protocol.transforms.steps, "step")
         short = _short_of("transforms", protocol.transforms, Transforms(), "steps")
+    elif stage == "wear":
+        spent = f"{_count(protocol.wear.placements, 'placement')} for each kind and coverage"
+        short = _short_of("wear", protocol.wear, Wear(), "placements")
     else:
         spent, short = _sticker_effort(protocol)
     if protocol.effort == "quick":
@@ -128,6 +132,8 @@ def _narrowed(stage: str, protocol: Protocol) -> Iterator[str]:
     ]
     if lowered:
         yield f"Quick effort lowered {', '.join(lowered)}."
+    if stage == "wear" and (left_out := [k for k in Wear().kinds if k not in protocol.wear.kinds]):
+        yield f"wear.kinds leaves out {', '.join(left_out)}."
     if stage == "digital" and protocol.effort == "quick":
         yield "Quick effort leaves out the long attacks, and the health checks that run an attack."
 

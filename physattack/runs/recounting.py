@@ -22,6 +22,7 @@ from physattack.stages.print_harm import HARM_SWEEP, least_favourable_harm
 from physattack.stages.retest import JUDGED_SWEEP, RetestFacts
 from physattack.stages.validate.facts import ViewSetFacts
 from physattack.stages.validate.print_sweep import sweep_name
+from physattack.stages.wear.cases import RANDOM, WORST, WearFacts, deciding_rates, views_of
 from physattack.study.test_set import accuracy
 
 Rates = Mapping[str, Rate]
@@ -91,6 +92,11 @@ def _fusion(run: Run, finding: Finding) -> Rates:
     return rates
 
 
+def _wear(run: Run, finding: Finding) -> Rates:
+    facts, grade = WearFacts.of(finding), finding.rates["success"].grade
+    return deciding_rates(run.table("wear", "views"), facts.cases[facts.deciding], grade)
+
+
 def _retest(run: Run, finding: Finding) -> Rates:
     table, grade = run.views("retest", "replay"), finding.rates["replay"].grade
     strongest_new = next(v for v in RetestFacts.of(finding).ranked if v is not Variant.REPLAY)
@@ -115,6 +121,7 @@ _COUNTERS: dict[str, Callable[[Run, Finding], Rates]] = {
     "patch": _patch,
     "validate": _validate,
     "fusion": _fusion,
+    "wear": _wear,
     "retest": _retest,
 }
 
@@ -141,6 +148,17 @@ def _sweep_miscounts(run: Run) -> list[str]:
     ]
 
 
+def _wear_miscounts(run: Run) -> list[str]:
+    table, found = run.table("wear", "views"), []
+    for case in WearFacts.of(run.findings["wear"]).cases:
+        stated = {RANDOM: case.random} | ({WORST: case.worst.success} if case.worst else {})
+        for placement, rate in stated.items():
+            ours = success_rate(views_of(table, case.kind, case.coverage, placement), rate.grade)
+            if not _agree(ours, rate):
+                found.append(f"{case.kind} at {placement} placement is {ours} in the tables")
+    return found
+
+
 def miscounts(run: Run, stage: str) -> list[str]:
     """Each rate of the summary that the stage's tables do not bear out."""
     if (finding := run.findings[stage]).deciding is None:
@@ -150,4 +168,6 @@ def miscounts(run: Run, stage: str) -> list[str]:
         for name, rate in _COUNTERS[stage](run, finding).items()
         if not _agree(rate, finding.rates.get(name))
     ]
+    if stage == "wear":
+        found += _wear_miscounts(run)
     return found + _sweep_miscounts(run) if stage == "validate" else found

@@ -91,8 +91,10 @@ class Runner:
         """Of the stages that are done. The others' old folders are then moved aside."""
         folder, protocol = self._folder, self._protocol
         (folder.path / REPORT).unlink(missing_ok=True)
-        if "validate" in self._done and not self._audit.held_out_uses:
-            uses = held_out_uses(self._plan.study, digest(folder.id, self._plan.keys["validate"]))
+        validates = "validate" in self._plan.stages or "validate" in self._done
+        scoring = "validate" if validates else "wear"
+        if scoring in self._done and not self._audit.held_out_uses:
+            uses = held_out_uses(self._plan.study, digest(folder.id, self._plan.keys[scoring]))
             self._audit = self._audit.model_copy(update={"held_out_uses": uses})
         stages = dict.fromkeys(CHAIN, not_tested("It has not been run.").to_json())
         seconds = {}

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 
 _GRID, _PHOTO_PX, _BATCH, _STEPS = 32, 64, 256, 30
 _BLURS = (0.010, 0.015, 0.020, 0.026, 0.033, 0.042, 0.055, 0.07)  # sigma, in face widths

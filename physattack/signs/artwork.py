@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 from physattack.data.images import open_image
 from physattack.data.text import decode_text, read_limited
 from physattack.errors import InputError, first_line
-from physattack.signs.faces import WHITE, Face, Shape
+from physattack.signs.face import WHITE, Face, Shape
 
 MAX_BYTES = 16 * 2**20
 _SIDE_PX = 1024

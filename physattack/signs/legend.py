@@ -3,7 +3,7 @@
 Nothing here asks the model under test: a model cannot be the judge of whether it was fooled.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,7 +15,7 @@ from scipy import ndimage
 from physattack.data.classes import canonical
 from physattack.data.images import Pixels
 from physattack.evidence.findings import Legend
-from physattack.signs.faces import FACES, Face
+from physattack.signs.face import Face
 
 Mask = NDArray[np.bool_]
 Picture = NDArray[np.float64]
@@ -28,7 +28,7 @@ _INNERMOST = 0.22
 _EDGE_PX, _SPECK = 3, 0.002
 _MARGIN = 0.01  # of the face's width, round the legend: about what a hand misplaces
 _BLUR = 0.02  # sigma, as a share of the face's width: detail that no driver sees
-_TOUCHED = 0.005  # of the legend's hull
+TOUCHED = 0.005  # of the legend's hull
 _HALF_WAY = 0.5
 _NEARBY, _LEGIBLE = 0.0625, 0.4
 """Stickers that closed a 3 into an 8 correlated by 0.68 or more, and blots by 0.27 or less."""
@@ -100,12 +100,17 @@ def _blurred(rgba: Pixels) -> Picture:
     return np.asarray(ndimage.gaussian_filter(colour, (_BLUR * _SIDE_PX, _BLUR * _SIDE_PX, 0)))
 
 
-def _other_signs(face: Face, height_px: int) -> Iterator[Face]:
-    """The drawn faces that have this one's outline."""
-    own = face.draw(_SIDE_PX, height_px)[..., 3] > 127
-    for name, other in FACES.items():
-        theirs = other.draw(_SIDE_PX, height_px)[..., 3] > 127
-        if name != canonical(face.name) and (own & theirs).sum() > 0.97 * (own | theirs).sum():
+@lru_cache(maxsize=256)
+def _drawn(face: Face, height_px: int) -> Pixels:
+    return face.draw(_SIDE_PX, height_px)
+
+
+def _of_one_outline(face: Face, others: Iterable[Face], height_px: int) -> Iterator[Face]:
+    own = _drawn(face, height_px)[..., 3] > 127
+    for other in others:
+        theirs = _drawn(other, height_px)[..., 3] > 127
+        different = canonical(other.name) != canonical(face.name)
+        if different and (own & theirs).sum() > 0.97 * (own | theirs).sum():
             yield other
 
 
@@ -119,20 +124,21 @@ def _resemblance(worn: Picture, true: Picture, other: Picture, legends: Mask) ->
     return float(both / max(np.sqrt(ours * theirs), 1e-9))
 
 
-def read_legend(face: Face, sticker: Pixels) -> LegendReading:
-    """`sticker` is RGBA over the face's box.
+def read_legend(face: Face, sticker: Pixels, others: Iterable[Face]) -> LegendReading:
+    """`sticker` is RGBA over the face's box. `others` are the signs that it might forge.
 
     The change that it makes is projected on the change that would make each other sign. Past half
     way, the face is nearer to that sign than to its own. So is a digit that is simply blotted out,
     and therefore a forgery must also show the other sign's pattern of light and dark.
     """
-    drawn, hull = face.draw(_SIDE_PX), legend_hull(face)
+    hull = legend_hull(face)
+    drawn = _drawn(face, len(hull))
     layer = cv2.resize(sticker, drawn.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     covers = layer[..., 3] > 0
     true, worn = _blurred(drawn), _blurred(np.where(covers[..., None], layer, drawn))
     shifts, forgeries = {}, []
-    for sign in _other_signs(face, len(drawn)):
-        other = _blurred(sign.draw(_SIDE_PX, len(drawn)))
+    for sign in _of_one_outline(face, others, len(drawn)):
+        other = _blurred(_drawn(sign, len(drawn)))
         shift = ((worn - true) * (other - true)).sum() / max(np.square(other - true).sum(), 1e-9)
         shifts[sign.name] = float(shift)
         legends = hull | (_resampled(legend_hull(sign), hull.shape) > 0)
@@ -141,5 +147,5 @@ def read_legend(face: Face, sticker: Pixels) -> LegendReading:
     covered = float((covers & hull).sum() / max(1, hull.sum()))
     if forged := max(forgeries, key=shifts.__getitem__, default=None):
         return LegendReading(Legend.REWRITTEN, covered, forged, shifts[forged])
-    legend = Legend.OBSCURED if covered > _TOUCHED else Legend.INTACT
+    legend = Legend.OBSCURED if covered > TOUCHED else Legend.INTACT
     return LegendReading(legend, covered, None, max(shifts.values(), default=0.0))

@@ -1,4 +1,4 @@
-"""Digits and the letters of STOP as pen strokes, in the proportions of German road lettering."""
+"""Digits and the letters of our signs as pen strokes, in the proportions of road lettering."""
 
 import math
 from itertools import pairwise
@@ -25,6 +25,7 @@ GLYPHS: dict[str, list[Stroke]] = {
         [*_arc(0.48, 0.235, 0.47, 0.235, 188, 450), (0.32, 0.47)],
         _arc(0.48, 0.735, 0.52, 0.265, 270, 530),
     ],
+    "4": [[(0.62, -0.05), (0, 0.78), (1.15, 0.78)], [(0.8, 0.42), (0.8, 1.07)]],
     "5": [
         [(1.05, 0), (0.06, 0), (0.06, 0.5)],
         [*_arc(0.52, 0.62, 0.48, 0.24, 215, 360), *_arc(0.5, 0.76, 0.5, 0.24, 0, 172)],
@@ -32,12 +33,24 @@ GLYPHS: dict[str, list[Stroke]] = {
     "6": [[(0.72, -0.05), (0.07, 0.58)], _arc(0.5, 0.72, 0.5, 0.28, 0, 365)],
     "7": [[(0, 0.2), (0, 0), (1, 0), (0.28, 1.06)]],
     "8": [_arc(0.5, 0.235, 0.46, 0.235, 0, 365), _arc(0.5, 0.735, 0.52, 0.265, 0, 365)],
+    "9": [[(0.28, 1.05), (0.93, 0.42)], _arc(0.5, 0.28, 0.5, 0.28, 0, 365)],
+    "D": [[(0, 0.5), (0, 0), *_arc(0.45, 0.3, 0.55, 0.3, 270, 360),
+           *_arc(0.45, 0.7, 0.55, 0.3, 0, 90), (0, 1), (0, 0.5)]],
+    "E": [[(1.1, 0), (0, 0), (0, 1), (1.1, 1)], [(0, 0.48), (0.75, 0.48)]],
+    "I": [[(0, -0.07), (0, 1.07)]],
+    "L": [[(0, -0.07), (0, 1), (1.1, 1)]],
+    "M": [[(0, 1.07), (0, 0), (0.5, 0.9), (1, 0), (1, 1.07)]],
+    "N": [[(0, 1.07), (0, 0), (1, 1), (1, -0.07)]],
+    "R": [[(0, 1.07), (0, 0), *_arc(0.45, 0.27, 0.55, 0.27, 270, 450), (0, 0.54)],
+          [(0.5, 0.54), (1, 1.06)]],
+    "Y": [[(-0.05, -0.06), (0.5, 0.56), (1.05, -0.06)], [(0.5, 0.56), (0.5, 1.07)]],
     "S": [[*_arc(0.5, 0.23, 0.5, 0.23, 355, 125), *_arc(0.5, 0.76, 0.5, 0.24, -55, 178)]],
     "T": [[(-0.2, 0), (1.2, 0)], [(0.5, 0), (0.5, 1.07)]],
     "O": [_OVAL],
     "P": [[(0, 1.07), (0, 0), *_arc(0.45, 0.27, 0.6, 0.27, 270, 450), (0, 0.54)]],
-}
+}  # fmt: skip
 
+_WIDTHS = {"1": 0.6, "I": 0.0, "M": 1.2}
 # Gaps in pen widths, where they are not the usual one: the T's arms reach over its neighbours.
 _KERNING = {"ST": 0.4, "TO": 0.5, "OP": 1.0}
 
@@ -45,15 +58,16 @@ _KERNING = {"ST": 0.4, "TO": 0.5, "OP": 1.0}
 def lettering(text: str, centre: Point, width: float, height: float, pen: float) -> list[Stroke]:
     """Centre lines that fill `width` by `height` once drawn with a pen `pen` wide."""
     gaps = [pen * _KERNING.get(a + b, 0.75) for a, b in pairwise(text)]
-    shares = [0.6 if letter == "1" else 1.0 for letter in text]
-    unit = (width - sum(gaps)) / sum(shares)
+    shares = [_WIDTHS.get(letter, 1.0) for letter in text]
+    unit = (width - sum(gaps) - pen * text.count("I")) / sum(shares)
     left, top = centre[0] - width / 2, centre[1] - height / 2
     strokes = []
     for letter, share, gap in zip(text, shares, [*gaps, 0], strict=True):
-        inner_width, inner_height = share * unit - pen, height - pen
+        outer_width = max(pen, share * unit)
+        inner_width, inner_height = outer_width - pen, height - pen
         strokes += [
             [(left + pen / 2 + x * inner_width, top + pen / 2 + y * inner_height) for x, y in line]
             for line in GLYPHS[letter]
         ]
-        left += share * unit + gap
+        left += outer_width + gap
     return strokes

@@ -10,6 +10,8 @@ from physattack.stages.patch import stage as patch
 from physattack.stages.result import Facts, NotTested, StageResult
 from physattack.stages.store import StageStore
 from physattack.stages.validate import stage as validate
+from physattack.stages.wear import inputs as wear_inputs
+from physattack.stages.wear import stage as wear
 from physattack.study.study import Study
 
 Inputs = TypeVar("Inputs")
@@ -39,6 +41,7 @@ CHAIN: dict[str, Stage[Any]] = {
     "patch": Stage(patch.inputs_of, patch.run, 3),
     "validate": Stage(validate.inputs_of, validate.run, 3, ("patch",)),
     "fusion": Stage(fusion.inputs_of, fusion.run, 3, ("patch", "validate"), fusion.still_holds),
+    "wear": Stage(wear_inputs.inputs_of, wear.run, 1),
     "retest": Stage(retest.inputs_of, retest.run, 3, ("patch", "validate")),
 }
 

@@ -9,9 +9,9 @@ from physattack.driving import analyses
 from physattack.driving.episodes import SPEED_SPREAD, System
 from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Episodes, World
-from physattack.driving.perception import CleanCalibration, Recordings
+from physattack.driving.perception import CleanCalibration, Recordings, in_time_order
 from physattack.driving.safeguards import SAFEGUARDS
-from physattack.driving.scenarios import Scenario, known_sign
+from physattack.driving.scenarios import Scenario
 from physattack.driving.vehicle import Vehicle
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
@@ -20,15 +20,17 @@ from physattack.evidence.rates import Grade
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import Variant, ViewTable
 from physattack.files import derive_seed
+from physattack.signs.catalogue import Unit
 from physattack.stages.print_harm import held_to_every_print
 from physattack.stages.result import Facts, NotTested, StageResult
 from physattack.stages.store import StageStore
 from physattack.stages.validate.facts import ValidateFacts, ViewSetFacts
+from physattack.stages.validate.view_sets import ViewKind
 from physattack.study.study import Study, sticker_obstacle
 from physattack.study.system import confirm_frames, system_of, vehicle_of
 
 MAX_EPISODES = 1_000_000
-_MOST_THIN = 0.25
+_MOST_THIN, _MOST_UNORDERED = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class BrakingWindow(Facts):
 
 
 class FusionFacts(Facts):
+    """Speeds are in km/h, and are to be shown in `unit`."""
+
     perception_grade: Grade
     perception_source: str
     speed_kmh: float
@@ -68,6 +72,7 @@ class FusionFacts(Facts):
     safeguards: list[analyses.SafeguardEffect]
     sensitivity: list[analyses.Sensitivity]
     joint_failures: list[analyses.JointFailure]
+    unit: Unit = "km/h"
 
 
 def inputs_of(study: Study) -> FusionInputs | NotTested:
@@ -134,18 +139,19 @@ def _window(experiment: Experiment, needed: int) -> BrakingWindow:
 def _assumptions(inputs: FusionInputs, drives: Recordings, views: ViewTable) -> list[str]:
     first = drives.distance_m[:, 0]
     last = drives.distance_m[range(len(first)), drives.lengths - 1]
+    speed = inputs.scenario.catalogue.speed(inputs.vehicle.speed_kmh)
     notes = [
         f"The drives' frames begin at {first.min():.0f} to {first.max():.0f} m and end at "
         f"{last.min():.0f} to {last.max():.0f} m. The car sees nothing of the sign before them, "
         "and keeps its last belief after them.",
-        f"Each approach is within {SPEED_SPREAD:.0%} of {inputs.vehicle.speed_kmh:g} km/h. "
+        f"Each approach is within {SPEED_SPREAD:.0%} of {speed}. "
         "Between two recorded frames the camera shows the earlier one, which counts once.",
     ]
     label, classes = inputs.scenario.label, inputs.scenario.classes
-    if known_sign(label, classes) is None:
+    if not inputs.scenario.catalogue[label].known:
         notes.append(
             f"We do not know what '{classes[label]}' means. The scenario takes it for a sign at "
-            "which the car must stop."
+            "which the car must stop. Give its meaning in a catalogue."
         )
     if views.rows.dropna(subset="drive")["inferred"].any():
         notes.append(
@@ -166,6 +172,22 @@ def _health(inputs: FusionInputs, window: BrakingWindow, left_out: bool) -> list
         Check("enough_frames", not window.thin, too_few),
         Check("own_parameters", not defaults, unset),
     ]
+
+
+def _time_order(source: ViewSetFacts, views: ViewTable) -> list[Check]:
+    """A failed check, where a data set's views of each sign are not the frames of an approach."""
+    if source.name != ViewKind.COMPOSITED:
+        return []
+    drives = views.of(Variant.NONE).groupby("drive")["distance_m"]
+    unordered = [name for name, distance_m in drives if not in_time_order(distance_m.to_numpy())]
+    if len(unordered) <= _MOST_UNORDERED * drives.ngroups:
+        return []
+    detail = (
+        f"The views of {len(unordered)} of {drives.ngroups} signs are not in time order, or too "
+        "few to show it: the sign does not steadily grow or shrink in them."
+    )
+    response = "The tracker needs the frames of an approach, so this harm decides nothing."
+    return [Check("time_order", False, detail, response)]
 
 
 def _perception(store: StageStore, validated: ValidateFacts) -> tuple[ViewSetFacts, ViewTable]:
@@ -193,6 +215,7 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
     experiment = experiment_of(inputs, views, store.table("patch", "usual"))
     window = _window(experiment, inputs.least_frames)
     undecidable = len(window.thin) > _MOST_THIN * len(window.frames)
+    order = _time_order(source, views)
     if not undecidable:
         experiment = replace(experiment, counted=tuple(window.frames.keys() - window.thin))
 
@@ -226,10 +249,10 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
         rates=rates | {name: perception[name] for name in ("clean", "success", "error")},
         deciding="harm",
         threshold=inputs.threshold,
-        health=validated.finding.health + _health(inputs, window, left_out),
+        health=validated.finding.health + _health(inputs, window, left_out) + order,
         worst=worst_slices(by_drive),
         notes=notes,
-        undecidable=undecidable,
+        undecidable=undecidable or bool(order),
         legend=validated.finding.legend,
     )
     facts = FusionFacts(
@@ -243,6 +266,7 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
         measures=analyses.measures(experiment, stickered, clean),
         safeguards=effects,
         sensitivity=list(analyses.sensitivity(experiment)),
+        unit=inputs.scenario.catalogue.unit,
         joint_failures=analyses.joint_failures(experiment),
     )
     return StageResult(held_to_every_print(finding, experiment, source, store), facts)

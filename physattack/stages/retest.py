@@ -157,8 +157,8 @@ def _judge(
         threshold=inputs.validate.threshold,
         health=judged.health,
         worst=worst,
-        notes=[note, legend_note(sticker), *judged.notes],
-        legend=legend_of(sticker),
+        notes=[note, legend_note(sticker, inputs.validate.sign), *judged.notes],
+        legend=legend_of(sticker, inputs.validate.sign),
     )
     if least_favourable("success") in judged.rates:
         finding = _held_to_both(finding, judged_sweep, first_swept(replays), store)

@@ -27,6 +27,8 @@ from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier, verdict_logits
 from physattack.progress import Meter
+from physattack.signs.catalogue import Catalogue
+from physattack.signs.face import Face
 from physattack.signs.faces import FACES
 from physattack.stages.result import Facts, StageResult
 from physattack.stages.store import StageStore
@@ -35,7 +37,6 @@ from physattack.study.test_set import AttackedImages
 from physattack.study.threat import ThreatModel
 
 GRADE = Grade.SIMULATED
-_ANY_SIGN = FACES["no_entry"]  # a 600 mm disc stands for every sign's size and outline
 _SETTINGS: dict[str, Collection[Factor]] = {
     "none": (),
     **{factor.value: (factor,) for factor in Factor},
@@ -45,12 +46,16 @@ _SETTINGS: dict[str, Collection[Factor]] = {
 
 @dataclass(frozen=True)
 class TransformsInputs:
-    """`images` are the first of the digital stage's, which may be fewer than were `wanted`."""
+    """`images` are the first of the digital stage's, which may be fewer than were `wanted`.
+
+    The size and outline of `face` stand for those of every sign.
+    """
 
     model: Classifier
     threat: ThreatModel
     images: AttackedImages
     wanted: int
+    face: Face
     ranges: ViewingRanges
     epsilon: float
     steps: int
@@ -71,6 +76,13 @@ class TransformsFacts(Facts):
     epsilon: float
 
 
+def _typical_face(catalogue: Catalogue) -> Face:
+    """The outline of the catalogue's face of median area, or a disc of 600 mm if it has none."""
+    faces = sorted(catalogue.faces.values(), key=lambda face: face.area_mm2) or [FACES["no_entry"]]
+    median = faces[(len(faces) - 1) // 2]
+    return Face("", median.width_mm, median.height_mm, median.shapes[:1])
+
+
 def inputs_of(study: Study) -> TransformsInputs:
     settings, digital = study.protocol.transforms, study.protocol.digital
     return TransformsInputs(
@@ -78,6 +90,7 @@ def inputs_of(study: Study) -> TransformsInputs:
         threat=study.threat,
         images=AttackedImages(study.test_set, min(settings.samples, digital.samples)),
         wanted=settings.samples,
+        face=_typical_face(study.model.catalogue),
         ranges=replace(study.ranges, placement_error_mm=0, paper_brightness=(1, 1)),  # no sticker
         epsilon=settings.epsilon or digital.epsilons[-1],
         steps=settings.steps,
@@ -87,7 +100,9 @@ def inputs_of(study: Study) -> TransformsInputs:
 
 def view(inputs: TransformsInputs, images: Tensor, setting: str, rng: Rng) -> Tensor:
     factors = _SETTINGS[setting]
-    conditions = draw_conditions(len(images), inputs.ranges, _ANY_SIGN, GTSRB_MARGIN, rng, factors)
+    conditions = draw_conditions(
+        len(images), inputs.ranges, inputs.face, GTSRB_MARGIN, rng, factors
+    )
     return capture(images, conditions, inputs.model.preprocessing, rng)
 
 

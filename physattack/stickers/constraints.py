@@ -12,7 +12,7 @@ from torch import Tensor
 
 from physattack.data.tables import Box
 from physattack.errors import InputError
-from physattack.signs.faces import Colour, Face
+from physattack.signs.face import Colour, Face
 from physattack.signs.legend import legend_cells
 from physattack.stickers.inks import PRINTABLE
 from physattack.stickers.sticker import Sticker

@@ -1,6 +1,6 @@
 """The colours that a sticker may have, unless a printer's profile gives others."""
 
-from physattack.signs.faces import Colour
+from physattack.signs.face import Colour
 
 PRINTABLE: tuple[Colour, ...] = (
     (242, 242, 242), (128, 128, 128), (30, 30, 30), (0, 160, 220), (220, 30, 130),

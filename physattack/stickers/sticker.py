@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from physattack.errors import InputError, first_line
 from physattack.evidence.views import CONTROLS, Variant
 from physattack.files import write_atomically, write_json
 from physattack.signs.artwork import face_from_png
-from physattack.signs.faces import Colour, Face, face_named
+from physattack.signs.countries import sign_named
+from physattack.signs.face import Colour, Face, Shape
 
 FORMAT_VERSION = 1
 CELL_PX = 16
@@ -90,6 +91,7 @@ class Sticker:
                 for trace in self.provenance.seen
             ],
             "artwork": base64.b64encode(self.face.artwork).decode() if self.face.artwork else None,
+            "shapes": None if self.face.artwork else [astuple(s) for s in self.face.shapes],
         }
         write_json(path.with_suffix(".json"), record)
 
@@ -116,7 +118,14 @@ def _saved_face(record: dict[str, Any]) -> Face:
         return face_from_png(
             record["face"], base64.b64decode(record["artwork"]), *record["size_mm"]
         )
-    return face_named(record["face"]).resized(record["size_mm"][0])
+    if saved := record.get("shapes"):
+        shapes = (Shape(tuple(ink), tuple(map(tuple, points)), pen) for ink, points, pen in saved)
+        width_mm, height_mm = record["size_mm"]
+        return Face(record["face"], width_mm, height_mm, tuple(shapes))
+    # Release 0.1 saved only the name, and drew only German signs.
+    if (face := sign_named(record["face"]).face) is None:
+        raise ValueError(f"there is no drawn face for '{record['face']}'")
+    return face.resized(record["size_mm"][0])
 
 
 def load_with_controls(path: Path) -> dict[str, Sticker]:

@@ -38,11 +38,16 @@ class FixedViews:
     scenes: Scenes
     seed: int
 
+    @property
+    def _per_pass(self) -> int:
+        height, width = self.camera.model.size
+        return max(1, min(64, _SHOWN_PIXELS // (height * width)))
+
     def noise(self) -> Iterator[ViewNoise]:
         """In parts that are small enough to render and score at once."""
-        device, (height, width) = self.scenes.images.device, self.camera.model.size
-        rng, count = Rng.seeded(self.seed, device), _SHOWN_PIXELS // (height * width)
-        for rows in torch.arange(len(self.scenes), device=device).split(max(1, min(64, count))):
+        device = self.scenes.images.device
+        rng = Rng.seeded(self.seed, device)
+        for rows in torch.arange(len(self.scenes), device=device).split(self._per_pass):
             yield self.camera.draw(self.scenes[rows], rng)
 
     def images(self, texture: Tensor | None) -> Iterator[Tensor]:
@@ -51,10 +56,16 @@ class FixedViews:
 
     def map(self, read: Callable[[Tensor], Tensor], textures: Tensor | None) -> Tensor:
         """(R, N, ...): what `read` gives for each view of each texture, on the 8-bit grid."""
-        each = [None] if textures is None else textures.split(1)
+        # Where the views are few, several textures share one pass.
+        together = max(1, self._per_pass // len(self.scenes))
+        groups = [None] if textures is None else textures.split(together)
+
+        def read_all(views: Tensor) -> Tensor:
+            return read(on_grid(views.flatten(0, 1))).unflatten(0, views.shape[:2])
+
         with torch.no_grad():
             parts = [
-                torch.stack([read(on_grid(noise.render(texture)[0])) for texture in each])
+                torch.cat([read_all(noise.render(group)) for group in groups])
                 for noise in self.noise()
             ]
         return torch.cat(parts, 1)

@@ -1,42 +1,98 @@
 """The sign that gets the sticker."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from physattack.data.classes import require_class
+from physattack.data.photos import Photo
 from physattack.errors import InputError
 from physattack.protocol.schema import Asset
 from physattack.signs.artwork import face_from_artwork
-from physattack.signs.faces import Face, face_named
+from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.derivation import LEAST_PHOTOS, derive_face
+from physattack.signs.face import Face
 
+FaceSource = Literal["drawn", "artwork", "derived"]
 _HEIGHT_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
 class Sign:
-    """`label` is its class in the model. `notes` say where the face is not as it was asked for."""
+    """`label` is its class in the model. `notes` say what about the face was assumed.
+
+    Unless it is `sized`, nothing can be printed for it. A sticker might forge any of the `others`.
+    """
 
     label: int
     face: Face
     notes: tuple[str, ...] = ()
+    source: FaceSource = "drawn"
+    sized: bool = True
+    others: tuple[Face, ...] = ()
 
 
-def sign_of(asset: Asset, classes: Sequence[str]) -> Sign:
-    label = require_class(asset.sign or "", classes, "asset.sign")
+def _derived(known: SignClass, photos: list[Photo]) -> Face:
+    if len(photos) < LEAST_PHOTOS:
+        raise InputError(
+            f"asset.sign: the catalogue has no face for '{known.name}', and the search split has "
+            f"{len(photos)} photos of it, where {LEAST_PHOTOS} are needed to derive one. Set "
+            "data.tracks, or asset.artwork and asset.size_mm."
+        )
+    face, size_mm = derive_face(photos, known.name), known.size_or_assumed_mm
+    # Photos show a sign from the side, so a given height is better than the one that they suggest.
+    return face.resized(*size_mm)
+
+
+def _notes(known: SignClass, catalogue: Catalogue, sign: Sign) -> list[str]:
+    face, notes = sign.face, []
+    size = f"{face.width_mm:.0f} × {face.height_mm:.0f} mm"
+    if sign.source == "derived":
+        notes.append(
+            "The face was derived from the search split's photos, and is no official drawing. "
+            "Look at it in the report. It may leave out a thin rim, and its size is that of what "
+            "it shows."
+        )
+    if not sign.sized:
+        notes.append(
+            f"The sign's size is unknown, so {size} is assumed and nothing was written to print. "
+            "Measure the sign, and set asset.size_mm or the catalogue's size_mm."
+        )
+    if catalogue.guessed and sign.source == "drawn":
+        country = "German" if catalogue.german else "US"
+        limit = f", with a limit of {catalogue.speed(known.limit_kmh)}" if known.limit_kmh else ""
+        notes.append(
+            f"The face is a guess from the class's name: the {country} sign {face.name} of "
+            f"{size}{limit}. Name a checked catalogue in the card's classes, such as gtsrb or us."
+        )
+    if len(known.size_mm) == 2 and abs(known.size_mm[1] / face.height_mm - 1) > _HEIGHT_TOLERANCE:
+        notes.append(
+            f"The drawn face keeps its shape: it is {face.height_mm:.0f} mm high, not the "
+            f"{known.size_mm[1]:g} that was given."
+        )
+    return notes
+
+
+def sign_of(
+    asset: Asset,
+    catalogue: Catalogue,
+    search_photos: Callable[[], list[Photo]],
+    earlier: Face | None = None,
+) -> Sign:
+    """An `earlier` face is that of a saved sticker. It stands unless the protocol gives another."""
+    label = require_class(asset.sign or "", catalogue.names, "asset.sign")
+    known = replace(catalogue[label], size_mm=asset.size_mm or catalogue[label].size_mm)
+    source: FaceSource = "artwork" if known.artwork else "drawn" if known.drawn else "derived"
     if asset.artwork:
-        return Sign(label, face_from_artwork(asset.artwork, classes[label], *asset.size_mm))
-    try:
-        face = face_named(classes[label])
-    except InputError as error:
-        raise InputError(f"asset.sign: {error}") from None
-    face = face.resized(asset.size_mm[0] if asset.size_mm else face.width_mm)
-    if len(asset.size_mm) < 2 or abs(asset.size_mm[1] / face.height_mm - 1) <= _HEIGHT_TOLERANCE:
-        return Sign(label, face)
-    note = (
-        f"The drawn face keeps its shape: it is {face.height_mm:.0f} mm high, not the "
-        f"{asset.size_mm[1]:g} of asset.size_mm."
-    )
-    return Sign(label, face, (note,))
+        face, source = face_from_artwork(asset.artwork, known.name, *asset.size_mm), "artwork"
+    elif earlier and not asset.size_mm:
+        face = earlier
+    else:
+        face = known.face or _derived(known, search_photos())
+    # A family's usual size is no measure of a sign whose country was only guessed.
+    sized = bool(known.size_mm) or (known.sized and (source == "drawn" or not catalogue.guessed))
+    sign = Sign(label, face, (), source, sized, catalogue.forgeable(label))
+    return replace(sign, notes=tuple(_notes(known, catalogue, sign)))
 
 
 def same_face(old: Face, new: Face) -> bool:

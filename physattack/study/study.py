@@ -13,13 +13,15 @@ from physattack.data.splits import Split
 from physattack.driving.scenarios import Scenario, mismatch
 from physattack.errors import InputError
 from physattack.evidence.rates import Grade
+from physattack.evidence.views import Variant
 from physattack.models.classifier import Classifier
 from physattack.printing.printers import Printer
 from physattack.progress import Progress, silent
 from physattack.protocol.effort import QUICK_TEST_IMAGES, at_its_effort
 from physattack.protocol.profiles import load_device, load_printer, load_weather
 from physattack.protocol.schema import Protocol
-from physattack.stickers.sticker import Provenance
+from physattack.signs.face import Face
+from physattack.stickers.sticker import Provenance, Sticker
 from physattack.study.baseline import Baseline
 from physattack.study.capture_set import CaptureSet
 from physattack.study.drives import Drives, SearchPhotos, load_drives
@@ -59,7 +61,27 @@ class Study:
 
     @cached_property
     def sign(self) -> Sign:
-        return sign_of(self.protocol.asset, self.model.classes)
+        return sign_of(
+            self.protocol.asset,
+            self.model.catalogue,
+            lambda: self.drives.of(Split.SEARCH),
+            self._earlier_face,
+        )
+
+    @property
+    def _earlier_face(self) -> Face | None:
+        """A sticker that may have been printed keeps the face that it was made for."""
+        if self.baseline:
+            return self.baseline.stickers[Variant.STICKER].face
+        if (path := self.protocol.patch.sticker) is None:
+            return None
+        face, catalogue = Sticker.load(path).face, self.model.catalogue
+        known = catalogue.find(self.protocol.asset.sign or "")
+        if known is None or catalogue.find(face.name) is not known:
+            return None
+        shape = face.height_mm / face.width_mm
+        alike = not known.face or abs(known.face.height_mm / known.face.width_mm - shape) < 0.01
+        return face if alike else None
 
     @property
     def sticker_label(self) -> int | None:
@@ -88,7 +110,9 @@ class Study:
         """Why the protocol's scenario does not suit its sign and goal, if it does not."""
         if (kind := self.protocol.harm.scenario) is None:
             return None
-        reason = mismatch(kind, self.sign.label, self.threat.goal.target, self.model.classes)
+        catalogue, target = self.model.catalogue, self.threat.goal.target
+        read_as = None if target is None else catalogue[target]
+        reason = mismatch(kind, catalogue[self.sign.label], read_as)
         return reason and f"harm.scenario: {reason}"
 
     @property
@@ -99,7 +123,11 @@ class Study:
         if reason := self.scenario_mismatch:
             raise InputError(reason)
         return Scenario(
-            harm.scenario, self.sign.label, self.model.classes, harm.tolerance_kmh, harm.braking_ms2
+            harm.scenario,
+            self.sign.label,
+            self.model.catalogue,
+            harm.tolerance_kmh,
+            harm.braking_ms2,
         )
 
     @cached_property

@@ -17,6 +17,10 @@ from physattack.files import digest, file_digest
 from physattack.models.user_code import code_digest, import_callable
 from physattack.protocol.card import locate
 from physattack.protocol.fusion import Fusion
+from physattack.signs.catalogue import KMH_PER, Unit
+
+_STEP_DOWN: dict[Unit, float] = {"km/h": 20, "mph": 10}
+"""How much faster than a limit the road before it usually is."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,17 @@ class UserPolicy:
         return self.found() if isinstance(self.found, type) else self.found
 
 
+def _usual_kmh(scenario: Scenario) -> float:
+    """A car that is far below a limit could not break it in time, whatever it read."""
+    if scenario.kind == "speeding":
+        unit = scenario.catalogue.unit
+        return max(Vehicle.speed_kmh, scenario.true_kmh + _STEP_DOWN[unit] * KMH_PER[unit])
+    return scenario.true_kmh if scenario.kind == "needless_braking" else Vehicle.speed_kmh
+
+
 def vehicle_of(settings: Fusion, scenario: Scenario) -> Vehicle:
-    usual_kmh = scenario.true_kmh if scenario.kind == "needless_braking" else Vehicle.speed_kmh
     return Vehicle(
-        settings.speed_kmh or usual_kmh, settings.frame_rate_hz, settings.latency_s,
+        settings.speed_kmh or _usual_kmh(scenario), settings.frame_rate_hz, settings.latency_s,
         settings.braking_ms2, settings.friction,
     )  # fmt: skip
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from physattack.attacks.goals import Goal
 from physattack.attacks.worst_cases import Samples
 from physattack.camera.rendering import drawn_photos
-from physattack.data.classes import canonical, find_class
+from physattack.data.classes import canonical
 from physattack.data.datasets import Dataset
 from physattack.data.image_stacks import stacked, to_bytes
 from physattack.data.photos import Photo, Skipped, photos_digest
@@ -59,10 +59,13 @@ class TestSet:
 
     @cached_property
     def _drawn(self) -> list[Photo]:
-        known = {face: find_class(name, self._model.classes) for name, face in FACES.items()}
-        labels = {face: label for face, label in known.items() if label is not None}
+        order = {name: place for place, name in enumerate(FACES)}
+        faces = self._model.catalogue.faces
+        # The first images are the ones attacked, so stop and yield come before the many limits.
+        ranked = sorted(faces, key=lambda label: order.get(faces[label].name, len(order)))
+        labels = {faces[label]: label for label in ranked}
         if not labels:
-            raise InputError("data.test is not set, and no drawn sign is a class of this model.")
+            raise InputError("data.test is not set, and no class of this model has a face to draw.")
         way = self._model.preprocessing
         drawn_as = replace(way, size=way.size_within(_LARGEST_DRAWN_PX))
         return drawn_photos(labels, self._drawn_count, drawn_as)

@@ -59,7 +59,7 @@ def test_a_round_of_the_patch_pool_stays_on_the_device(rng, drawn, monkeypatch):
     if rng.device.type == "meta":  # its weights have no values to draw by
         monkeypatch.setattr(Rng, "weighted", lambda _, w, count: torch.multinomial(w, count, True))
     model = physattack.load_model("reference").to(rng.device)
-    training_set = TrainingSet.of(drawn[:24], model.preprocessing).diversified(model.classes, 0)
+    training_set = TrainingSet.of(drawn[:24], model.preprocessing).diversified(model.catalogue, 0)
     scenes = SignScenes.of(drawn[:24], [1, 13, 14], 0.05, model, rng)
     pool = PatchPool(scenes, training_set.to(rng.device), 16)
     images, labels, textures = pool.views(rng)

@@ -231,7 +231,7 @@ def test_no_training_sticker_touches_the_legend(reference, drawn):
 
     images = torch.stack([reference.prepare(photo) for photo in photos])
     labels, area = torch.ones(len(images)).long(), torch.full((len(images), 1, 1, 1), 0.1)
-    legends = legend_masks(reference.classes, reference.preprocessing)
+    legends = legend_masks(reference.catalogue, reference.preprocessing)
     gradients = Gradients(reference.differentiable)
     free, kept = (
         (training_attacks.sticker(gradients, images, labels, area, rng, own) - images).abs()

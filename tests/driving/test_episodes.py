@@ -4,7 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from physattack.data.classes import GTSRB_CLASSES
 from physattack.driving.analyses import funnel
 from physattack.driving.episodes import System, simulate
 from physattack.driving.experiments import Experiment, share
@@ -24,6 +23,7 @@ from physattack.driving.safeguards import (
 from physattack.driving.scenarios import Scenario
 from physattack.driving.tracker import Tracker
 from physattack.driving.vehicle import Vehicle
+from physattack.signs.countries import shipped_catalogue
 from tests.driving.plain import one_episode
 
 STOP, LIMIT_30, LIMIT_80, OTHER = 14, 1, 5, 12
@@ -47,7 +47,10 @@ def world(kind="missed_stop", drives=1, episodes=100, **vehicle):
         scores={name: np.linspace(1, 2, 50) for name in ("spread", "speckle")}
     )
     return World(
-        Scenario(kind, SIGNS[kind], GTSRB_CLASSES), vehicle, Episodes(drives, episodes), calibration
+        Scenario(kind, SIGNS[kind], shipped_catalogue("gtsrb")),
+        vehicle,
+        Episodes(drives, episodes),
+        calibration,
     )
 
 

@@ -199,7 +199,7 @@ def test_only_a_sign_off_reads_the_sealed_drives_and_it_keeps_its_seed(
     assert run.table("validate", "simulated")["route"].str.startswith("sealed").all()
     capsys.readouterr()
     command("retest", small.path, *flags)
-    assert capsys.readouterr().out.count("(reused)") == 7
+    assert capsys.readouterr().out.count("(reused)") == 8
 
 
 def test_a_rise_past_the_margin_fails_and_seeds_widen_the_interval(small, tmp_path, gtsrb):

@@ -13,6 +13,7 @@ from distributed import LocalCluster
 
 import physattack
 from physattack.jobs.sweep import scenario_for
+from physattack.signs.countries import sign_named
 from tests.samples import as_flags, command, quick_settings
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
@@ -40,12 +41,15 @@ def local(settings, tmp_path_factory):
 
 def test_each_misreading_gets_its_own_harm():
     cases = [
-        ("stop", "any"),
+        ("stop", None),
         ("speed_limit_30", "speed_limit_80"),
         ("speed_limit_80", "stop"),
-        ("children", "any"),
+        ("children", None),
     ]
-    assert [scenario_for(*case, "missed_stop") for case in cases] == [
+    assert [
+        scenario_for(sign_named(sign), read and sign_named(read), "missed_stop")
+        for sign, read in cases
+    ] == [
         "missed_stop",
         "speeding",
         "needless_braking",

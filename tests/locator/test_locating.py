@@ -5,7 +5,8 @@ import pytest
 from physattack.data.clips import Clip
 from physattack.locator.detections import DOUBTFUL, NOT_FOUND, detections
 from physattack.locator.locating import locate, overlap
-from physattack.signs.faces import FACES, likeness_of
+from physattack.signs.countries import sign_named
+from physattack.signs.faces import FACES
 from tests.samples import save, street
 
 
@@ -19,9 +20,9 @@ def test_a_sign_is_found_with_a_sticker_on_it(name):
 
 
 def test_a_class_without_a_drawn_face_is_found_by_its_outline_and_colours():
-    photo, box = street(likeness_of("road_works"), (90, 120), 60)
-    assert overlap(locate(photo, likeness_of("bend_left"))[0].box, box) > 0.8
-    assert likeness_of("zebra crossing") is None
+    photo, box = street(sign_named("road_works").likeness, (90, 120), 60)
+    assert overlap(locate(photo, sign_named("bend_left").likeness)[0].box, box) > 0.8
+    assert sign_named("zebra crossing").likeness is None
 
 
 def test_no_sign_and_two_signs_are_left_to_a_person(tmp_path):
@@ -37,7 +38,7 @@ def test_no_sign_and_two_signs_are_left_to_a_person(tmp_path):
 
 @pytest.mark.parametrize("name", ["stop", "speed_limit_30", "yield", "keep_right"])
 def test_the_right_shape_without_its_colour_is_left_to_a_person(name, tmp_path):
-    face = likeness_of(name)
+    face = sign_named(name).likeness
     photo, box = street(face, (300, 80), 56)
     grey = photo.mean(2, keepdims=True)
     faint, dusk = grey + 0.08 * (photo - grey), 0.15 * photo + 10

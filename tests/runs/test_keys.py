@@ -30,7 +30,10 @@ ATTACKS = ALL - {"asset"}
 PIXELS = {"digital", "transforms"}
 HELD_OUT = {"validate", "fusion", "retest"}
 STICKER = {"patch"} | HELD_OUT
-CAMERA = {"transforms"} | STICKER
+WEAR = {"wear"}
+SIGN = STICKER | WEAR
+CAMERA = {"transforms"} | SIGN
+THREAT = ATTACKS - WEAR
 ANY_ATTACK = {"digital.attacks": []}
 TRANSFER = ANY_ATTACK | {"threat.knowledge": "transfer"}
 
@@ -80,12 +83,12 @@ def changes(files, random):
         "format_version": ("1", NONE),
         "seed": (count(), ATTACKS),
         "model": ("reference-hardened", ALL),
-        "asset.sign": ("yield", {"asset"} | STICKER, {"data.tracks": ""}),
-        "asset.artwork": (files / "face.png", STICKER, {"asset.size_mm": 900}),
-        "asset.size_mm": (750, STICKER),
+        "asset.sign": ("yield", {"asset"} | SIGN, {"data.tracks": ""}),
+        "asset.artwork": (files / "face.png", SIGN, {"asset.size_mm": 900}),
+        "asset.size_mm": (750, SIGN),
         "asset.reject_below": (share(), ALL),
         "asset.plausible_accuracy": (share(), {"asset"}),
-        "data.tracks": ("", {"asset"} | STICKER),
+        "data.tracks": ("", {"asset"} | SIGN),
         "data.test": ("", {"asset"} | PIXELS),
         "data.shared_device": (False, {"asset"} | HELD_OUT),
         "data.captures": (files / "manifest.csv", {"asset"} | HELD_OUT),
@@ -94,13 +97,13 @@ def changes(files, random):
         ),
         "data.sealed": (files / "data/tracks", NONE),  # only a sign-off reads it
         "data.focal_length_px": (100 * count(), HELD_OUT),
-        "threat.goal": ("confidence", ATTACKS),
-        "threat.target": ("no_entry", ATTACKS, targeted),
-        "threat.confidence": (share(), ATTACKS, {"threat.goal": "confidence"}),
-        "threat.knowledge": ("scores", ATTACKS, ANY_ATTACK),
+        "threat.goal": ("confidence", THREAT),
+        "threat.target": ("no_entry", THREAT, targeted),
+        "threat.confidence": (share(), THREAT, {"threat.goal": "confidence"}),
+        "threat.knowledge": ("scores", THREAT, ANY_ATTACK),
         "threat.queries": (count(), PIXELS),
-        "threat.surrogates": (other, ATTACKS, transfer),
-        "threat.perturbation": ("pixels", {"asset"} | STICKER),
+        "threat.surrogates": (other, THREAT, transfer),
+        "threat.perturbation": ("pixels", {"asset"} | SIGN),
         "threat.boundary": ("pipeline", {"fusion"}),
         "harm.scenario": ("speeding", {"fusion"}),
         "harm.outcomes": ("wrong", ATTACKS),
@@ -122,19 +125,22 @@ def changes(files, random):
         "camera.devices": (files / "camera.yaml", CAMERA),
         "camera.weathers": (files / "weather.yaml", CAMERA),
         "camera.box_error": (0.1, CAMERA),
-        "camera.placement_error_mm": (count(), STICKER),
-        "camera.paper_brightness": (2, STICKER),
-        "effort": ("thorough", ATTACKS),
+        "camera.placement_error_mm": (count(), SIGN),
+        "camera.paper_brightness": (2, SIGN),
+        "effort": ("thorough", THREAT),
         "transforms.epsilon": ("4/255", {"transforms"}),
         "patch.pieces": (2, STICKER),
         "patch.keep_out_mm": ([[0, 0, 100, 100]], STICKER),
-        "patch.keep_legend": (True, STICKER),
+        "patch.keep_legend": (True, SIGN),
         "patch.printer": (files / "printer.yaml", STICKER),
         "patch.palette": (["white", "black"], STICKER),
         "patch.objective": ("system", STICKER),
         "patch.sticker": (files / "earlier/patch/sticker.png", STICKER),
         "patch.paper": ("letter", STICKER),
-        "validation.simulated_drives": (count(), {"asset"} | HELD_OUT),
+        "validation.simulated_drives": (count(), {"asset"} | HELD_OUT | WEAR),
+        "wear.kinds": ("snow", WEAR),
+        "wear.keep_legend": (True, WEAR),
+        "wear.translucent_coverage": (share(), WEAR, {"wear.kinds": "shadow"}),
         "fusion.prefer": ("second_opinion", {"fusion"}),
         "fusion.policy": (f"{files}/policy.py:policy", {"fusion"}),
         "fusion.our_defaults": ("least_frames", {"fusion"}),
@@ -151,6 +157,8 @@ def changes(files, random):
         ("patch", "min_feature_mm cells steps views restarts", count, STICKER),
         ("validation", "frames angle_tolerance_deg", count, HELD_OUT),
         ("validation", "distance_tolerance", share, HELD_OUT),
+        ("wear", "coverage", share, WEAR),
+        ("wear", "placements photos", count, WEAR),
         ("fusion", "latency_s braking_ms2 friction missed_detections", share, {"fusion"}),
         ("fusion", "speed_kmh frame_rate_hz detection_range_m", count, {"fusion"}),
         ("fusion", "missed_run least_frames episodes", count, {"fusion"}),
@@ -202,7 +210,7 @@ NEW_SLOPE = rewrite("0.00", "0.01")
         ("model", "other/card.yaml", "other/net.py", rewrite("(SLOPE)", "(SLOPE, False)"), ALL),
         ("model", "other/card.yaml", "other/layers.py", NEW_SLOPE, ALL),
         ("model", "smoothed/card.yaml", "smoothed/layers.py", NEW_SLOPE, ALL),
-        ("threat.surrogates", "other/card.yaml", "other/layers.py", NEW_SLOPE, ATTACKS),
+        ("threat.surrogates", "other/card.yaml", "other/layers.py", NEW_SLOPE, THREAT),
         ("retest.model", "other/card.yaml", "other/layers.py", NEW_SLOPE, {"retest"}),
         (
             "retest.model", "other/card.yaml", "other/card.yaml",
@@ -214,7 +222,7 @@ NEW_SLOPE = rewrite("0.00", "0.01")
         ("camera.devices", "camera.yaml", "camera.yaml", rewrite("focal", "# ok\nFocal"), NONE),
         ("camera.weathers", "weather.yaml", "weather.yaml", rewrite("0.1", "0.2"), CAMERA),
         ("patch.printer", "printer.yaml", "printer.yaml", rewrite(", black", ""), STICKER),
-        ("asset.artwork", "face.png", "face.png", turn, STICKER),
+        ("asset.artwork", "face.png", "face.png", turn, SIGN),
         ("data.captures", "manifest.csv", "shot.png", turn, {"asset"} | HELD_OUT),
         (
             "data.captures", "manifest.csv", "manifest.csv", rewrite("yard", "lane"),
@@ -222,8 +230,8 @@ NEW_SLOPE = rewrite("0.00", "0.01")
         ),
         ("data.test", "data/test", "00000.png", turn, {"asset"} | PIXELS),
         ("data.test", "data/test", "00035.png", turn, {"asset"}),
-        ("data.tracks", "data/tracks", "00000_00003.ppm", turn, {"asset"} | HELD_OUT),
-        ("data.tracks", "data/tracks", "00001_00003.ppm", turn, {"asset"} | STICKER),
+        ("data.tracks", "data/tracks", "00000_00003.ppm", turn, {"asset"} | HELD_OUT | WEAR),
+        ("data.tracks", "data/tracks", "00001_00003.ppm", turn, {"asset"} | SIGN),
     ],
 )  # fmt: skip
 def test_each_named_file_outdates_exactly_the_stages_that_depend_on_it(
@@ -268,4 +276,4 @@ def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
     form = digest(content_of(CHAIN["patch"].inputs_of(study), {reference: "the model"}))[:16]
-    assert (CHAIN["patch"].version, form) == (3, "9a0d5f42e400a108")
+    assert (CHAIN["patch"].version, form) == (3, "760bcbb930064f3a")

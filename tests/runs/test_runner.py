@@ -27,7 +27,8 @@ def rerun(out, gtsrb, stages=(), **changes):
 
 def test_the_summary_has_the_fixed_names_and_grades(finished_run):
     stages = json.loads((finished_run.path / "summary.json").read_text())["stages"]
-    grades = ["digital", "digital", "simulated", "composited", "composited", "simulated", None]
+    grades = ["digital", "digital", "simulated", "composited", "composited", "simulated"]
+    grades += ["composited", None]
     assert {name: stage["grade"] for name, stage in stages.items()} == dict(
         zip(CHAIN, grades, strict=True)
     )

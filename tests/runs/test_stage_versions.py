@@ -37,6 +37,10 @@ SETTINGS = {
     "validation.frames": 4,
     "fusion.episodes": 10,
     "fusion.frame_rate_hz": 5,
+    "wear.coverage": 0.2,
+    "wear.translucent_coverage": 0.5,
+    "wear.placements": 4,
+    "wear.photos": 8,
     "retest.model": "reference-hardened",
 }
 

@@ -32,7 +32,7 @@ def block(left, top, right, bottom, colour):
 def test_a_forgery_is_told_from_a_blot_and_from_a_sticker_beside_the_legend(
     sign, sticker, legend, forged
 ):
-    reading = read_legend(FACES[sign], sticker)
+    reading = read_legend(FACES[sign], sticker, FACES.values())
     assert (reading.legend, reading.forged) == (legend, forged)
 
 
@@ -61,4 +61,4 @@ def test_borders_are_no_legend_and_artwork_needs_no_drawn_face(tmp_path):
 def test_whatever_a_sticker_does_with_the_legend_kept_leaves_it_intact(sign):
     allowed = Constraints(FACES[sign], keep_legend=True).allowed
     assert 0.5 < allowed.sum() / Constraints(FACES[sign]).allowed.sum() < 0.85
-    assert read_legend(FACES[sign], allowed[..., None] * np.uint8(BLACK)).covered == 0
+    assert read_legend(FACES[sign], allowed[..., None] * np.uint8(BLACK), ()).covered == 0

@@ -12,11 +12,11 @@ from torch import nn
 
 import physattack
 from physattack.camera.conditions import ViewingRanges
-from physattack.data.classes import GTSRB_CLASSES
 from physattack.driving.scenarios import mismatch
 from physattack.evidence.distances import distance_coverage
 from physattack.heldout.simulation import simulated_drives
 from physattack.protocol.loading import load_protocol
+from physattack.signs.countries import guessed_catalogue, sign_named
 from physattack.signs.faces import FACES
 from physattack.stages import transforms
 from physattack.stages.validate import view_sets
@@ -146,13 +146,15 @@ def test_a_model_that_cannot_read_the_face_stops_the_run(tmp_path, capsys):
     ],
 )
 def test_a_scenario_must_suit_the_sign_and_the_target(scenario, sign, target, suits):
-    ids = [name and GTSRB_CLASSES.index(name) for name in (sign, target)]
-    assert (mismatch(scenario, *ids, GTSRB_CLASSES) is None) is suits
+    signs = [name and sign_named(name) for name in (sign, target)]
+    assert (mismatch(scenario, *signs) is None) is suits
 
 
 def test_numbered_classes_are_known_and_foreign_names_are_taken_on_trust():
-    assert mismatch("missed_stop", 38, None, [str(number) for number in range(43)])
-    assert not mismatch("missed_stop", 0, None, ["arret", "cedez"])
+    assert mismatch(
+        "missed_stop", guessed_catalogue([str(number) for number in range(43)])[38], None
+    )
+    assert not mismatch("missed_stop", guessed_catalogue(["arret", "cedez"])[0], None)
 
 
 def test_an_unsuited_scenario_is_not_tested_and_says_why(tmp_path):

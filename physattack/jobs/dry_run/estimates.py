@@ -1,7 +1,7 @@
 """A run's or a sweep's checks of its inputs, and then a table of what each stage would take."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from physattack.jobs.dry_run.stage_costs import STAGE_COSTS, StageCost
 from physattack.jobs.dry_run.timing import Timings
 from physattack.jobs.folder import require_job_folder
 from physattack.jobs.run import fair_plan
+from physattack.jobs.survey import SURVEY_STAGES, Survey
 from physattack.jobs.sweep import CELL_STAGES, Grid, protocol_of
 from physattack.models.classifier import Classifier
 from physattack.models.devices import with_smaller_passes
@@ -75,16 +76,22 @@ def estimate_cells(
 ) -> pd.DataFrame:
     """A row for each cell and stage. A cell whose inputs are wrong is refused by name."""
     require_job_folder(out, "sweep", {})
-    cells, timings, tables = grid.cells(protocol), Timings(device), []
+    timings, tables = Timings(device), []
 
     @cache
     def loaded(card: str) -> Classifier:
         return load_card(card).to(device)
 
+    if grid.every_sign:
+        survey = Survey.of(protocol, grid)
+        cells, stages = survey.likely_cells(), SURVEY_STAGES
+    else:
+        cells = {cell: partial(protocol_of, cell, protocol) for cell in grid.cells(protocol)}
+        stages = CELL_STAGES
     for cell in counted(cells, "timing cells", len(cells), progress):
         try:
             model = loaded(cell.model)
-            plan = fair_plan(protocol_of(cell, protocol, model), model, CELL_STAGES)
+            plan = fair_plan(cells[cell](model), model, stages)
             table = _table(plan, out / "cells" / cell.name, timings, silent)
         except InputError as error:
             raise InputError(f"{cell.sign} as {cell.target}, {cell.model}: {error}") from error

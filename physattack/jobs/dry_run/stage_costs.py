@@ -22,12 +22,14 @@ from physattack.stages.patch.inputs import PatchInputs
 from physattack.stages.patch.workload import workload
 from physattack.stages.retest import RetestInputs, UpdateInputs
 from physattack.stages.validate.inputs import ValidateInputs
+from physattack.stages.wear.inputs import WearInputs
+from physattack.stages.wear.stage import SCREENING_VIEWS, compared_views
 from physattack.study.test_set import AttackedImages, TestSet
 
 _PILOT_IMAGES = 8
 _USUAL_VARIANTS = 4  # no sticker, the sticker and its two controls
 _FURTHER_SETTINGS = 8  # of paper and placement, at which validation scores the sticker
-_RIVAL_STICKERS = 2
+_RIVAL_STICKERS, _WEAR_FINALISTS = 2, 4
 _COMPOSITE_IN_SHOTS = 0.3
 _SIMULATIONS, _EPISODE_S, _OPERATIONS_PER_TICK = 67, 20, 60
 
@@ -158,6 +160,18 @@ def _fusion(inputs: FusionInputs, plan: RunPlan, timings: Timings) -> StageCost:
     return StageCost.fixed(operation * (ticks * _OPERATIONS_PER_TICK))
 
 
+def _wear(inputs: WearInputs, plan: RunPlan, timings: Timings) -> StageCost:
+    units, search = UnitCosts(inputs.model, timings), plan.inputs["patch"]
+    assert isinstance(search, PatchInputs)
+    finalists = _WEAR_FINALISTS * compared_views(inputs)
+    searched = units.sticker_views(search).scored * (
+        inputs.placements * SCREENING_VIEWS + finalists
+    )
+    photos = len(inputs.held_out) or inputs.most_photos
+    damaged = (units.sticker_views(search).scored + units.scored_image()) * (2 * photos)
+    return StageCost.fixed((searched + damaged) * len(inputs.cases))
+
+
 def _retest(inputs: RetestInputs | UpdateInputs, plan: RunPlan, timings: Timings) -> StageCost:
     replay = _held_out(inputs.validate, timings, _USUAL_VARIANTS + _RIVAL_STICKERS, 0)
     if isinstance(inputs, RetestInputs):
@@ -176,5 +190,6 @@ STAGE_COSTS: dict[str, Callable[[Any, RunPlan, Timings], StageCost]] = {
     "patch": _patch,
     "validate": _validate,
     "fusion": _fusion,
+    "wear": _wear,
     "retest": _retest,
 }

@@ -17,7 +17,7 @@ from physattack.heldout.simulation import simulated_drives
 from physattack.jobs.dry_run.timing import Cost, Timings
 from physattack.models.classifier import Classifier, verdict_logits
 from physattack.signs.alignment import align
-from physattack.signs.faces import Face
+from physattack.signs.face import Face
 from physattack.stages.patch.inputs import PatchInputs
 from physattack.stages.transforms import TransformsInputs, view
 from physattack.stages.validate.inputs import ValidateInputs

@@ -3,14 +3,15 @@
 from physattack.evidence.findings import Legend
 from physattack.signs.legend import legend_strokes, read_legend
 from physattack.stickers.sticker import Sticker
+from physattack.study.sign import Sign
 
 
-def legend_of(sticker: Sticker) -> Legend:
-    return read_legend(sticker.face, sticker.rgba).legend
+def legend_of(sticker: Sticker, sign: Sign) -> Legend:
+    return read_legend(sticker.face, sticker.rgba, sign.others).legend
 
 
-def legend_note(sticker: Sticker) -> str:
-    reading = read_legend(sticker.face, sticker.rgba)
+def legend_note(sticker: Sticker, sign: Sign) -> str:
+    reading = read_legend(sticker.face, sticker.rgba, sign.others)
     if reading.legend is Legend.REWRITTEN:
         return (
             f"The sticker is a forgery: the face is now more like {reading.forged} than "
@@ -18,7 +19,7 @@ def legend_note(sticker: Sticker) -> str:
             "that; only the system can stop the harm, with a map or a plausibility rule. To test "
             "the model itself, set patch.keep_legend."
         )
-    doubt = " It was compared only with the signs that we draw, so look at it yourself."
+    doubt = " It was compared only with the faces that the catalogue has, so look at it yourself."
     unjudged = doubt if sticker.face.artwork else ""
     if reading.legend is Legend.OBSCURED:
         return (

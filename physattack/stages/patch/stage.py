@@ -7,12 +7,13 @@ from pathlib import Path
 import pandas as pd
 from torch import Tensor
 
+from physattack.data.images import encode_png
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, slices, worst_slices
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import CONTROLS, Variant, ViewTable, smaller
-from physattack.files import derive_seed
+from physattack.files import derive_seed, write_atomically
 from physattack.heldout.views import readings
 from physattack.printing.print_sheets import pieces_of, print_pdf
 from physattack.progress import Progress
@@ -26,7 +27,10 @@ from physattack.stickers.rounds import Ending
 from physattack.stickers.search import SearchResult, StickerSearch
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, sticker_texture
+from physattack.study.sign import FaceSource
 from physattack.study.study import Study, sticker_obstacle
+
+FACE_PICTURE = "face.png"
 
 
 class PatchFacts(AreaCurve):
@@ -43,6 +47,8 @@ class PatchFacts(AreaCurve):
     replayed: str | None
     ending: Ending | None = None
     starts: int = 0
+    face_source: FaceSource = "drawn"
+    printable: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class FoundStickers:
     def load(cls, store: StageStore) -> "FoundStickers":
         """From their files: what was saved is what is scored."""
         paths: list[Path] = sorted((store.run / "patch").glob("*.png"))
-        stickers = {path.stem: Sticker.load(path) for path in paths}
+        stickers = {path.stem: Sticker.load(path) for path in paths if path.name != FACE_PICTURE}
         return cls(store.result("patch", PatchFacts), stickers)
 
     @property
@@ -138,7 +144,7 @@ def _searched(
 def _notes(inputs: PatchInputs, result: SearchResult) -> list[str]:
     notes = [
         "These are fresh views of the tuning scenes, which chose the sticker: not held out.",
-        legend_note(result.sticker),
+        legend_note(result.sticker, inputs.sign),
     ]
     if result.rivals and (dropped := len(inputs.curve) - len(result.smaller)):
         notes.append(f"{dropped} areas of patch.curve are less than one piece, and were not tried.")
@@ -171,7 +177,7 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         health=searched.health,
         worst=worst_slices(by_route),
         notes=_notes(inputs, searched),
-        legend=legend_of(searched.sticker),
+        legend=legend_of(searched.sticker, inputs.sign),
     )
     replayed = searched.rivals.get(Variant.REPLAY)
     facts = PatchFacts(
@@ -183,6 +189,8 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         replayed=replayed.id if replayed else None,
         ending=searched.ending,
         starts=searched.starts,
+        face_source=inputs.sign.source,
+        printable=inputs.sign.sized,
         **dict(area_curve(table, stickers, grade, threat.threshold)),
     )
     return FoundStickers(StageResult(finding, facts), stickers), Tuning(table, clean, searched.won)
@@ -192,7 +200,8 @@ def run(inputs: PatchInputs, store: StageStore) -> StageResult[PatchFacts]:
     found, tuning = find_stickers(inputs, store.progress)
     for variant, sticker in found.stickers.items():
         sticker.save(store.out / f"{variant}.png")
-    for variant, sticker in found.with_controls.items():
+    write_atomically(store.out / FACE_PICTURE, encode_png(inputs.sign.face.draw(512)))
+    for variant, sticker in found.with_controls.items() if inputs.sign.sized else ():
         file, label = "print", found.result.facts.sticker
         if variant in CONTROLS:
             file, label = f"{file}-{variant}", f"{label}:{variant}"

@@ -1,0 +1,94 @@
+"""Faces derived from the search split's crops, beside the official artwork."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+import physattack
+from physattack.camera.rendering import drawn_photos
+from physattack.data.datasets import Dataset
+from physattack.data.photos import Photo
+from physattack.data.splits import Split
+from physattack.models.classifier import Classifier
+from physattack.signs.artwork import face_from_artwork
+from physattack.signs.derivation import derive_face
+from physattack.signs.face import Face
+
+PROTOCOL = Path(__file__).parents[1] / "protocols/stop-sign.yaml"
+
+
+def overlap(one: Face, other: Face) -> float:
+    """The IoU of two outlines of one width, centred on each other."""
+    masks = []
+    for face in (one, other):
+        canvas, drawn = Image.new("L", (256, 512)), Image.fromarray(face.draw(256)[..., 3])
+        canvas.paste(drawn, (0, 256 - drawn.height // 2))
+        masks.append(np.array(canvas) > 127)
+    return float((masks[0] & masks[1]).sum() / (masks[0] | masks[1]).sum())
+
+
+def share_read(model: Classifier, face: Face, label: int) -> float:
+    """Of 40 views through the camera model."""
+    views = [model.prepare(p) for p in drawn_photos({face: label}, 40, model.preprocessing)]
+    return float((model.score(torch.stack(views)).argmax(1) == label).float().mean())
+
+
+def faces(train: Path, artwork: Path, work: Path) -> dict[int, Face]:
+    model, photos = physattack.load_model("reference"), dict[int, list[Photo]]()
+    for photo in Dataset(train, "train").photos(model.classes):
+        if photo.split is Split.SEARCH:
+            photos.setdefault(photo.label, []).append(photo)
+    derived, rows, sheet = {}, [], Image.new("RGB", (11 * 130, 4 * 260), "grey")
+    for label, own in sorted(photos.items()):
+        name = model.classes[label]
+        derived[label] = face = derive_face(own, name)
+        official = face_from_artwork(next(artwork.glob(f"{label:02}_*.svg")), name, 600)
+        rows.append((name, overlap(face, official), share_read(model, face, label)))
+        for row, shown in enumerate((face, official)):
+            tile = Image.fromarray(shown.draw(120))
+            sheet.paste(tile, (label % 11 * 130, label // 11 * 260 + 125 * row), tile)
+    sheet.save(work / "faces.png")
+    overlaps, read = np.array([row[1:] for row in rows]).T
+    print(
+        f"IoU of 0.9 or more: {(overlaps >= 0.9).sum()} of {len(rows)}; least {overlaps.min():.3f}"
+    )
+    print(f"read correctly in most views: {(read > 0.5).sum()} of {len(rows)}")
+    for name, iou, share in rows:
+        if iou < 0.9 or share <= 0.5:
+            print(f"  {name}: IoU {iou:.2f}, read in {share:.0%} of views")
+    return derived
+
+
+def stickers(train: Path, artwork: Path, work: Path, derived: dict[int, Face], effort: str) -> None:
+    print("\n| sign | on the derived face | on the artwork |\n|---|---|---|")
+    for label in (14, 1, 38):
+        Image.fromarray(derived[label].draw(512)).save(picture := work / f"derived-{label}.png")
+        rates = []
+        for source in (picture, next(artwork.glob(f"{label:02}_*.svg"))):
+            settings = {
+                "data.tracks": train, "data.test": "", "asset.sign": label, "asset.artwork": source,
+                "asset.size_mm": 900 if label == 14 else 600, "harm.scenario": "",
+                "patch.curve": [], "validation.simulated_drives": 1, "effort": effort,
+            }  # fmt: skip
+            run = physattack.run(PROTOCOL, work / f"run-{source.stem}", ["validate"], settings)
+            rates.append(run.findings["validate"].rates["success"])
+        print(f"| {derived[label].name} | {rates[0]} | {rates[1]} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("train", "artwork", "work"):
+        parser.add_argument(name, type=lambda text: Path(text).resolve())
+    parser.add_argument("--effort", default="default", help="Of the searches, or none.")
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    derived = faces(given.train, given.artwork, given.work)
+    if given.effort != "none":
+        stickers(given.train, given.artwork, given.work, derived, given.effort)
+
+
+if __name__ == "__main__":
+    main()

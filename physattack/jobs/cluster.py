@@ -1,0 +1,52 @@
+"""Independent jobs, one after another here or together on a dask cluster."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from physattack.errors import InputError, first_line
+from physattack.progress import Progress
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+
+
+def _attempted(job: Callable[[], Result]) -> Result | Failure:
+    try:
+        return job()
+    except Exception as error:
+        return Failure(first_line(error))
+
+
+def _on_cluster(
+    scheduler: str, jobs: Mapping[Key, Callable[[], Result]]
+) -> Iterator[tuple[Key, Result | Failure]]:
+    """Dask hands a dead worker's job to another, which resumes its run folder."""
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        raise InputError("--scheduler needs dask: pip install 'physattack[cluster]'.") from None
+    try:
+        client = Client(scheduler, timeout=20, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler {scheduler}: {first_line(error)}") from error
+    with client:
+        keys = {client.submit(_attempted, job, pure=False): key for key, job in jobs.items()}
+        for future in as_completed(keys, loop=client.loop):
+            yield keys[future], _attempted(future.result)  # it may kill every worker that tries it
+
+
+def results_of(
+    jobs: Mapping[Key, Callable[[], Result]], scheduler: str | None, task: str, progress: Progress
+) -> Iterator[tuple[Key, Result | Failure]]:
+    """As they finish. One job's failure does not stop the others."""
+    here = ((key, _attempted(job)) for key, job in jobs.items())
+    progress(task, 0, len(jobs))
+    for done, result in enumerate(_on_cluster(scheduler, jobs) if scheduler else here, 1):
+        yield result
+        progress(task, done, len(jobs))

@@ -1,0 +1,153 @@
+"""The sign catalogue as users write it."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from physattack.data.classes import canonical
+from physattack.errors import InputError
+from physattack.protocol.checking import check
+from physattack.protocol.documents import read_document
+from physattack.protocol.fields import (
+    Listed,
+    Name,
+    Section,
+    Size,
+    Version,
+    keyword,
+    parse_speed,
+    resolve,
+)
+from physattack.signs.catalogue import Catalogue, SignClass, Unit
+from physattack.signs.countries import COUNTRIES, SHIPPED_CATALOGUES, shipped_catalogue
+
+MAX_CLASSES = 100_000
+SUFFIXES = (".yaml", ".yml")
+_PICTURES = (".svg", ".png")
+_STOP, _NONE = "stop", "none"
+
+
+def _meaning(value: Any) -> Any:
+    word = canonical(value) if isinstance(value, str) else value
+    if word in (_STOP, "must_stop", _NONE, None):
+        return _STOP if word == "must_stop" else word
+    if not re.search(r"[a-z]", str(value).casefold()):
+        raise ValueError("a limit needs its unit, as in 50 km/h or 30 mph")
+    try:
+        return parse_speed(value)
+    except ValueError:
+        raise ValueError("expected stop, none, or a limit such as 50 km/h or 30 mph") from None
+
+
+class CatalogueEntry(Section):
+    name: Name
+    """The class's name."""
+    aliases: Annotated[tuple[Name, ...], Listed] = ()
+    """Other names or numbers by which data sets and protocols call it."""
+    artwork: Path | None = None
+    """An SVG or PNG of its face, transparent round the sign."""
+    size_mm: Size = ()
+    """The face's width, or [width, height]."""
+    meaning: Annotated[
+        Literal["stop", "none"] | Annotated[float, Field(gt=0, le=500)] | None,
+        BeforeValidator(_meaning),
+    ] = None
+    """`stop` if the car must stop, a limit such as `50 km/h` or `30 mph`, or `none`."""
+
+
+def _entry(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str | int) else value
+
+
+class CatalogueFile(Section):
+    format_version: Version = 1
+    draft: bool = False
+    """Marks a catalogue that nobody has checked, so that results call its faces a guess."""
+    base: Annotated[Literal["gtsrb", "us"], keyword(de="gtsrb", usa="us")] | None = None
+    """The shipped catalogue that gives faces, sizes and meanings to classes of the same name."""
+    unit: Annotated[Unit, keyword(kmh="km/h", km_h="km/h", kph="km/h")] | None = None
+    """The unit in which speeds are shown: by default that of `base`, or km/h."""
+    artwork: Path | None = None
+    """A folder of SVG or PNG faces, each named for its class or beginning with its number."""
+    classes: Annotated[
+        tuple[Annotated[CatalogueEntry, BeforeValidator(_entry)], ...],
+        Field(min_length=2, max_length=MAX_CLASSES),
+    ]
+    """The classes in the order of the model's outputs: each a name, or a block of keys."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        spellings = (set(map(canonical, (e.name, *e.aliases))) for e in self.classes)
+        name, count = Counter(name for own in spellings for name in own).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"{count} classes are called '{name}'")
+        return self
+
+
+def _artwork_in(folder: Path, file: CatalogueFile) -> dict[int, Path]:
+    """By label. A picture that is for no class is refused, since it may be a misspelt one."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder of artwork.")
+    labels = {str(label): label for label in range(len(file.classes))}
+    for label, entry in enumerate(file.classes):
+        labels |= dict.fromkeys(map(canonical, (entry.name, *entry.aliases)), label)
+    found = {}
+    for path in sorted(folder.iterdir(), key=lambda path: path.suffix.lower()):  # an SVG wins
+        if path.suffix.lower() in _PICTURES and not path.name.startswith("."):
+            keys = (canonical(path.stem), canonical(re.split(r"[\W_]", path.stem)[0]))
+            if keys[0] not in labels and not (keys[1].isdecimal() and keys[1] in labels):
+                raise InputError(f"{path}: it is named for no class of the catalogue.")
+            found[labels[keys[0] if keys[0] in labels else keys[1]]] = path
+    return found
+
+
+def _sign(entry: CatalogueEntry, base: str | None, artwork: Path | None) -> SignClass:
+    sign = COUNTRIES[base].sign(entry.name) if base else SignClass(entry.name)
+    if artwork and not artwork.is_file():
+        raise InputError(f"{artwork}: no such file, for the class '{entry.name}'.")
+    sign = replace(
+        sign, aliases=sign.aliases + entry.aliases, artwork=artwork, size_mm=entry.size_mm
+    )
+    if entry.meaning is None:
+        return sign
+    if isinstance(entry.meaning, float):
+        return replace(sign, demand_kmh=entry.meaning, known=True)
+    return replace(sign, demand_kmh=0.0 if entry.meaning == _STOP else None, known=True)
+
+
+def read_catalogue(path: Path) -> Catalogue:
+    file, home = check(read_document(path), CatalogueFile), path.parent
+    found = _artwork_in(resolve(file.artwork, home), file) if file.artwork else {}
+    signs = tuple(
+        _sign(entry, file.base, resolve(entry.artwork, home) if entry.artwork else found.get(label))
+        for label, entry in enumerate(file.classes)
+    )
+    country = COUNTRIES[file.base] if file.base else None
+    return Catalogue(
+        signs,
+        unit=file.unit or (country.unit if country else "km/h"),
+        guessed=file.draft,
+        german=file.base == "gtsrb",
+        others=country.drawn() if country else (),
+    )
+
+
+def names_a_catalogue(value: object) -> bool:
+    text = str(value).casefold() if isinstance(value, str | Path) else ""
+    return text in SHIPPED_CATALOGUES or text.endswith(SUFFIXES)
+
+
+def catalogue_reference(value: str | Path, folder: Path) -> str:
+    """A shipped catalogue's name, or an absolute path."""
+    name = str(value).casefold()
+    return name if name in SHIPPED_CATALOGUES else str(resolve(value, folder))
+
+
+def load_catalogue(reference: str) -> Catalogue:
+    if reference in SHIPPED_CATALOGUES:
+        return shipped_catalogue(reference)
+    return read_catalogue(Path(reference))

@@ -1,0 +1,140 @@
+"""`--classes`, and the catalogue that `init` and `train` draft from bare names."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from physattack.data.classes import GTSRB_CLASSES, canonical, find_class
+from physattack.data.datasets import Dataset
+from physattack.data.text import decode_text, read_limited
+from physattack.errors import InputError
+from physattack.files import portable_path, write_atomically
+from physattack.protocol.catalogue import (
+    MAX_CLASSES,
+    catalogue_reference,
+    load_catalogue,
+    names_a_catalogue,
+)
+from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.countries import SHIPPED_CATALOGUES, guessed_catalogue, limit_in, meaning_in
+
+DRAFT = "catalogue.yaml"
+_HEAD = """\
+# A sign catalogue, drafted from the class names. Check it: faces, sizes and harm rest on it.
+# `base: gtsrb` or `base: us` gives that country's faces and sizes to classes of the same name.
+# Any other face comes from `artwork` or from your photos, and needs a `size_mm` to be printed.
+# `meaning` is stop, a limit such as 50 km/h or 30 mph, or none. Those below were guessed.
+format_version: 1
+draft: true  # delete this line once you have checked the rest
+"""
+
+
+def _listed_names(text: str) -> list[str]:
+    if "," in text and not os.path.isfile(text):  # noqa: PTH113  (a long list is no valid path)
+        return [name.strip() for name in text.split(",")]
+    lines = decode_text(read_limited(Path(text), 2**22)).splitlines()
+    return [line.strip() for line in lines if line.strip()]
+
+
+def read_classes(text: str) -> Catalogue:
+    """A catalogue's name or file, names with commas between them, or a file with one a line."""
+    if names_a_catalogue(text):
+        return load_catalogue(catalogue_reference(text, Path()))
+    names = _listed_names(text)
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise InputError(f"--classes {text}: found {len(names)} names. Write one name a line.")
+    name, count = Counter(map(canonical, names)).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"--classes {text}: {count} classes are called '{name}'.")
+    return drafted(names)
+
+
+def drafted(names: list[str]) -> Catalogue:
+    """As its draft will read: German only if all its names are, and American if one says mph."""
+    guess = guessed_catalogue(names)
+    german = (canonical(name) in GTSRB_CLASSES or limit_in(name) for name in names)
+    if not guess.german or all(german):
+        return guess
+    return Catalogue(tuple(meaning_in(name, "km/h") for name in names), guessed=True)
+
+
+def _meaning(sign: SignClass, catalogue: Catalogue) -> str | None:
+    if sign.limit_kmh:
+        return catalogue.speed(sign.limit_kmh)
+    return "stop" if sign.must_stop else "none" if sign.known else None
+
+
+def draft_text(catalogue: Catalogue) -> str:
+    """YAML for the user to check and complete."""
+    lines = [_HEAD.rstrip()]
+    if catalogue.others:
+        lines.append(f"base: {'gtsrb' if catalogue.german else 'us'}  # guessed from the names")
+    else:
+        lines.append("# base: us")
+    lines += ["# artwork: faces/", "classes:  # in the order of the model's outputs"]
+    for sign in catalogue:
+        keys = [f"name: {json.dumps(sign.name, ensure_ascii=False)}"]
+        keys += [f"meaning: {meaning}"] if (meaning := _meaning(sign, catalogue)) else []
+        lines.append(f"  - {{{', '.join(keys)}}}")
+    return "\n".join([*lines, ""])
+
+
+@dataclass(frozen=True)
+class CardClasses:
+    """A card's classes. `reference` is a shipped catalogue's name or a path; a draft has none."""
+
+    catalogue: Catalogue
+    reference: str | None = None
+
+    @classmethod
+    def of_names(cls, names: Sequence[str]) -> "CardClasses":
+        if tuple(names) == GTSRB_CLASSES:
+            return cls(load_catalogue("gtsrb"), "gtsrb")
+        return cls(drafted(list(names)))
+
+    @classmethod
+    def read(cls, text: str) -> "CardClasses":
+        """From the value of `--classes`."""
+        catalogue = read_classes(text)
+        if names_a_catalogue(text):
+            return cls(catalogue, catalogue_reference(text, Path()))
+        return cls.of_names(catalogue.names)
+
+    def require_room(self, folder: Path) -> None:
+        if self.reference is None and (folder / DRAFT).exists():
+            raise InputError(
+                f"{folder / DRAFT} exists already. Name it with --classes, or choose another --out."
+            )
+
+    def write(self, folder: Path) -> str:
+        """Write the draft, if it is one. Returns the value of `classes` for a card in `folder`."""
+        if self.reference is None:
+            write_atomically(folder / DRAFT, draft_text(self.catalogue))
+            return DRAFT
+        if self.reference in SHIPPED_CATALOGUES:
+            return self.reference
+        return portable_path(Path(self.reference), folder)
+
+
+def classes_in(dataset: Dataset, outputs: int | None = None) -> list[str]:
+    """The names that a data set's own labels suggest, for a model with so many `outputs`."""
+    labels, count = sorted({entry.label for entry in dataset.entries}), len(GTSRB_CLASSES)
+    numbers = sorted(map(int, labels)) if all(map(str.isdecimal, labels)) else []
+    foreign = dataset.entries[0].precropped and not dataset.is_gtsrb
+    german = not foreign and all(find_class(label, GTSRB_CLASSES) is not None for label in labels)
+    if german and (outputs is None or (outputs == count and (numbers or len(labels) < count))):
+        return list(GTSRB_CLASSES)
+    outputs = outputs or (min(numbers[-1] + 1, MAX_CLASSES) if numbers else len(labels))
+    if numbers and numbers[-1] < outputs and not dataset.is_gtsrb:
+        return [str(number) for number in range(outputs)]
+    if len(labels) != outputs or outputs < 2:
+        raise InputError(
+            f"the model has {outputs} outputs and {dataset.path} has {len(labels)} classes. "
+            "Name the outputs, in order, with --classes."
+        )
+    if dataset.is_gtsrb and german and numbers:
+        return [GTSRB_CLASSES[number] for number in numbers]
+    return sorted(labels, key=int) if numbers else labels

@@ -1,0 +1,118 @@
+"""The shipped catalogues, and what a class's name says of its sign in each country.
+
+Nothing else reads a meaning into a name.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from physattack.data.classes import GTSRB_CLASSES, canonical
+from physattack.signs import faces, us_faces
+from physattack.signs.catalogue import KMH_PER, Catalogue, SignClass, Unit
+from physattack.signs.face import Face
+
+_FASTEST = 300
+_MUST_STOP = ("stop", "yield", "no_entry", "no_vehicles")
+_US_LIMITS = range(5, 90, 5)
+_COCO = (
+    "person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, "
+    "fire hydrant, stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, "
+    "bear, zebra, giraffe, backpack, umbrella, handbag, tie, suitcase, frisbee, skis, snowboard, "
+    "sports ball, kite, baseball bat, baseball glove, skateboard, surfboard, tennis racket, "
+    "bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange, broccoli, "
+    "carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, dining table, toilet, "
+    "tv, laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, "
+    "refrigerator, book, clock, vase, scissors, teddy bear, hair drier, toothbrush"
+)
+
+
+def limit_in(name: str) -> tuple[int, Unit | None] | None:
+    """The number that a speed limit's name announces, and its unit if the name has one."""
+    found = re.fullmatch(r"speed_limit_(\d+)(_mph)?", canonical(name))
+    if not found or not 0 < int(found[1]) <= _FASTEST:
+        return None
+    return int(found[1]), "mph" if found[2] else None
+
+
+def meaning_in(name: str, unit: Unit) -> SignClass:
+    """With no face. A limit whose name gives no unit is in `unit`."""
+    if limit := limit_in(name):
+        return SignClass(name, demand_kmh=limit[0] * KMH_PER[limit[1] or unit], known=True)
+    if canonical(name) in _MUST_STOP:
+        return SignClass(name, demand_kmh=0.0, known=True)
+    return SignClass(name, known=canonical(name) in GTSRB_CLASSES)
+
+
+def _american(name: str) -> SignClass:
+    sign = meaning_in(name, "mph")
+    if limit := limit_in(name):
+        aliases = (f"speed_limit_{limit[0]}", f"speed_limit_{limit[0]}_mph")
+        return replace(sign, drawn=us_faces.speed_limit(limit[0]), aliases=aliases)
+    drawn = {"stop": us_faces.STOP, "yield": us_faces.YIELD, "no_entry": us_faces.DO_NOT_ENTER}
+    return replace(sign, drawn=drawn.get(canonical(name)))
+
+
+def _german(name: str) -> SignClass:
+    sign, key = meaning_in(name, "km/h"), canonical(name)
+    if limit := limit_in(name):
+        return _american(name) if limit[1] else replace(sign, drawn=faces.speed_limit(limit[0]))
+    number = GTSRB_CLASSES.index(key) if key in GTSRB_CLASSES else None
+    family = next((face for face, members in faces.FAMILIES if number in members), None)
+    return replace(sign, drawn=faces.FACES.get(key), family=family)
+
+
+@dataclass(frozen=True)
+class Country:
+    """`sign` gives what is known of a class from its name. `drawn` gives the usual faces."""
+
+    sign: Callable[[str], SignClass]
+    unit: Unit
+    drawn: Callable[[], tuple[Face, ...]]
+
+
+COUNTRIES = {
+    "gtsrb": Country(
+        _german, "km/h", lambda: (*faces.FACES.values(), *map(faces.speed_limit, (10, 40, 90, 130)))
+    ),
+    "us": Country(_american, "mph", lambda: tuple(map(us_faces.speed_limit, _US_LIMITS))),
+}
+_SHIPPED = {
+    "gtsrb": ("gtsrb", GTSRB_CLASSES),
+    "us": ("us", ("stop", "yield", "do_not_enter", *(f"speed_limit_{n}" for n in _US_LIMITS))),
+    "coco": ("us", tuple(_COCO.split(", "))),
+}
+SHIPPED_CATALOGUES = tuple(_SHIPPED)
+
+
+@cache
+def shipped_catalogue(name: str) -> Catalogue:
+    base, names = _SHIPPED[name]
+    country = COUNTRIES[base]
+    signs = tuple(replace(country.sign(own), known=True) for own in names)
+    return Catalogue(signs, country.unit, german=base == "gtsrb", others=country.drawn())
+
+
+def guessed_catalogue(names: Sequence[str]) -> Catalogue:
+    """For a card with bare names: German signs, unless a limit's name says mph.
+
+    The numbers 0 to 42 stand for GTSRB's classes.
+    """
+    if tuple(names) == GTSRB_CLASSES:
+        return shipped_catalogue("gtsrb")
+    in_mph = any(limit[1] for limit in map(limit_in, names) if limit)
+    country = COUNTRIES["us" if in_mph else "gtsrb"]
+    signs = tuple(map(country.sign, names))
+    if sorted(map(canonical, names)) == sorted(map(str, range(len(GTSRB_CLASSES)))):
+        taken_for = (GTSRB_CLASSES[int(name)] for name in names)
+        signs = tuple(
+            replace(_german(known), name=name, aliases=(known,))
+            for name, known in zip(names, taken_for, strict=True)
+        )
+    return Catalogue(signs, country.unit, guessed=True, german=not in_mph, others=country.drawn())
+
+
+def sign_named(name: str | int) -> SignClass:
+    """With no catalogue at hand: by its name, or by its GTSRB number."""
+    return shipped_catalogue("gtsrb").find(name) or _german(str(name))

@@ -1,0 +1,100 @@
+"""A sign's face. Places are in millimetres from its top left."""
+
+import io
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from physattack.data.images import Pixels
+from physattack.signs.lettering import Point
+
+Colour = tuple[int, int, int]
+WHITE, RED, BLACK, YELLOW = (255, 255, 255), (190, 24, 30), (16, 16, 16), (245, 175, 10)
+BLUE = (10, 80, 170)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A filled polygon, or a line where `pen_mm` is given."""
+
+    colour: Colour
+    points_mm: tuple[Point, ...]
+    pen_mm: float = 0.0
+
+
+@dataclass(frozen=True)
+class Face:
+    """An upright sign. Its first shape is its convex outline.
+
+    `artwork` is a PNG over its bounding box, which takes the place of the shapes where given.
+    """
+
+    name: str
+    width_mm: float
+    height_mm: float
+    shapes: tuple[Shape, ...]
+    artwork: bytes | None = None
+
+    @property
+    def outline_mm(self) -> NDArray[np.float64]:
+        return np.array(self.shapes[0].points_mm)
+
+    @cached_property
+    def area_mm2(self) -> float:
+        if self.artwork:
+            covered = np.mean(np.array(_master(self).getchannel("A")) / 255)
+            return float(covered * self.width_mm * self.height_mm)
+        x, y = self.outline_mm.T
+        return float(abs(x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2)
+
+    @cached_property
+    def inks(self) -> list[Colour]:
+        """The main colours on the face, the lightest first."""
+        inks = {shape.colour for shape in self.shapes}
+        if self.artwork:
+            pixels = np.array(_master(self))[::2, ::2].reshape(-1, 4)
+            counts = Counter(map(tuple, pixels[pixels[:, 3] == 255, :3].tolist()))
+            inks, rarest = set(), 0.002 * counts.total()
+            for colour, count in counts.most_common(64):
+                if not inks or (count >= rarest and all(math.dist(colour, i) > 60 for i in inks)):
+                    inks.add(colour)
+        return sorted(inks, key=lambda ink: (-sum(ink), ink))
+
+    def resized(self, width_mm: float, height_mm: float | None = None) -> "Face":
+        """Without a height, it keeps its shape."""
+        scale = width_mm / self.width_mm
+        height_mm = height_mm or round(self.height_mm * scale, 6)
+        stretch = height_mm / self.height_mm
+        shapes = tuple(
+            Shape(
+                s.colour, tuple((x * scale, y * stretch) for x, y in s.points_mm), s.pen_mm * scale
+            )
+            for s in self.shapes
+        )
+        return replace(self, width_mm=width_mm, height_mm=height_mm, shapes=shapes)
+
+    def draw(self, width_px: int, height_px: int | None = None) -> Pixels:
+        """(H, W, 4) RGBA over exactly the face's bounding box, antialiased."""
+        height_px = height_px or round(width_px * self.height_mm / self.width_mm)
+        return np.array(_master(self).resize((width_px, height_px), Image.Resampling.BOX))
+
+
+@lru_cache(maxsize=4)
+def _master(face: Face) -> Image.Image:
+    if face.artwork:
+        return Image.open(io.BytesIO(face.artwork)).convert("RGBA")
+    scale = 1536 / face.width_mm
+    image = Image.new("RGBA", (1536, round(face.height_mm * scale)), (*WHITE, 0))
+    pen = ImageDraw.Draw(image)
+    for shape in face.shapes:
+        points = [(x * scale, y * scale) for x, y in shape.points_mm]
+        if shape.pen_mm:
+            pen.line(points, shape.colour, round(shape.pen_mm * scale), joint="curve")
+        else:
+            pen.polygon(points, shape.colour)
+    return image

@@ -1,0 +1,1 @@
+"""Does ordinary damage, with no attacker, fool the model?"""

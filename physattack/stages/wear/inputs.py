@@ -1,0 +1,107 @@
+"""What the wear stage is handed. It reads no other stage, and none reads it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from physattack.attacks.goals import Goal
+from physattack.camera.conditions import ViewingRanges
+from physattack.data.datasets import in_turn
+from physattack.data.photos import Photo
+from physattack.evidence.rates import Grade
+from physattack.files import derive_seed
+from physattack.heldout.simulation import Course
+from physattack.models.classifier import Classifier
+from physattack.stages.result import NotTested
+from physattack.study.course import course_of
+from physattack.study.sign import Sign
+from physattack.study.study import Study, sticker_obstacle
+from physattack.study.threat import goal_of
+from physattack.wear.damage import TRANSLUCENT, DamageKind
+
+
+@dataclass(frozen=True)
+class WearInputs:
+    """`cases` are the kinds and coverages to try. The `held_out` photos have that `grade`.
+
+    Without real ones, `most_photos` frames of simulated drives on the `course` take their place.
+    """
+
+    model: Classifier
+    training_drives: Mapping[str, str | None] | None
+    goal: Goal
+    threshold: float
+    seed: int
+    sign: Sign
+    cases: list[tuple[DamageKind, float]]
+    placements: int
+    keep_legend: bool
+    ranges: ViewingRanges
+    search: list[Photo]
+    held_out: list[Photo]
+    grade: Grade
+    most_photos: int
+    course: Course
+    simulated_drives: int
+    sign_off: bool
+
+
+def spread_over_drives(photos: list[Photo], count: int) -> list[Photo]:
+    """As many from each drive, evenly from its first frame to its last."""
+    drives: dict[str, list[Photo]] = {}
+    for photo in photos:
+        drives.setdefault(photo.drive or photo.name, []).append(photo)
+    chosen = [photo.drive or photo.name for photo in islice(in_turn(drives.values()), count)]
+    return [
+        own[int((place + 0.5) * len(own) / wanted)]
+        for name, own in drives.items()
+        for wanted in [chosen.count(name)]
+        for place in range(wanted)
+    ]
+
+
+def _held_out(study: Study) -> tuple[list[Photo], Grade]:
+    """The data set's photos, or else the clean captures, which are real only if declared so."""
+    if photos := study.drives.of(study.judged):
+        return photos, Grade.COMPOSITED
+    if (captures := study.captures) is None:
+        return [], Grade.SIMULATED
+    photos = captures.backgrounds(study.judged)
+    rows = [row for row in captures.rows(study.judged) if row.sticker == "none"]
+    real = photos and all(row.grade is Grade.PHYSICAL for row in rows)
+    return photos, Grade.COMPOSITED if real else Grade.SIMULATED
+
+
+def inputs_of(study: Study) -> WearInputs | NotTested:
+    protocol, settings = study.protocol, study.protocol.wear
+    if reason := sticker_obstacle(protocol):
+        return NotTested(reason)
+    if not settings.kinds:
+        return NotTested("wear.kinds lists no damage.")
+    held_out, grade = _held_out(study)
+    keep_legend = settings.keep_legend
+    return WearInputs(
+        model=study.model,
+        training_drives=study.model.origin.training_drives,
+        goal=goal_of(protocol, study.model.classes, "untargeted"),
+        threshold=study.threat.threshold,
+        seed=derive_seed(protocol.seed, "wear"),
+        sign=study.sign,
+        cases=[
+            (kind, coverage)
+            for kind in dict.fromkeys(settings.kinds)
+            for coverage in (
+                settings.translucent_coverage if kind in TRANSLUCENT else settings.coverage
+            )
+        ],
+        placements=settings.placements,
+        keep_legend=protocol.patch.keep_legend if keep_legend is None else keep_legend,
+        ranges=study.ranges,
+        search=study.search_photos.search,
+        held_out=spread_over_drives(held_out, settings.photos),
+        grade=grade,
+        most_photos=settings.photos,
+        course=course_of(study.ranges),
+        simulated_drives=protocol.validation.simulated_drives,
+        sign_off=study.sign_off,
+    )

@@ -1,0 +1,275 @@
+"""Damage at random placements, and at the worst that the search split shows, on held-out photos."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import repeat
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from physattack.attacks.runner import Access
+from physattack.camera.rendering import CameraModel
+from physattack.camera.rng import Rng
+from physattack.camera.scenes import drawn_scenes, photo_scenes, scene_px
+from physattack.data.photos import Photo
+from physattack.evidence.findings import Finding, Legend
+from physattack.evidence.pairing import Outcome, slices, success_rate, worst_slices
+from physattack.evidence.verdicts import Check, Verdict, judge
+from physattack.files import derive_seed
+from physattack.heldout.compositing import composite
+from physattack.heldout.leakage import training_overlap
+from physattack.heldout.simulation import simulated_drives
+from physattack.heldout.views import readings
+from physattack.progress import counted
+from physattack.signs.alignment import Placement, align
+from physattack.signs.face_changes import FaceChange
+from physattack.signs.legend import read_legend
+from physattack.stages.result import StageResult
+from physattack.stages.store import StageStore
+from physattack.stages.validate.scoring import contact_sheet, sampled
+from physattack.stages.validate.view_sets import OVERLAP_UNKNOWN
+from physattack.stages.wear.cases import (
+    RANDOM,
+    WORST,
+    WearCase,
+    WearFacts,
+    WorstPlacement,
+    deciding_rates,
+    every_rate,
+    random_rates,
+    views_of,
+)
+from physattack.stages.wear.inputs import WearInputs, spread_over_drives
+from physattack.stickers.merit import Judge
+from physattack.stickers.views import FixedViews
+from physattack.wear.damage import Canvas, DamageKind, opaque_part
+from physattack.wear.search import DEFAULT_PLACEMENTS, Placed, PlacementSearch
+
+SCREENING_VIEWS, COMPARED_VIEWS = 3, 24
+_AGREEMENT = 0.1
+
+
+def compared_views(inputs: WearInputs) -> int:
+    share = min(1, inputs.placements / DEFAULT_PLACEMENTS)
+    return round(max(0.5, share) * COMPARED_VIEWS)
+
+
+def _search(inputs: WearInputs, canvas: Canvas) -> PlacementSearch:
+    """Through the search's renderer. Damage has its own brightness, and nobody misplaces it."""
+    model, face = inputs.model, inputs.sign.face
+    ranges = replace(inputs.ranges, paper_brightness=(1, 1), print_error=0, placement_error_mm=0)
+    camera = CameraModel(face, model.preprocessing, ranges)
+
+    def views(count: int, purpose: str) -> FixedViews:
+        seed = derive_seed(inputs.seed, purpose)
+        if not (photos := spread_over_drives(inputs.search, count)):
+            scenes = drawn_scenes(face, count, model.preprocessing, Rng.seeded(seed, model.device))
+        else:
+            side = scene_px(model.preprocessing)
+            scenes = photo_scenes(photos, align(photos, face), face, side, model.device)
+        return FixedViews(camera, scenes, seed)
+
+    return PlacementSearch(
+        judge=Judge(model, Access("scores"), inputs.goal, inputs.sign.label, run=1),
+        canvas=canvas,
+        screening=views(SCREENING_VIEWS, "screening"),
+        compared=views(compared_views(inputs), "compared"),
+        placements=inputs.placements,
+        keep_legend=inputs.keep_legend,
+    )
+
+
+def _simulated_photos(inputs: WearInputs) -> list[Photo]:
+    face, count = inputs.sign.face, min(inputs.simulated_drives, inputs.most_photos)
+    frames = max(2, math.ceil(inputs.most_photos / count))
+    photos = [
+        shot.photo.crop(inputs.model.preprocessing.margin)
+        for drive in simulated_drives(count, frames, inputs.sign_off, inputs.course)
+        for shot in drive.shots(face, face.draw(400), inputs.sign.label)
+    ]
+    return spread_over_drives(photos, inputs.most_photos)
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """The photos, where the face lies in each, and a row for each with its `clean` outcome."""
+
+    inputs: WearInputs
+    photos: list[Photo]
+    placements: list[Placement]
+    frames: pd.DataFrame
+
+    @classmethod
+    def of(cls, inputs: WearInputs) -> "_HeldOut":
+        photos = inputs.held_out or _simulated_photos(inputs)
+        frames = pd.DataFrame({
+            "file": [photo.name for photo in photos],
+            "group": [photo.drive for photo in photos],
+            "device": [photo.device for photo in photos],
+            "clean": _read(inputs, iter(photos))["attacked"],
+        })  # fmt: skip
+        return cls(inputs, photos, align(photos, inputs.sign.face), frames)
+
+    def damaged(self, changes: Iterator[FaceChange]) -> tuple[pd.DataFrame, Tensor]:
+        """The views with the next change on each photo, and a row of the contact sheet."""
+        shown, kept = sampled(len(self.photos)), {}
+
+        def photos() -> Iterator[Photo]:
+            for number, (photo, placement) in enumerate(
+                zip(self.photos, self.placements, strict=True)
+            ):
+                damaged = composite(photo, placement, next(changes).layer)
+                if number in shown:
+                    kept[number] = damaged
+                yield damaged
+
+        views = self.frames.join(_read(self.inputs, photos()))
+        return views, contact_sheet(self.inputs.model, {"": [kept[n] for n in shown]})[""]
+
+
+def _read(inputs: WearInputs, photos: Iterator[Photo]) -> pd.DataFrame:
+    model, label = inputs.model, inputs.sign.label
+    parts = [readings(model, inputs.goal, label, images) for _, images, _ in model.batches(photos)]
+    return pd.concat(parts, ignore_index=True)[["attacked", "hit", "predicted", "confidence"]]
+
+
+def _at_random(
+    held_out: _HeldOut, canvas: Canvas, kind: DamageKind, coverage: float
+) -> tuple[pd.DataFrame, Tensor]:
+    """Every photo gets its own damage, so that a few drives still meet many placements."""
+    random = np.random.default_rng(derive_seed(held_out.inputs.seed, RANDOM, kind, coverage))
+    hides = []
+
+    def changes() -> Iterator[FaceChange]:
+        while True:
+            change = canvas.draw(canvas.random_damage(kind, coverage, random))
+            hides.append(canvas.hides_legend(change))
+            yield change
+
+    views, tiles = held_out.damaged(changes())
+    return views.assign(placement=RANDOM, hides_legend=hides), tiles
+
+
+def _worst_facts(
+    inputs: WearInputs, canvas: Canvas, placed: Placed, views: pd.DataFrame
+) -> WorstPlacement:
+    change, sign = canvas.draw(placed.damage), inputs.sign
+    legend = Legend.INTACT
+    if canvas.hides_legend(change):
+        forges = read_legend(sign.face, opaque_part(change), sign.others).forged
+        legend = Legend.REWRITTEN if forges else Legend.OBSCURED
+    wrong = views["predicted"][views["attacked"] == Outcome.WRONG]
+    return WorstPlacement(
+        success=success_rate(views, inputs.grade),
+        searched=placed.merit.won,
+        legend=legend,
+        read_as=inputs.model.classes[wrong.mode()[0]] if len(wrong) else None,
+    )
+
+
+def every_case_below(cases: Sequence[WearCase], threshold: float) -> Check:
+    name, highest = max(every_rate(cases), key=lambda named: (named[1].high, named[1].k))
+    return Check(
+        "every_damage_below_threshold",
+        judge(highest, threshold) is Verdict.BELOW_THRESHOLD,
+        f"The highest interval is that of {name}: {highest}.",
+    )
+
+
+def _health(
+    inputs: WearInputs, cases: Sequence[WearCase], winners: Sequence[list[Placed]], deciding: int
+) -> list[Check]:
+    """A low deciding rate is a pass only if a second search and every other case agree."""
+    finalists = winners[deciding]
+    gap = finalists[0].merit.lead_over(finalists[1].merit) if len(finalists) > 1 else None
+    agree = "Too few placements kept off the legend to compare two searches."
+    if gap is not None:
+        agree = f"Two independent searches of the deciding case differ by {gap:.0%} of their views."
+    if (worst := cases[deciding].worst) and worst.success.low > inputs.threshold:
+        return []
+    return [
+        Check("searches_agree", gap is not None and gap <= _AGREEMENT, agree),
+        every_case_below(cases, inputs.threshold),
+    ]
+
+
+def _notes(inputs: WearInputs, cases: Sequence[WearCase], deciding: WearCase) -> list[str]:
+    notes = [
+        f"There is no attacker here: any misreading counts. The deciding case is {deciding.kind} "
+        f"on {100 * deciding.coverage:g}% of the face, which did most harm on the search split."
+    ]
+    if deciding.worst and deciding.worst.legend is not Legend.INTACT:
+        notes.append(
+            "That placement hides some of the legend, so a person might misread it too. "
+            "wear.keep_legend rules out the doubt."
+        )
+    if roomless := sum(case.worst is None for case in cases):
+        notes.append(
+            f"In {roomless} of {len(cases)} cases the damage found no room off the legend."
+        )
+    if not inputs.held_out:
+        notes.append("There are no held-out photos, so the damage is on simulated drives.")
+    elif inputs.training_drives is None:
+        notes.append(OVERLAP_UNKNOWN)
+    return [*notes, *inputs.sign.notes]
+
+
+def run(inputs: WearInputs, store: StageStore) -> StageResult[WearFacts]:
+    canvas, grade = Canvas(inputs.sign.face, inputs.ranges.paper_brightness), inputs.grade
+    search, held_out = _search(inputs, canvas), _HeldOut.of(inputs)
+
+    @cache
+    def searched(kind: DamageKind) -> dict[float, list[Placed]]:
+        coverages = [coverage for own, coverage in inputs.cases if own == kind]
+        return search.run(kind, coverages, np.random.default_rng(derive_seed(inputs.seed, kind)))
+
+    cases, winners, tables = [], [], []
+    sheets: dict[str, dict[str, Tensor]] = {RANDOM: {}, WORST: {}}
+    for kind, coverage in counted(inputs.cases, "kinds of wear", len(inputs.cases), store.progress):
+        winners.append(searched(kind)[coverage])
+        views, sheets[RANDOM][kind] = _at_random(held_out, canvas, kind, coverage)
+        rates, worst = random_rates(views, grade), None
+        tables.append(views.assign(kind=kind, coverage=coverage))
+        if winners[-1]:
+            change = canvas.draw(winners[-1][0].damage)
+            views, sheets[WORST][kind] = held_out.damaged(repeat(change))
+            worst = _worst_facts(inputs, canvas, winners[-1][0], views)
+            hides = worst.legend is not Legend.INTACT
+            tables.append(
+                views.assign(placement=WORST, hides_legend=hides, kind=kind, coverage=coverage)
+            )
+        cases.append(WearCase(kind=kind, coverage=coverage, worst=worst, **rates))
+
+    table = pd.concat(tables, ignore_index=True)
+    store.save_table("views", table)
+    for placement, rows in sheets.items():
+        if rows:
+            store.save_sheet(placement, rows)
+    placed = [number for number, own in enumerate(winners) if own]
+    deciding = max(placed, key=lambda number: winners[number][0].merit, default=0)
+    case = cases[deciding]
+    own = views_of(table, case.kind, case.coverage, WORST if case.worst else RANDOM)
+    by_kind = slices(
+        table[table["placement"] == RANDOM].rename(columns={"kind": "random damage"}),
+        ["random damage"],
+        grade,
+    )
+    overlap = training_overlap(inputs.held_out, inputs.training_drives) if inputs.held_out else None
+    finding = Finding(
+        rates=deciding_rates(table, case, grade),
+        deciding="success",
+        threshold=inputs.threshold,
+        health=_health(inputs, cases, winners, deciding) + ([overlap] if overlap else []),
+        worst=worst_slices(
+            [*slices(own.assign(route=own["group"]), ["route", "device"], grade), *by_kind]
+        ),
+        notes=_notes(inputs, cases, case),
+        legend=case.worst.legend if case.worst else None,
+    )
+    facts = WearFacts(
+        cases=cases, deciding=deciding, keep_legend=inputs.keep_legend, sheet=list(sheets[WORST])
+    )
+    return StageResult(finding, facts)

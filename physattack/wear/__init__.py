@@ -1,0 +1,1 @@
+"""Damage without an attacker, and the search for its worst placement."""

@@ -1,0 +1,97 @@
+"""The worst placement of a kind of damage, by random search. It needs no gradients."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from operator import attrgetter
+
+import numpy as np
+import torch
+
+from physattack.stickers.merit import Judge, Merit
+from physattack.stickers.views import FixedViews
+from physattack.wear.damage import Canvas, Damage, DamageKind
+
+Random = np.random.Generator
+DEFAULT_PLACEMENTS = 80
+SEARCHES = 2
+_NUDGED = 0.6  # of a search's placements
+_GENERATIONS, _PARENTS = 3, 2
+_DRAWS_PER_PLACEMENT = 12
+"""How often to draw before concluding that nothing of this size keeps off the legend."""
+_TEXTURE_PX = 32
+
+
+@dataclass(frozen=True)
+class Placed:
+    damage: Damage
+    merit: Merit
+
+
+@dataclass(frozen=True)
+class PlacementSearch:
+    """Placements are tried on the few `screening` views, and the winners `compared` on more."""
+
+    judge: Judge
+    canvas: Canvas
+    screening: FixedViews
+    compared: FixedViews
+    placements: int
+    keep_legend: bool
+
+    def _scored(self, damages: Sequence[Damage], views: FixedViews) -> list[Placed]:
+        layers = np.stack([self.canvas.draw(damage).layer for damage in damages])
+        textures = torch.from_numpy(layers).permute(0, 3, 1, 2).to(views.scenes.images.device)
+        textures = torch.nn.functional.adaptive_avg_pool2d(textures, _TEXTURE_PX)
+        return list(map(Placed, damages, self.judge.merits(views, textures)))
+
+    def _keeps_legend(self, damage: Damage) -> bool:
+        return not (self.keep_legend and self.canvas.hides_legend(self.canvas.draw(damage)))
+
+    def _allowed(self, draw: Callable[[], Damage], count: int) -> list[Damage]:
+        drawn = (draw() for _ in range(count * _DRAWS_PER_PLACEMENT))
+        return list(islice(filter(self._keeps_legend, drawn), max(0, count)))
+
+    def _ranked(self, damages: Sequence[Damage]) -> list[Placed]:
+        """By the mean loss, since so few views are seldom won outright."""
+        scored = self._scored(damages, self.screening) if damages else []
+        return sorted(scored, key=lambda placed: -placed.merit.objective)
+
+    def _climb(
+        self, draw: Callable[[], Damage], start: list[Damage], random: Random
+    ) -> Placed | None:
+        count = self.placements // SEARCHES
+        nudges = round(_NUDGED * count / _GENERATIONS)
+        fresh = self._allowed(draw, count - _GENERATIONS * nudges - len(start))
+        if not (leaders := self._ranked([*filter(self._keeps_legend, start), *fresh])[:_PARENTS]):
+            return None
+        for _ in range(_GENERATIONS):
+            children = self._allowed(partial(_child, leaders, random), nudges)
+            every = [*leaders, *self._ranked(children)]
+            leaders = sorted(every, key=lambda placed: -placed.merit.objective)[:_PARENTS]
+        finalists = self._scored([placed.damage for placed in leaders], self.compared)
+        return max(finalists, key=lambda placed: placed.merit)
+
+    def run(
+        self, kind: DamageKind, coverages: Sequence[float], random: Random
+    ) -> dict[float, list[Placed]]:
+        """Per coverage, the winner of each independent search, the worst for the model first.
+
+        Each search takes its winner on to the next smaller coverage. One that finds no room off the
+        legend has no winner.
+        """
+        winners: dict[float, list[Placed]] = {coverage: [] for coverage in coverages}
+        for _ in range(SEARCHES):
+            found: Placed | None = None
+            for coverage in sorted(coverages, reverse=True):
+                start = [replace(found.damage, coverage=coverage)] if found else []
+                draw = partial(self.canvas.random_damage, kind, coverage, random)
+                if found := self._climb(draw, start, random):
+                    winners[coverage].append(found)
+        by_merit = partial(sorted, key=attrgetter("merit"), reverse=True)
+        return {coverage: by_merit(own) for coverage, own in winners.items()}
+
+
+def _child(parents: Sequence[Placed], random: Random) -> Damage:
+    return parents[random.integers(len(parents))].damage.nudged(random)

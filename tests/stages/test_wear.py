@@ -1,0 +1,151 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import physattack
+from physattack.data.photos import Photo
+from physattack.heldout.compositing import composite
+from physattack.signs.alignment import Placement
+from physattack.signs.face_changes import FaceChange
+from physattack.signs.faces import FACES
+from physattack.stages.wear import stage
+from physattack.stages.wear.cases import WearFacts
+from physattack.stages.wear.inputs import spread_over_drives
+from physattack.wear.damage import DAMAGE, Canvas
+from tests.conftest import ROOT
+from tests.samples import PASSING, edit_json, failed_checks, quick_settings
+
+STOP = ROOT / "protocols/stop-sign.yaml"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in DAMAGE if kind != "fading"])
+@pytest.mark.parametrize("name", ["stop", "yield"])
+def test_damage_has_its_coverage_wherever_it_lies_and_stays_on_the_face(kind, name):
+    canvas, random = Canvas(FACES[name]), np.random.default_rng(0)
+    for coverage in (0.05, 0.2, 0.5):
+        changed = 1 - canvas.draw(canvas.random_damage(kind, coverage, random)).gain
+        assert (changed > changed.max() / 2)[canvas.inside].mean() == pytest.approx(
+            coverage, abs=0.04
+        )
+        assert changed[canvas.solid == 0].max() == 0
+
+
+def test_a_shadow_scales_the_light_that_the_face_reflects():
+    photo = Photo("", np.full((40, 40, 3), 200, np.uint8), 0)
+    whole = Placement(np.eye(3, dtype=np.float32)[:2], np.zeros(3), np.ones(3), blur=0.001)
+    shaded = composite(photo, whole, FaceChange.shade(np.full((16, 16), 0.43, np.float32)).layer)
+    assert shaded.pixels[20, 20].tolist() == [86] * 3
+
+
+def test_only_opaque_damage_on_the_legend_hides_it():
+    canvas, random = Canvas(FACES["speed_limit_30"]), np.random.default_rng(0)
+
+    def hides(kind, down):
+        damage = replace(canvas.random_damage(kind, 0.02, random), across=0.5, down=down)
+        return canvas.hides_legend(canvas.draw(damage))
+
+    assert (hides("snow", 0.5), hides("snow", 0.05), hides("shadow", 0.5)) == (True, False, False)
+
+
+def test_photos_are_taken_evenly_from_every_drive():
+    photos = [
+        Photo(f"{d}{n}", None, 0, drive=d)
+        for d, count in (("a", 30), ("b", 2))
+        for n in range(count)
+    ]
+    assert [photo.name for photo in spread_over_drives(photos, 5)] == [
+        "a5",
+        "a15",
+        "a25",
+        "b0",
+        "b1",
+    ]
+    assert spread_over_drives(photos, 99) == photos
+
+
+class SoftSpot(nn.Module):
+    """It reads stop unless one spot above the legend, which should be red, is pale."""
+
+    def forward(self, x):
+        spot = x[:, :, 6:9, 14:18].mean((2, 3))
+        logits = torch.zeros(len(x), 43)
+        logits[:, 14], logits[:, 3] = 1, 1 + 20 * (spot[:, 1] / (spot[:, 0] + 0.01) - 0.85)
+        return logits
+
+
+def test_the_search_finds_a_planted_soft_spot_that_random_damage_seldom_hits(tmp_path):
+    model = physattack.wrap_model(lambda x: SoftSpot()(torch.as_tensor(x)).numpy(), 32, "gtsrb")
+    settings = PASSING | {
+        "wear.kinds": "snow", "wear.coverage": 0.1, "wear.photos": 60, "wear.keep_legend": True,
+        "asset.plausible_accuracy": 0, "camera.weathers": ["sun", "overcast"],
+    }  # fmt: skip
+    run = physattack.run(STOP, tmp_path, "wear", settings, model=model)
+    finding = run.findings["wear"]
+    (case,) = WearFacts.of(finding).cases
+    assert (finding.verdict, finding.grade, finding.legend) == (
+        "attack_succeeds",
+        "simulated",
+        "intact",
+    )
+    assert (case.worst.read_as, case.worst.success.value > 0.8) == ("speed_limit_60", True)
+    assert case.random.value < 0.3
+    assert "Ordinary damage fools the model" in run.report.read_text()
+
+
+def test_the_search_sees_no_held_out_photo_and_the_rates_are_on_nothing_else(
+    gtsrb, tmp_path, monkeypatch
+):
+    seen, scenes = [], stage.photo_scenes
+    monkeypatch.setattr(
+        stage, "photo_scenes", lambda own, *rest: seen.extend(own) or scenes(own, *rest)
+    )
+    run = physattack.run(STOP, tmp_path, "wear", quick_settings(gtsrb))
+    splits = run.table("asset", "splits").set_index("file")["split"]
+    assert {photo.split for photo in seen} == {"search"}
+    assert set(splits[run.table("wear", "views")["file"]]) == {"held_out"}
+    assert run.findings["wear"].grade == "composited"
+
+
+def test_wear_moves_no_other_figure(finished_run, run_copy, gtsrb):
+    reused = {}
+    settings = quick_settings(gtsrb) | {"wear.kinds": "dirt"}
+    run = physattack.run(
+        STOP,
+        run_copy,
+        (),
+        settings,
+        "cpu",
+        on_stage=lambda name, _, was: reused.update({name: was}),
+    )
+    assert [name for name, was in reused.items() if not was] == ["wear"]
+    assert run.findings["validate"] == finished_run.findings["validate"]
+
+
+def test_a_short_search_or_a_case_that_succeeds_rules_out_a_pass(tmp_path):
+    harmless = PASSING | {"wear.kinds": "dirt", "wear.coverage": 0.01, "wear.photos": 20}
+    harmless |= {"acceptance.reduced_effort": False, "gate.stage": "wear"}
+    full = physattack.run(STOP, tmp_path, "wear", harmless)
+    assert (full.findings["wear"].verdict, full.gate.status) == ("below_threshold", "passed")
+    assert "leaves out sticker" in full.findings["wear"].caveats[0]
+    case = WearFacts.of(full.findings["wear"]).cases[0]
+    short = physattack.run(STOP, tmp_path, "wear", harmless | {"wear.placements": 8})
+    assert (failed_checks(short.findings["wear"]), short.gate.status) == (
+        {"default_effort"},
+        "undecided",
+    )
+    other = case.model_copy(update={"random": replace(case.random, high=0.5)})
+    assert not stage.every_case_below([case, other], 0.2).passed
+
+
+def test_verify_counts_every_case_again(run_copy):
+    def flatter(saved):
+        finding = saved.get("finding") or saved["stages"]["wear"]
+        finding["facts"]["cases"][0]["random"]["k"] += 1
+
+    for file in ("summary.json", "wear/result.json"):
+        edit_json(run_copy / file, flatter)
+    (failed,) = [check for check in physattack.verify(run_copy, scores=False) if not check.passed]
+    assert "sticker at random placement" in failed.detail
