@@ -94,4 +94,4 @@ class PlacementSearch:
 
 
 def _child(parents: Sequence[Placed], random: Random) -> Damage:
-    return parents[random.integers(len(parents))].damage.nudged(random)
+    return parents[int(random.integers(len(parents)))].damage.nudged(random)
