@@ -55,6 +55,11 @@ step forgery "$few" "${limit[@]}" --out "$work/forgery" --stage fusion --set pat
   --set threat.goal=targeted --set threat.target=speed_limit_80
 step weakest "--dry-run" physattack sweep "$here/../protocols/stop-sign.yaml" --sign all --effort quick \
   --out "$work/weakest" "${data_set[@]}"
+yolox=$work/yolox/model.yaml frames=$data/scenes/gtsdb
+step init-yolox "" physattack init "$data/detectors/yolox-nano.onnx" "$frames" --out "$work/yolox"
+step detector "--effort quick --set patch.steps=8" physattack run "$here/../protocols/stop-sign-detector.yaml" \
+  --out "$work/detector" --set "model=$yolox" --set "data.frames=$frames" --set "data.tracks=$train"
+bench detector_search "--steps 8" "$yolox" "$frames" "$train" --steps 150
 bench box_aligned "" "$work/stop" "$test"
 bench overfitted_fix "" "$work/stop"
 

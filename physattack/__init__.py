@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "contact_sheet",
     "demo",
+    "detect",
     "estimate_retest",
     "estimate_run",
     "estimate_sweep",
@@ -41,6 +42,7 @@ __all__ = [
     "run",
     "sweep",
     "verify",
+    "wrap_detector",
     "wrap_model",
 ]
 _HOMES = {
@@ -61,6 +63,8 @@ _HOMES = {
     "load_model": "api.models",
     "predict": "api.models",
     "wrap_model": "api.models",
+    "wrap_detector": "api.models",
+    "detect": "api.models",
     "apply_sticker": "api.captures",
     "contact_sheet": "api.captures",
     "import_captures": "api.captures",
@@ -96,7 +100,15 @@ if TYPE_CHECKING:
         verify,
     )
     from physattack.api.estimates import estimate_retest, estimate_run, estimate_sweep
-    from physattack.api.models import certify, harden, load_model, predict, wrap_model
+    from physattack.api.models import (
+        certify,
+        detect,
+        harden,
+        load_model,
+        predict,
+        wrap_detector,
+        wrap_model,
+    )
     from physattack.api.requests import open_run
     from physattack.driving.interface import Observation
     from physattack.errors import InputError

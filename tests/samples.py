@@ -127,6 +127,18 @@ def save(path, pixels, **options):
     return path
 
 
+def write_frames(folder, count=10):
+    """Road frames with GTSDB's list. Five have a stop sign; the rest have a limit."""
+    lines = []
+    for number in range(count):
+        label, name = ((14, "stop"), (1, "speed_limit_30"))[number // 5 % 2]
+        pixels, box = street(FACES[name], (90 + 25 * number, 60), 36 + 2 * number, seed=number)
+        save(folder / f"{number:05}.png", pixels)
+        lines.append(";".join(map(str, [f"{number:05}.png", *box, label])))
+    (folder / "gt.txt").write_text("\n".join(lines))
+    return folder
+
+
 def exif(model="One", serial=None, time=None, gps=None, focal_mm=None, orientation=1):
     tags, base = Image.Exif(), ExifTags.Base
     tags.update({base.Make: "Acme", base.Model: model, base.Orientation: orientation})

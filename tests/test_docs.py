@@ -10,7 +10,8 @@ import yaml
 from typer.main import get_command
 
 from physattack.cli.main import app
-from physattack.protocol.card import SHIPPED, Card
+from physattack.protocol.card import SHIPPED
+from physattack.protocol.card_schema import Card
 from physattack.protocol.catalogue import CatalogueFile
 from physattack.protocol.checking import dotted_keys
 from physattack.protocol.editors import json_schema

@@ -120,7 +120,7 @@ def import_captures(
     `artwork` and `size_mm` describe the sign of `values["sign"]`.
     """
     if model and not classes:
-        catalogue = CardFile.read(model).catalogue
+        catalogue = CardFile.read(model).signs_read
     else:
         catalogue = read_classes(str(classes or "gtsrb"))
     settings = ImportSettings(values or {}, names or {}, catalogue)

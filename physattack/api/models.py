@@ -1,15 +1,16 @@
 """Loading, asking, hardening and certifying a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from torch import nn
 
-from physattack.data.images import read_image
+from physattack.data.images import Pixels, read_image
 from physattack.data.photos import Photo
+from physattack.data.tables import Box
 from physattack.defences.smoothing import Sampling
 from physattack.errors import InputError
 from physattack.evidence.classes import MAX_CLASS_DROP
@@ -17,10 +18,15 @@ from physattack.jobs.certify import certify_model
 from physattack.jobs.harden import Hardening, harden_model
 from physattack.models.assembly import assemble, from_callable
 from physattack.models.classifier import Classifier, Origin, verdict_logits
+from physattack.models.detection.heads import HEADS
+from physattack.models.detection.loading import assemble_detector, source_of_module
+from physattack.models.detection.reader import Detector
 from physattack.models.devices import choose_device
 from physattack.progress import Progress, silent
-from physattack.protocol.card import ModelInterface, load_card
+from physattack.protocol.card import load_card
+from physattack.protocol.card_schema import DetectorInterface, ModelInterface
 from physattack.protocol.checking import check
+from physattack.protocol.detection import head_name
 from physattack.protocol.documents import Document
 from physattack.report.certificates import write_certificates
 
@@ -30,10 +36,13 @@ Model = str | Path | Classifier
 
 @dataclass(frozen=True)
 class Prediction:
+    """A detection has a `box`: x1, y1, x2 and y2 in the frame's pixels."""
+
     file: str
     class_id: int
     label: str
     confidence: float
+    box: Box | None = None
 
 
 def load_model(model: str | Path) -> Classifier:
@@ -91,6 +100,55 @@ def wrap_model(
     return assemble(source, catalogue, inputs.preprocessing, inputs.squeezing, origin, scoring)
 
 
+def wrap_detector(
+    model: nn.Module,
+    size: int | Sequence[int],
+    classes: str | Path | int | Sequence[str],
+    head: str | Callable[[Any, tuple[int, int]], tuple[Any, Any]],
+    classifier: Model | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Detector:
+    """A PyTorch detector, described by the keys of a detector's card.
+
+    Args:
+        model: It is copied, so the caller's own is never changed.
+        size: The input's side, or (height, width).
+        classes: `gtsrb`, `us`, `coco` or a catalogue's path; or the names in order, or a count.
+        head: `yolov5`, `yolov8`, `yolox`, `detr` or `boxes`; or a function from the model's output
+            and the input's size to boxes (A, 4) and scores (A, classes).
+        classifier: A model that names each detected sign.
+        settings: Further keys, such as {"score_threshold": 0.5}. The head has usual values.
+    """
+    values = {**(settings or {}), "size": size, "classes": classes, "head": head}
+    keys = check(Document("wrap_detector", Path(), values), DetectorInterface)
+    if not (name := head_name(head)) and not callable(head):
+        raise InputError(f"head must be {', '.join(HEADS)} or a function.")
+    catalogue = keys.catalogue(Path())
+    return assemble_detector(
+        source_of_module(model),
+        HEADS[name].decode if name else keys.head,
+        catalogue,
+        keys.detection_settings(keys.preprocessing),
+        Origin(type(model).__name__),
+        None if classifier is None else classifier_of(classifier),
+        keys.sign_labels(catalogue),
+    )
+
+
+def detect(model: Model, frame: str | Path | Pixels) -> list[Prediction]:
+    """What a detector finds in a file or an RGB array, after NMS, the most confident first.
+
+    Where a classifier follows, it names the detections that are signs, and the rest are left out.
+    """
+    if not isinstance(detector := classifier_of(model), Detector):
+        raise InputError("detect takes a detector. For a classifier, use predict.")
+    pixels = read_image(Path(frame)) if isinstance(frame, str | Path) else frame
+    return [
+        Prediction("", label, detector.classes[label], score, box)
+        for label, score, box in detector.named(pixels)
+    ]
+
+
 def classifier_of(model: Model) -> Classifier:
     if isinstance(model, Classifier):
         return model
@@ -102,9 +160,12 @@ def classifier_of(model: Model) -> Classifier:
 
 
 def predict(model: Model, images: Sequence[str | Path]) -> list[Prediction]:
-    """Classify each file as one crop of a sign."""
+    """Classify each file as one crop of a sign. A detector gives a row for each detection."""
     classifier, predictions = classifier_of(model), []
     for file in images:
+        if isinstance(classifier, Detector):
+            predictions += [replace(p, file=str(file)) for p in detect(classifier, file)]
+            continue
         image = classifier.prepare(Photo(str(file), read_image(Path(file)), 0))
         top = verdict_logits(classifier, image[None])[0].softmax(0).max(0)
         index = int(top.indices)

@@ -10,6 +10,7 @@ from physattack.attacks.goals import Goal, ratio_loss
 from physattack.attacks.gradients import Gradients
 from physattack.attacks.norms import LINF, Norm, choose
 from physattack.attacks.steps import StepRule, Walk
+from physattack.models.places import Places, places_at
 
 CLEAR = 1e-4
 """A margin this wide survives the float noise between batch sizes and between copies."""
@@ -24,12 +25,20 @@ class Batch:
     budget: Tensor
     goal: Goal = Goal()  # noqa: RUF009
     norm: Norm = LINF
+    places: Places | None = None
 
     def __len__(self) -> int:
         return len(self.clean)
 
     def __getitem__(self, rows: Tensor) -> "Batch":
-        return Batch(self.clean[rows], self.labels[rows], self.budget[rows], self.goal, self.norm)
+        return Batch(
+            self.clean[rows],
+            self.labels[rows],
+            self.budget[rows],
+            self.goal,
+            self.norm,
+            places_at(self.places, rows),
+        )
 
 
 def sync_interval(like: Tensor) -> int:
@@ -78,7 +87,7 @@ def ascend(
 
     for step in range(steps):
         rows, shown = walk["rows"], current()
-        logits, loss, gradient = model(shown, loss_of)
+        logits, loss, gradient = model(shown, loss_of, places_at(batch.places, rows))
         keep_if_best(shown, logits)
         rule.move(walk, loss, gradient, norm, step, steps)
         if stop_early and (step + 1) % sync_interval(shown) == 0:
@@ -88,7 +97,7 @@ def ascend(
             if len(unbroken) < len(rows):
                 walk = {name: value[unbroken] for name, value in walk.items()}
     shown = current()
-    keep_if_best(shown, model.scores(shown))
+    keep_if_best(shown, model.scores(shown, places_at(batch.places, walk["rows"])))
     return best, margins
 
 
@@ -102,7 +111,9 @@ def last_iterate(
     position = batch.clean if start is None else start
     walk: Walk = {"clean": batch.clean, "budget": batch.budget, "position": position}
     for step, rule in enumerate(rules):
-        _, loss, gradient = model(walk["position"], lambda z: batch.goal.loss(z, batch.labels))
+        _, loss, gradient = model(
+            walk["position"], lambda z: batch.goal.loss(z, batch.labels), batch.places
+        )
         with torch.no_grad():
             rule.move(walk, loss, gradient, batch.norm, step, len(rules))
     return walk["position"]

@@ -74,7 +74,7 @@ def _apgd_ce(runner: AttackRunner, effort: CascadeSettings) -> None:
 
 def _apgd_dlr(runner: AttackRunner, effort: CascadeSettings) -> None:
     goal = runner.cases.goal
-    if goal.kind == "targeted" or goal.only_rejection:
+    if not goal.any_class_will_do:
         return  # there is no other class to aim at
     every = [(rival, 100, _EVERY) for rival in range(RIVALS)]
     for rival, steps, reach in every if effort.preset == "thorough" else DLR_ROUNDS:

@@ -42,6 +42,7 @@ class Goal:
     `confidence`: the true class's probability below `confidence`.
 
     A prediction whose probability is below `reject_below` is rejected: neither right nor wrong.
+    For a reader that can miss a sign, the class `missed` stands for that. It is the last.
     """
 
     kind: GoalKind = "untargeted"
@@ -49,13 +50,17 @@ class Goal:
     confidence: float = 0.5
     reject_below: float = 0.0
     harmful: frozenset[Outcome] = frozenset({Outcome.WRONG, Outcome.REJECTED})
+    missed: int | None = None
 
     def __post_init__(self) -> None:
         if (self.kind == "targeted") != (self.target is not None):
             raise ValueError("A goal has a target if, and only if, it is targeted.")
 
     def accepted(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1).amax(1) >= self.reject_below
+        return logits[:, : self.missed].softmax(1).amax(1) >= self.reject_below
+
+    def _found(self, logits: Tensor) -> Tensor:
+        return logits.argmax(1) != (-1 if self.missed is None else self.missed)
 
     def correct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return (logits.argmax(1) == labels) & self.accepted(logits)
@@ -63,7 +68,8 @@ class Goal:
     def outcomes(self, logits: Tensor, labels: Tensor) -> NDArray[np.str_]:
         right, accepted = logits.argmax(1) == labels, self.accepted(logits)
         read = np.where(right.cpu().numpy(), Outcome.CORRECT.value, Outcome.WRONG.value)
-        return np.where(accepted.cpu().numpy(), read, Outcome.REJECTED.value)
+        read = np.where(accepted.cpu().numpy(), read, Outcome.REJECTED.value)
+        return np.where(self._found(logits).cpu().numpy(), read, Outcome.MISSED.value)
 
     def met(self, logits: Tensor, labels: Tensor) -> Tensor:
         predicted, accepted = logits.argmax(1), self.accepted(logits)
@@ -72,26 +78,41 @@ class Goal:
         if self.kind == "confidence":
             return pick(logits.softmax(1), labels) < self.confidence
         wrong = (predicted != labels) & accepted & (Outcome.WRONG in self.harmful)
-        return wrong | (~accepted & (Outcome.REJECTED in self.harmful))
+        harmed = wrong | (~accepted & (Outcome.REJECTED in self.harmful))
+        if self.missed is None:
+            return harmed
+        return torch.where(self._found(logits), harmed, Outcome.MISSED in self.harmful)
 
     def _aim(self, logits: Tensor, labels: Tensor) -> Tensor | None:
         """The one class that has to win and be accepted, where the goal needs one."""
         if self.target is not None:
             return torch.full_like(labels, self.target)
+        if self.only_hiding:
+            return torch.full_like(labels, logits.shape[1] - 1)
+        if self.missed is not None and self.harmful == {Outcome.WRONG}:
+            return without(logits[:, : self.missed], labels).argmax(1)
         if self.kind == "untargeted" and self.reject_below and Outcome.REJECTED not in self.harmful:
             return without(logits, labels).argmax(1)
         return None
 
     @property
     def only_rejection(self) -> bool:
-        return self.kind == "untargeted" and Outcome.WRONG not in self.harmful
+        return self.kind == "untargeted" and self.harmful == {Outcome.REJECTED}
+
+    @property
+    def only_hiding(self) -> bool:
+        return self.kind == "untargeted" and self.harmful == {Outcome.MISSED}
+
+    @property
+    def any_class_will_do(self) -> bool:
+        return self.kind != "targeted" and not (self.only_rejection or self.only_hiding)
 
     def margin(self, logits: Tensor, labels: Tensor) -> Tensor:
         """In logits; positive where the goal is met."""
         if self.kind == "confidence":
             return _odds(self.confidence) - log_odds(logits, labels)
         aim = self._aim(logits, labels)
-        if not self.reject_below:
+        if not self.reject_below or self.only_hiding:
             return -lead(logits, labels) if aim is None else lead(logits, aim)
         bar = _odds(self.reject_below)
         if aim is not None:

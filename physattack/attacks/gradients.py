@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from physattack.models.classifier import Logits, input_gradient, mean_logits
+from physattack.models.places import Places, at
 from physattack.progress import Meter
 
 
 def metered(logits: Logits, meter: Meter) -> Logits:
     """The same function, which counts each image as a unit of work."""
 
-    def counting(images: Tensor) -> Tensor:
+    def counting(images: Tensor, places: Places | None = None) -> Tensor:
         meter.add(len(images))
-        return logits(images)
+        return at(logits, places)(images)
 
     return counting
 
@@ -32,22 +33,24 @@ class Gradients:
     passes: int = 0
 
     @torch.no_grad()
-    def scores(self, images: Tensor) -> Tensor:
+    def scores(self, images: Tensor, places: Places | None = None) -> Tensor:
         """The logits alone, for a last point from which no step is taken."""
         self.passes += self.repeats * len(images)
         if self.repeats == 1:
-            return self.logits(images)
-        return mean_logits(torch.stack([self.logits(images) for _ in range(self.repeats)]))
+            return at(self.logits, places)(images)
+        return mean_logits(
+            torch.stack([at(self.logits, places)(images) for _ in range(self.repeats)])
+        )
 
     def __call__(
-        self, images: Tensor, loss: Callable[[Tensor], Tensor]
+        self, images: Tensor, loss: Callable[[Tensor], Tensor], places: Places | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Logits (N, K), loss (N) and its gradient (as `images`), with NaN taken as zero."""
         results = []
         for _ in range(self.repeats):
             tracked = images.detach().requires_grad_()
             with torch.enable_grad():
-                logits = self.logits(tracked)
+                logits = at(self.logits, places)(tracked)
                 value = loss(logits)
                 gradient = input_gradient(value.sum(), tracked)
             results.append((logits.detach(), value.detach(), gradient.nan_to_num(0, 1e30, -1e30)))

@@ -6,6 +6,7 @@ Robustness", 2019. Every success that a check finds on the way counts in the res
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from physattack.attacks.steps import Adaptive, Fixed
 from physattack.attacks.worst_cases import WorstCases
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import input_gradient
+from physattack.models.places import at
 
 PROBE_SAMPLES = 32
 PROBE_QUERIES = 250
@@ -58,7 +60,9 @@ def gradients_usable(runner: AttackRunner) -> Check:
     for _, batch in _probes(runner.cases):
         tracked = batch.clean.clone().requires_grad_()
         with torch.enable_grad():
-            logits = model.differentiable(tracked, straight_through=False)
+            logits = at(partial(model.differentiable, straight_through=False), batch.places)(
+                tracked
+            )
             gradient = input_gradient(batch.goal.loss(logits, batch.labels).sum(), tracked)
         zero += int((gradient == 0).flatten(1).all(1).sum())
         nan += int((~gradient.isfinite()).flatten(1).any(1).sum())
@@ -71,7 +75,11 @@ def copy_faithful(runner: AttackRunner) -> Check:
     model, count = runner.cases.model, _probed(runner.cases)
     with torch.no_grad():
         agreed = sum(
-            int((model.differentiable(batch.clean).argmax(1) == batch.labels).sum())
+            int(
+                (
+                    at(model.differentiable, batch.places)(batch.clean).argmax(1) == batch.labels
+                ).sum()
+            )
             for _, batch in _probes(runner.cases)
         )
     detail = f"The network that gave gradients agrees with the model on {agreed}/{count} images."
@@ -92,7 +100,7 @@ def many_steps_beat_one(runner: AttackRunner) -> Check:
         # Both start from the clean image; the many short steps never visit the long step's end.
         for name, share, steps in (("fgsm", 1.0, 1), ("pgd", 0.125, 20)):
             images = ascend(runner.white_box, batch, Fixed(share), steps)[0]
-            wins[name] += int(cases.decide(images, batch.labels).sum())
+            wins[name] += int(cases.decide(images, batch).sum())
             cases.submit(name, rows, images)
     one, many = wins.values()
     detail = f"On {_probed(cases)} images, one step broke {one} and twenty steps {many}."
@@ -145,7 +153,7 @@ def unbounded_succeeds(runner: AttackRunner) -> Check:
         budget = torch.full_like(batch.budget, batch.norm.largest(batch.clean[0].numel()))
         # From the clean image, in small steps: a random start this large would succeed by itself.
         images = ascend(runner.white_box, replace(batch, budget=budget), Fixed(4 / 255), 100)[0]
-        won += int(cases.decide(images, batch.labels).sum())
+        won += int(cases.decide(images, batch).sum())
     detail = f"With no limit on the change, the attack broke {won} of {count} images."
     return Check("unbounded_succeeds", won >= 0.9 * count, detail)
 

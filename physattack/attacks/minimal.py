@@ -12,8 +12,8 @@ from physattack.attacks.gradients import Gradients
 from physattack.attacks.norms import NORMS, choose, per_sample, usable
 from physattack.data.images import on_grid
 
-Decide = Callable[[Tensor, Tensor], Tensor]
-"""From images and labels to whether the goal is met."""
+Decide = Callable[[Tensor, Batch], Tensor]
+"""From changed images and their batch to whether the goal is met."""
 
 _DUAL = {torch.inf: 1.0, 2.0: 2.0, 1.0: torch.inf}
 
@@ -47,7 +47,9 @@ def fmn(model: Gradients, batch: Batch, steps: int) -> Tensor:
     position, radius = clean, torch.zeros_like(batch.budget)
     for step in range(steps):
         # The smooth loss weighs every rival at first; the margin then follows the one that wins.
-        logits, _, gradient = model(position, loss_of if step < steps // 3 else margin_of)
+        logits, _, gradient = model(
+            position, loss_of if step < steps // 3 else margin_of, batch.places
+        )
         margin, gradient = margin_of(logits), usable(gradient, position)
         size, progress = smallest.offer(position, margin), step / steps
         change = _cosine(0.2, 0.001, progress)
@@ -71,7 +73,7 @@ def sigma_zero(model: Gradients, batch: Batch, steps: int) -> Tensor:
     optimiser, sigma = torch.optim.Adam([change]), 1e-3
     for step in range(steps):
         shown = on_grid(clean + change)
-        _, margin, gradient = model(shown, margin_of)
+        _, margin, gradient = model(shown, margin_of, batch.places)
         smallest.offer(shown, margin)
         broken, rate = margin > CLEAR, _cosine(1.0, 0.1, step / steps)
         count_slope = 2 * sigma * change / (change**2 + sigma) ** 2 / clean[0].numel()
@@ -92,7 +94,7 @@ def thin_out(model: Gradients, batch: Batch, found: Tensor, steps: int) -> Tenso
     margin_of = partial(batch.goal.margin, labels=batch.labels)
     position, count, mean = found, torch.full_like(batch.budget, 8), torch.zeros_like(clean)
     for step in range(steps):
-        _, margin, gradient = model(position, margin_of)
+        _, margin, gradient = model(position, margin_of, batch.places)
         smallest.offer(position, margin)
         peak = gradient.flatten(1).abs().amax(1).clamp(min=1e-30)
         mean = 0.85 * mean + gradient / per_sample(peak, gradient)
@@ -122,7 +124,7 @@ def carlini_wagner(model: Gradients, batch: Batch, steps: int, searches: int = 6
         for step in range(steps):
             squashed = latent.tanh()
             position = ((squashed / 0.999 + 1) / 2).clamp(0, 1)
-            _, margin, gradient = model(position, margin_of)
+            _, margin, gradient = model(position, margin_of, batch.places)
             smallest.offer(position, margin)
             succeeded |= margin > CLEAR
             pull = per_sample(weight * (margin <= CLEAR), clean) * gradient
@@ -145,7 +147,7 @@ def finish_on_grid(decide: Decide, batch: Batch, images: Tensor) -> Tensor:
     scale, growth = torch.ones_like(low), 1.04
     for _ in range(14):
         candidate = on_grid(batch.clean + per_sample(scale, change) * change)
-        met = decide(candidate, batch.labels)
+        met = decide(candidate, batch)
         smallest = choose(met, candidate, smallest)
         low, high = low.where(met, scale), scale.where(met, high)
         scale = torch.where(high.isfinite(), (low + high) / 2, scale * growth)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from physattack.attacks.ascent import CLEAR, Batch
 from physattack.attacks.norms import choose, per_sample
 from physattack.camera.rng import Rng
 from physattack.data.images import on_grid
+from physattack.models.places import Places, at, places_at
 
 
 class Oracle:
@@ -19,9 +21,14 @@ class Oracle:
     """
 
     def __init__(
-        self, answer: Callable[[Tensor, Tensor], Tensor], labels: Tensor, limit: int
+        self,
+        answer: Callable[..., Tensor],
+        labels: Tensor,
+        limit: int,
+        places: Places | None = None,
     ) -> None:
         self._answer, self._labels, self.limit = answer, labels, limit
+        self._places = places
         self.used = torch.zeros_like(labels)
 
     def may_ask(self) -> Tensor:
@@ -31,7 +38,8 @@ class Oracle:
         self.used[rows] += 1
         if len(rows) and int(self.used.max()) > self.limit:
             raise RuntimeError(f"The attack went past its budget of {self.limit} queries.")
-        return self._answer(images, self._labels[rows])
+        answer = partial(self._answer, labels=self._labels[rows])
+        return at(answer, places_at(self._places, rows))(images)
 
 
 def random_windows(count: int, height: int, width: int, side: int, rng: Rng) -> Tensor:

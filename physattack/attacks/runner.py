@@ -16,6 +16,7 @@ from physattack.attacks.steps import Fixed, StepRule
 from physattack.attacks.worst_cases import WorstCases
 from physattack.camera.rng import Rng
 from physattack.models.classifier import Classifier, Logits, mean_logits, verdict_logits
+from physattack.models.places import Places, at
 
 RIVALS = 9
 GRADIENT_REPEATS = 8
@@ -50,8 +51,10 @@ class Access:
             torch.stack([logits(images) for _ in range(GRADIENT_REPEATS)])
         )
 
-    def _ensemble(self, images: Tensor) -> Tensor:
-        return mean_logits(torch.stack([s.differentiable(images) for s in self.surrogates]))
+    def _ensemble(self, images: Tensor, places: Places | None = None) -> Tensor:
+        return mean_logits(
+            torch.stack([s.differentiable(images, places=places) for s in self.surrogates])
+        )
 
 
 @dataclass
@@ -179,13 +182,17 @@ class AttackRunner:
         # A model's owner may average a random model; an outsider pays for every draw.
         votes = cases.model.traits.random and self.access.knowledge == "white_box"
 
-        def margins(images: Tensor, labels: Tensor) -> Tensor:
+        def margins(images: Tensor, labels: Tensor, places: Places | None = None) -> Tensor:
             self.on_queries(len(images))
-            logits = verdict_logits(cases.model, images) if votes else cases.model.score(images)
+            logits = (
+                verdict_logits(cases.model, images)
+                if votes
+                else at(cases.model.score, places)(images)
+            )
             return cases.goal.margin(logits, labels)
 
         def attack(rows: Tensor, batch: Batch) -> Tensor:
-            oracle = Oracle(margins, batch.labels, limit)
+            oracle = Oracle(margins, batch.labels, limit, batch.places)
             images = square(oracle, batch, self.rng)[0]
             self.queries += oracle.used.tolist()
             return images
@@ -196,11 +203,11 @@ class AttackRunner:
         if self.access.knowledge == "transfer":
             raise PermissionError("A transfer attacker cannot query the model.")
 
-        def decisions(images: Tensor, labels: Tensor) -> Tensor:
+        def decisions(images: Tensor, labels: Tensor, places: Places | None = None) -> Tensor:
             self.on_queries(len(images))
-            return batch.goal.met(self.cases.model.score(images), labels)
+            return batch.goal.met(at(self.cases.model.score, places)(images), labels)
 
-        oracle = Oracle(decisions, batch.labels, self.access.queries)
+        oracle = Oracle(decisions, batch.labels, self.access.queries, batch.places)
         images = rays(oracle, batch, self.rng)
         self.queries += oracle.used.tolist()
         return images

@@ -11,6 +11,7 @@ from physattack.attacks.goals import Goal
 from physattack.attacks.norms import SLACK, Norm
 from physattack.data.image_stacks import stacked, to_bytes
 from physattack.models.classifier import Classifier, verdict_logits
+from physattack.models.places import Places, places_at
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,25 @@ class Samples:
     images: Tensor
     labels: Tensor
     logits: Tensor
+    places: Places | None = None
 
     @classmethod
-    def scored(cls, model: Classifier, images: Tensor, labels: Tensor) -> "Samples":
+    def scored(
+        cls, model: Classifier, images: Tensor, labels: Tensor, places: Places | None = None
+    ) -> "Samples":
         """`images` are bytes, or floats in [0, 1], which are rounded."""
         images = images.cpu() if images.dtype == torch.uint8 else to_bytes(images)
-        logits = [verdict_logits(model, part / 255) for part in images.split(model.batch)]
-        return cls(images, labels.cpu(), torch.cat(logits))
+        parts = torch.arange(len(images)).split(model.batch)
+        logits = [verdict_logits(model, images[p] / 255, places_at(places, p)) for p in parts]
+        return cls(images, labels.cpu(), torch.cat(logits), places)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | slice) -> "Samples":
-        return Samples(self.images[rows], self.labels[rows], self.logits[rows])
+        return Samples(
+            self.images[rows], self.labels[rows], self.logits[rows], places_at(self.places, rows)
+        )
 
 
 @dataclass(frozen=True)
@@ -90,10 +97,20 @@ class WorstCases:
         for part in rows.split(self.model.batch) if len(rows) else ():
             clean, labels = self.samples.images[part].to(device) / 255, self.samples.labels[part]
             budget = self.budgets[levels[part]].float().to(device)
-            yield part, Batch(clean, labels.to(device), budget, self.goal, self.norm)
+            yield (
+                part,
+                Batch(
+                    clean,
+                    labels.to(device),
+                    budget,
+                    self.goal,
+                    self.norm,
+                    places_at(self.samples.places, part),
+                ),
+            )
 
-    def decide(self, images: Tensor, labels: Tensor) -> Tensor:
-        return self._confirmed(verdict_logits(self.model, images), labels)
+    def decide(self, images: Tensor, batch: Batch) -> Tensor:
+        return self._confirmed(verdict_logits(self.model, images, batch.places), batch.labels)
 
     def _confirmed(self, logits: Tensor, labels: Tensor) -> Tensor:
         # A success by less than float noise might not be one when the saved file is scored again.
@@ -106,7 +123,8 @@ class WorstCases:
         distance = self.norm.distance(candidates / 255, self.samples.images[rows] / 255)
         useful = self.eligible[rows] & (distance < self.distance[rows]) & (distance > 0)
         rows, candidates, distance = rows[useful], candidates[useful], distance[useful]
-        logits, labels = verdict_logits(self.model, candidates / 255), self.samples.labels[rows]
+        logits = verdict_logits(self.model, candidates / 255, places_at(self.samples.places, rows))
+        labels = self.samples.labels[rows]
         within = distance[:, None] <= self.budgets * (1 + SLACK)
         margins = self.goal.margin(logits, labels)[:, None].where(within, -torch.inf)
         self.nearest[rows] = self.nearest[rows].maximum(margins)

@@ -19,6 +19,7 @@ from physattack.camera.scenes import Scenes, drawn_scenes
 from physattack.data.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
+from physattack.models.places import Places
 from physattack.models.preprocessing import Preprocessing
 from physattack.signs.face import Face
 
@@ -43,6 +44,7 @@ class ViewNoise:
     fading: Tensor
     exposure: Exposure
     sensor: Sensor
+    places: Places | None = None
 
     def __len__(self) -> int:
         return len(self.background)
@@ -110,6 +112,7 @@ class CameraModel:
             fading=rng.uniform(0, _FADING, count, 1, 1, 1),
             exposure=exposure,
             sensor=sensor,
+            places=scenes.places,
         )
 
     def views(self, scenes: Scenes, texture: Tensor | None, rng: Rng) -> Tensor:

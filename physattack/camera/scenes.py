@@ -1,7 +1,7 @@
 """Signs to put a sticker on: real photos and drawn faces, held as one batch of tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,11 +11,14 @@ from torch.nn import functional as F
 
 from physattack.camera.capture import canvas_px
 from physattack.camera.optics import gaussian_matrix, separable
+from physattack.camera.records import map_tensors, rows_of
 from physattack.camera.rng import Rng
 from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
+from physattack.models.classifier import Classifier
+from physattack.models.places import Places, joined, places_at
 from physattack.models.preprocessing import Preprocessing, resize
-from physattack.signs.alignment import Placement, pixel_blur
+from physattack.signs.alignment import Placement, align, pixel_blur
 from physattack.signs.face import Face
 
 MAX_SCENE_PX = 192
@@ -37,16 +40,21 @@ class Scenes:
     white: Tensor
     blur: Tensor
     native_px: Tensor
+    places: Places | None = None
+
+    @property
+    def _tensors(self) -> "Scenes":
+        return replace(self, places=None)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: Tensor) -> "Scenes":
-        return Scenes(*(getattr(self, field.name)[index] for field in fields(self)))
+        return replace(rows_of(self._tensors, index), places=places_at(self.places, index))
 
     def __add__(self, other: "Scenes") -> "Scenes":
-        pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
-        return Scenes(*(torch.cat(pair) for pair in pairs))
+        both = map_tensors(lambda *pair: torch.cat(pair), self._tensors, other._tensors)
+        return replace(both, places=joined(self.places, other.places))
 
 
 def scene_px(model: Preprocessing) -> int:
@@ -93,7 +101,9 @@ def photo_scenes(
         np.array([photo.pixels.shape[1] for photo in photos]),
     )
     to_face, *rest = (torch.tensor(values, dtype=torch.float32).to(device) for values in others)
-    return Scenes(images.to(device), _face_masks(face, to_face, side), to_face, *rest)
+    black, white, blur, native_px = rest
+    mask = _face_masks(face, to_face, side)
+    return Scenes(images.to(device), mask, to_face, black, white, blur, native_px)
 
 
 def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scenes:
@@ -119,3 +129,14 @@ def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scen
     parts = (scenes[rows] for rows in torch.arange(count, device=rng.device).split(32))
     images = [paste(part, part.images, texture, part.to_face) for part in parts]
     return replace(scenes, images=torch.cat(images))
+
+
+def real_scenes_for(model: Classifier, photos: Sequence[Photo], face: Face) -> Scenes:
+    side = scene_px(model.preprocessing)
+    scenes = photo_scenes(photos, align(photos, face), face, side, model.device)
+    return replace(scenes, places=model.places(photos))
+
+
+def drawn_scenes_for(model: Classifier, face: Face, count: int, rng: Rng) -> Scenes:
+    places = model.drawn_places(count, face.height_mm / face.width_mm)
+    return replace(drawn_scenes(face, count, model.preprocessing, rng), places=places)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from physattack.captures.manifest import Capture
-from physattack.data.images import to_pixels
+from physattack.data.frames import Frame, Setting
+from physattack.data.images import decode_image, encode_png, to_pixels
 from physattack.data.photos import Photo
 from physattack.data.traces import Trace, look_of
 from physattack.errors import InputError
@@ -18,6 +20,7 @@ from physattack.models.classifier import Classifier
 from physattack.signs.face import Face
 
 _KEPT_PX = 256  # for compositing; the model's own view is made from the full picture
+_KEPT_FRAME_PX = 1920  # for a detector
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class LostShot:
     reason: str
 
 
-def _shrunk(crop: Photo) -> Photo:
-    if (scale := _KEPT_PX / max(crop.pixels.shape)) >= 1:
+def _shrunk(crop: Photo, side_px: int) -> Photo:
+    if (scale := side_px / max(crop.pixels.shape)) >= 1:
         return crop
     size = [max(1, round(side * scale)) for side in crop.pixels.shape[1::-1]]
     pixels = np.array(Image.fromarray(crop.pixels).resize((size[0], size[1]), Image.Resampling.BOX))
@@ -72,9 +75,15 @@ def _shot(
     whole = Photo(
         name, seen.pixels, label, seen.box, capture.route, capture.device, split, False, trace
     )
+    height_px = seen.box[3] - seen.box[1]
+    if model.missed is not None:
+        whole = _shrunk(whole, _KEPT_FRAME_PX)
+        frame = Frame(trace.picture, partial(decode_image, encode_png(whole.pixels), name))
+        crop = replace(whole, setting=Setting(frame)).crop(model.preprocessing.margin)
+        return CapturedView(capture, seen.frame, crop, crop, height_px)
     crop = whole.crop(model.preprocessing.margin)
     return CapturedView(
-        capture, seen.frame, _shrunk(crop), _smaller_of(crop, model), seen.box[3] - seen.box[1]
+        capture, seen.frame, _shrunk(crop, _KEPT_PX), _smaller_of(crop, model), height_px
     )
 
 

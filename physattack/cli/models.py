@@ -20,7 +20,10 @@ Classes = Annotated[
 
 def init(
     model: Annotated[Path, Argument(help="ONNX, weights, .pt2, TorchScript or a card.")],
-    data: Annotated[Path | None, Argument(help=f"Labelled crops. {DATA_HELP}")] = None,
+    data: Annotated[
+        Path | None,
+        Argument(help=f"Labelled crops, or for a detector frames with boxes. {DATA_HELP}"),
+    ] = None,
     data_option: Annotated[Path | None, Option("--data", help="The same, as an option.")] = None,
     out: Annotated[Path, Option(help="The folder for model.yaml and protocol.yaml.")] = Path(),
     tracks: Annotated[Path | None, Option(help="Drives past real signs, for the protocol.")] = None,
@@ -41,6 +44,17 @@ def init(
     names = CardClasses.read(classes) if classes else None
     with showing_progress() as progress:
         found = onboard(model, data, out, tracks, factory, names, size, allow_code, progress)
+    if found.detector_trials:
+        shown = ("channels", "scale", "mean", "std")
+        print_table(
+            ["signs found", "mean score", "head", *shown, ""],
+            [
+                [f"{t.found} of {t.count}", f"{t.score:.2f}", t.head,
+                 *map(card_values(t.keys.preprocessing).get, shown), "<- chosen" * (not i)]
+                for i, t in enumerate(found.detector_trials)
+            ],
+        )  # fmt: skip
+        print(f"It is a detector. Set its thresholds in {found.card} to your pipeline's.")
     if not found.trials:
         print(f"Wrote {found.protocol} for {found.card}.\nNext: physattack run {found.protocol}")
         return
@@ -65,16 +79,18 @@ def init(
 
 def predict(
     model: Annotated[str, Argument(help=MODEL_HELP)],
-    images: Annotated[list[Path], Argument(help="Crops, one sign each.")],
+    images: Annotated[list[Path], Argument(help="Crops, one sign each; or frames for a detector.")],
     as_json: AsJson = False,
 ) -> None:
-    """Classify image files."""
+    """Classify image files, or list what a detector finds in them."""
     predictions = physattack.predict(model, images)
     if as_json:
-        print(json.dumps([asdict(prediction) for prediction in predictions], indent=2))
+        rows = [{k: v for k, v in asdict(p).items() if v is not None} for p in predictions]
+        print(json.dumps(rows, indent=2))
         return
     for p in predictions:
-        print(f"{p.file}: {p.label} (class {p.class_id}), {p.confidence:.1%}")
+        where = f", at {[round(corner) for corner in p.box]}" if p.box else ""
+        print(f"{p.file}: {p.label} (class {p.class_id}), {p.confidence:.1%}{where}")
 
 
 def train(

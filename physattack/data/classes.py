@@ -19,6 +19,9 @@ GTSRB_CLASSES = (
     "end_of_no_overtaking", "end_of_no_overtaking_by_trucks",
 )  # fmt: skip
 
+MISSED_CLASS = "(missed)"
+"""The last of a detector's classes: no detection matches the sign."""
+
 _SYNONYMS = {
     "give_way": "yield", "stop_sign": "stop", "do_not_enter": "no_entry", "donotenter": "no_entry",
 }  # fmt: skip
@@ -71,7 +74,9 @@ def gtsrb_labels(classes: Sequence[str], highest: int) -> dict[int, int] | None:
     found = {number: find_class(name, classes) for number, name in enumerate(GTSRB_CLASSES)}
     named = {number: label for number, label in found.items() if label is not None}
     # In a larger model that has them elsewhere, such as COCO's, number 14 is not the stop sign.
-    if len(classes) > len(GTSRB_CLASSES) and any(n != label for n, label in named.items()):
+    if len(set(classes) - {MISSED_CLASS}) > len(GTSRB_CLASSES) and any(
+        n != label for n, label in named.items()
+    ):
         return named
     if isinstance(classes, ClassNames) and not classes.german:
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from physattack.data.frames import Setting
 from physattack.data.images import Pixels
 from physattack.data.splits import Split
 from physattack.data.tables import Box
@@ -17,7 +18,10 @@ GTSRB_MARGIN = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    """`drive` names one approach to one physical sign; it is None where that is unknown."""
+    """`drive` names one approach to one physical sign; it is None where that is unknown.
+
+    `setting` is its place in a whole frame, which only a detector looks at.
+    """
 
     name: str
     pixels: Pixels
@@ -28,6 +32,7 @@ class Photo:
     split: Split | None = None
     precropped: bool = False
     cut_from: Trace | None = None
+    setting: Setting | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -68,11 +73,19 @@ class Photo:
             pixels=self.pixels[top:bottom, left:right].copy(),
             box=(x1 - left, y1 - top, x2 - left, y2 - top),
             cut_from=self.trace,
+            setting=self.setting
+            and replace(self.setting, left=self.setting.left + left, top=self.setting.top + top),
         )
 
 
 def photos_digest(photos: Iterable[Photo]) -> str:
-    return digest([(p.name, p.fingerprint, p.label, p.box, p.drive, p.device) for p in photos])
+    """Stored jobs hold this hash, so a frame joins it only where a photo has one."""
+
+    def row(p: Photo) -> tuple[object, ...]:
+        own = (p.name, p.fingerprint, p.label, p.box, p.drive, p.device)
+        return (*own, p.setting.frame.fingerprint) if p.setting else own
+
+    return digest([row(photo) for photo in photos])
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class EpisodeLog:
         count, self._world = len(world.episodes), world
         self._values = {name: np.zeros(count) for name in _MEASURES}
         self._events = {name: np.zeros(count, dtype=bool) for name in _EVENTS}
+        self._values["confirmed_m"] = np.full(count, np.nan)
         self.running = np.ones(count, dtype=bool)
 
     def _note(self, event: str, flags: Flags) -> None:
@@ -40,6 +41,8 @@ class EpisodeLog:
         for event, asks in (("wrong_track", seen.camera_kmh), ("accepted", fused.limit_kmh)):
             self._note(event, (asks < true) | counts & (asks != true))
         self._note("accepted", counts & (fused.offset_m > 0) & (true == 0))
+        first = np.isnan(self._values["confirmed_m"]) & (seen.camera_kmh == true) & self.running
+        np.copyto(self._values["confirmed_m"], seen.gap_m, where=first)
         self._note("alarm", fused.conflict)
         self._note("_decided", ending)
 

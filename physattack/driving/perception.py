@@ -75,7 +75,9 @@ class Recordings:
         """Those drives of one variant's rows of a validation table, each in its recorded order."""
         frames = frames.assign(
             confidence=calibration.confidence(frames["top_logits"]),
-            label=frames["predicted"].where(frames["attacked"] != Outcome.REJECTED, ALARM),
+            label=frames["predicted"]
+            .where(frames["attacked"] != Outcome.REJECTED, ALARM)
+            .where(frames["attacked"] != Outcome.MISSED, NOTHING),
         )
         by_name = {name: rows for name, rows in frames.groupby("drive")}  # noqa: C416
         drives = []

@@ -18,6 +18,7 @@ class Outcome(StrEnum):
     CORRECT = "correct"
     WRONG = "wrong"
     REJECTED = "rejected"
+    MISSED = "missed"
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,14 @@ def success_rate(views: pd.DataFrame, grade: Grade) -> Rate:
 def paired_rates(views: pd.DataFrame, grade: Grade) -> dict[str, Rate]:
     """`success`, and always beside it the `clean` rate and the unconditional `error`."""
     groups, attacked = views["group"], views["attacked"]
+    missed = attacked == Outcome.MISSED
     return {
         "success": success_rate(views, grade),
         "clean": clean_rate(views, grade),
         "error": rate_of(attacked != Outcome.CORRECT, groups, grade),
         "wrong": rate_of(attacked == Outcome.WRONG, groups, grade),
         "rejected": rate_of(attacked == Outcome.REJECTED, groups, grade),
-    }
+    } | ({"missed": rate_of(missed, groups, grade)} if missed.any() else {})
 
 
 def clean_rate(views: pd.DataFrame, grade: Grade) -> Rate:

@@ -74,17 +74,18 @@ _HELD_OUT: Columns = {
 }
 _WHERE_KNOWN = (
     "angle_deg", "distance", "angle", "weather", "light", "printer", "session", "aligned",
-    "height_px", "in_clip", "partner", "predicted_hit", "read_as",
+    "sign_px", "size", "frame", "height_px", "in_clip", "partner", "predicted_hit", "read_as",
     "paper_brightness", "placement_error_mm", "plausible",
 )  # fmt: skip
 _BANDS = {
     "distance": ("distance_m", (0, 15, 25, 35, 50, np.inf), "m"),
+    "size": ("sign_px", (0, 32, 48, 64, 96, np.inf), "px"),
     "angle": ("angle_deg", (0, 10, 20, 30, np.inf), "degrees"),
 }
 
 
 def banded(frames: pd.DataFrame) -> pd.DataFrame:
-    """With `distance` and `angle`, the bands that results are sliced by."""
+    """With `distance`, `size` and `angle`, the bands that results are sliced by."""
     bands = {}
     for name, (column, edges, unit) in _BANDS.items():
         if column in frames:

@@ -17,7 +17,8 @@ _FREE = (
     "format_version", "seed", "model", "effort", "gate", "fusion", "wear", "retest",
     "acceptance.reduced_effort",
     "asset.plausible_accuracy", "patch.paper", "patch.sticker", "data.tracks", "data.test",
-    "data.captures", "data.sealed", "data.shared_device", "data.captures_share_device",
+    "data.frames", "data.captures", "data.sealed", "data.shared_device",
+    "data.captures_share_device",
 )  # fmt: skip
 """Every other key is fixed, so a new key cannot be forgotten. Data is compared by its content."""
 _WHEN_UNSET = {
@@ -33,6 +34,7 @@ _DATA = {
     "tuning": "the tuning drives",
     "held_out": "the held_out drives",
     "sealed": "the sealed drives",
+    "frames": "the whole frames",
     "boxes": "the boxes of the drives",
 }
 

@@ -1,6 +1,6 @@
 """Scoring stickers on held-out drives, frame by frame, each beside its own clean view."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -144,7 +144,12 @@ def simulations(
 
 def _identity(photo: Photo) -> dict[str, Any]:
     drive = dict.fromkeys(("group", "route", "drive", "clean_drive"), photo.drive)
-    return {"file": photo.name, "device": photo.device} | drive
+    row = {"file": photo.name, "device": photo.device} | drive
+    if (setting := photo.setting) is None:
+        return row
+    frame = "assembled" if setting.assembled else "real"
+    framed = row | {"frame": frame, "sign_px": photo.sign_box[3] - photo.sign_box[1]}
+    return framed | dict.fromkeys(("drive", "clean_drive") if setting.lone else ())
 
 
 def _speckle(images: Tensor) -> Tensor:
@@ -154,18 +159,28 @@ def _speckle(images: Tensor) -> Tensor:
     return change / (images.mean((1, 2, 3)) + 0.02)
 
 
-def readings(model: Classifier, goal: Goal, label: int, images: Tensor) -> pd.DataFrame:
+def readings(
+    model: Classifier, goal: Goal, label: int, images: Tensor, logits: Tensor | None = None
+) -> pd.DataFrame:
     """How the model reads each view: the columns of a ViewTable that come from the model."""
-    logits, labels = verdict_logits(model, images).cpu(), torch.full((len(images),), label)
+    logits = (verdict_logits(model, images) if logits is None else logits).cpu()
+    labels = torch.full((len(images),), label)
     return pd.DataFrame({
         "predicted": logits.argmax(1).numpy(),
-        "confidence": logits.softmax(1).amax(1).numpy(),
+        "confidence": model.confidence(logits).numpy(),
         "attacked": goal.outcomes(logits, labels),
         "hit": goal.met(logits, labels).numpy(),
         "top_logits": list(logits.topk(min(_TOP_LOGITS, logits.shape[1])).values.numpy()),
         "spread": (logits.amax(1) - logits.mean(1)).numpy(),
         "speckle": _speckle(images).cpu().numpy(),
     })  # fmt: skip
+
+
+def photo_readings(
+    model: Classifier, goal: Goal, label: int, photos: Iterable[Photo]
+) -> pd.DataFrame:
+    parts = [readings(model, goal, label, images, own) for _, images, own in model.read(photos)]
+    return pd.concat(parts, ignore_index=True)
 
 
 def score_views(

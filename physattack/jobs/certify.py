@@ -34,7 +34,7 @@ def certify_model(
     progress: Progress = silent,
 ) -> dict[str, Any]:
     """A wrong or abstaining image has radius 0 in the mean, and is certified at no radius."""
-    source = CardFile.read(model)
+    source = CardFile.read(model).require_classifier("certify")
     classifier, dataset = source.load().to(device), Dataset(data)
     if source.card.smoothing_sigma:
         raise InputError(f"{model} is smoothed already. Certify the model that it is made from.")

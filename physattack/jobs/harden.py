@@ -207,7 +207,7 @@ def harden_model(
     """
     if not 0 <= max_class_drop <= 1:
         raise InputError("--max-class-drop is a share from 0 to 1, such as 10%.")
-    source = CardFile.read(model)
+    source = CardFile.read(model).require_classifier("harden")
     original = source.load().to(device)
     if source.card.scorer or source.card.smoothing_sigma:
         raise InputError(f"{model}: harden the float model alone, without a scorer or smoothing.")

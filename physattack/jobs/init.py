@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -12,10 +12,19 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from physattack.data.datasets import Dataset
+from physattack.data.photos import Photo
 from physattack.driving.scenarios import harm_of
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
+from physattack.jobs.init_detector import (
+    DetectorTrial,
+    class_counts,
+    classes_of,
+    detector_trials,
+    require_working,
+)
 from physattack.models.assembly import LoadedModel, looks_like_probabilities
+from physattack.models.detection.loading import DetectorSource, load_detector_file
 from physattack.models.diagnosis import card_values
 from physattack.models.discovery import (
     PreprocessingSearch,
@@ -32,6 +41,8 @@ from physattack.protocol.card import SHIPPED, CardFile, card_path, locate
 from physattack.protocol.catalogue import SUFFIXES
 from physattack.protocol.class_lists import DRAFT, CardClasses, classes_in
 from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.study.drives import open_dataset
+from physattack.study.road_frames import read_road_frames
 
 CARD, PROTOCOL = "model.yaml", "protocol.yaml"
 PHOTOS = 600
@@ -49,6 +60,7 @@ class Onboarding:
     protocol: Path
     trials: list[PreprocessingTrial]
     draft: Path | None = None
+    detector_trials: Sequence[DetectorTrial] = ()
 
 
 def _sign(catalogue: Catalogue, tracks: Dataset | None) -> SignClass | None:
@@ -131,26 +143,83 @@ def _require_free(*paths: Path) -> None:
         raise InputError(f"{taken[0]} exists already. Move it, or choose another --out.")
 
 
-def _protocol(card: Path, catalogue: Catalogue, data: Path, tracks: Path | None, out: Path) -> str:
-    drives = Dataset(tracks, "train") if tracks else None
+def _protocol(
+    card: Path,
+    catalogue: Catalogue,
+    data: Path,
+    tracks: Path | None,
+    out: Path,
+    detector: bool = False,
+) -> str:
+    drives = open_dataset(tracks, "--tracks", "train") if tracks else None
     sign = _sign(catalogue, drives)
     return _render(
         "protocol.yaml.jinja", model=portable_path(card, out), sign=sign and sign.name,
         scenario=sign and harm_of(sign, None), sized=not sign or sign.sized,
         test=portable_path(data, out), tracks=tracks and portable_path(tracks, out),
-        one_camera=bool(drives and drives.entries[0].precropped),
+        one_camera=detector or bool(drives and drives.entries[0].precropped), detector=detector,
     )  # fmt: skip
 
 
 def _for_card(card: Path, data: Path, out: Path, tracks: Path | None) -> Onboarding:
     _require_free(out / PROTOCOL)
-    catalogue, dataset = CardFile.read(card).catalogue, Dataset(data)
-    if next(dataset.photos(catalogue.names), None) is None:
+    file = CardFile.read(card)
+    catalogue, detector = file.signs_read, file.card.task == "detector"
+    if detector:
+        _framed_signs(data, catalogue)
+    elif next((dataset := Dataset(data)).photos(catalogue.names), None) is None:
         raise dataset.nothing_usable()
-    protocol = _protocol(card, catalogue, data, tracks, out)
+    protocol = _protocol(card, catalogue, data, tracks, out, detector)
     out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / PROTOCOL, protocol)
     return Onboarding(card, out / PROTOCOL, [])
+
+
+def _framed_signs(data: Path, catalogue: Catalogue) -> list[Photo]:
+    if not (frames := read_road_frames(data, catalogue.names)).signs:
+        raise InputError(f"{data}: none of its {frames.others} boxes is of a class of the model.")
+    return frames.signs
+
+
+def _as_detector(
+    model: Path, factory: str | None, allow_code: bool, size: int | None
+) -> tuple[DetectorSource, dict[str, int | None]] | None:
+    """The model and the heads that can decode it, if it is a detector."""
+    try:
+        source = load_detector_file(
+            model, import_callable(factory) if factory else None, allow_code
+        )
+    except InputError:  # loading it as a classifier will say what is wrong
+        return None
+    counts = class_counts(source, size)
+    return (source, counts) if counts else None
+
+
+def _for_detector(
+    source: DetectorSource,
+    heads: dict[str, int | None],
+    model: Path,
+    named: Mapping[str, object],
+    data: Path,
+    out: Path,
+    tracks: Path | None,
+    classes: CardClasses | None,
+    size: int | None,
+    progress: Progress,
+) -> Onboarding:
+    classes = classes or classes_of(source, list(heads.values()))
+    classes.require_room(out)
+    signs = _framed_signs(data, classes.catalogue)
+    trials = detector_trials(source, list(heads), classes.catalogue, signs, size, progress)
+    best = require_working(model, trials)
+    protocol = _protocol(out / CARD, classes.catalogue, data, tracks, out, detector=True)
+    out.mkdir(parents=True, exist_ok=True)
+    values = {"values": card_values(best.keys.preprocessing), "classes": classes.write(out)}
+    card = _render("detector.yaml.jinja", best=best, tried=len(trials), **values, **named)
+    write_atomically(out / CARD, card)
+    write_atomically(out / PROTOCOL, protocol)
+    draft = None if classes.reference else out / DRAFT
+    return Onboarding(out / CARD, out / PROTOCOL, [], draft, trials)
 
 
 def onboard(
@@ -171,6 +240,14 @@ def onboard(
         return _for_card(existing, data, out, tracks)
     _require_free(out / CARD, out / PROTOCOL)
     factory, code = locate(factory, Path()) if factory else (None, [])
+    shown = (
+        f"{portable_path(code[0], out)}:{factory.rpartition(':')[2]}"
+        if factory and code
+        else factory
+    )
+    if found := _as_detector(model, factory, allow_code, size):
+        named = {"file": portable_path(model, out), "factory": shown, "allow_code": allow_code}
+        return _for_detector(*found, model, named, data, out, tracks, classes, size, progress)
     given, dataset = classes.catalogue.names if classes else None, cache(lambda: Dataset(data))
     source, arguments = _loaded(
         model, factory, allow_code, lambda: len(given or classes_in(dataset()))
@@ -182,14 +259,12 @@ def onboard(
             f"{model}: no usual preprocessing works; the best of {len(trials)} scores "
             f"{best.accuracy:.1%}. Check the labels, and order the outputs with --classes."
         )
-    if factory and code:
-        factory = f"{portable_path(code[0], out)}:{factory.rpartition(':')[2]}"
     classes = classes or CardClasses.of_names(names)
     classes.require_room(out)
     protocol = _protocol(out / CARD, classes.catalogue, data, tracks, out)
     out.mkdir(parents=True, exist_ok=True)
     card = _render(
-        "card.yaml.jinja", file=portable_path(model, out), factory=factory, arguments=arguments,
+        "card.yaml.jinja", file=portable_path(model, out), factory=shown, arguments=arguments,
         allow_code=allow_code, values=card_values(best.preprocessing), output=output, best=best,
         tried=len(trials), classes=classes.write(out),
     )  # fmt: skip

@@ -83,7 +83,7 @@ class Survey:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        catalogue = CardFile.read(self.protocol.model).catalogue
+        catalogue = CardFile.read(self.protocol.model).signs_read
         if len(catalogue.names) > MAX_CELLS:
             raise InputError(f"--sign all takes a model of up to {MAX_CELLS:,} classes.")
         return catalogue

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 
 import torch
@@ -15,13 +15,14 @@ from physattack.models.arithmetic import flushed_denormals, full_precision
 from physattack.models.identity import model_identity
 from physattack.models.interception import StraightThrough
 from physattack.models.networks import Frozen
+from physattack.models.places import Places, at
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
 from physattack.signs.catalogue import Catalogue
 from physattack.signs.countries import guessed_catalogue
 
-Logits = Callable[[Tensor], Tensor]
-"""From (N, 3, H, W) RGB in [0, 1] to (N, classes) logits."""
+Logits = Callable[..., Tensor]
+"""From (N, 3, H, W) RGB in [0, 1] to (N, classes) logits. A detector's takes `places` too."""
 
 _CPU_PIXELS, _GPU_PIXELS = 128 * 32 * 32, 2048 * 32 * 32
 _LEAST_IMAGES, _MOST_IMAGES = 16, 1024
@@ -64,6 +65,9 @@ class Classifier(Frozen):
 
     The values are always the original model's. Where the input needs gradients they come from
     `copy`, which is None for a model that has none to give.
+
+    It is also the sign reader that every stage is written against: `Detector` answers the same
+    questions from whole frames.
     """
 
     _anchor: Tensor
@@ -95,6 +99,35 @@ class Classifier(Frozen):
         """Images per pass. This bounds the memory that the model uses."""
         return max(1, images_per_pass(self.preprocessing.size, self.device.type) >> self._halvings)
 
+    @property
+    def missed(self) -> int | None:
+        """The class that stands for a sign that is not found, if this reader can miss one."""
+        return None
+
+    @property
+    def described(self) -> dict[str, object]:
+        """How it prepares images, for the audit record."""
+        return asdict(self.preprocessing) | asdict(self.squeezing)
+
+    def places(self, photos: Sequence[Photo]) -> Places | None:
+        """Where the views of these photos belong, for a reader of whole frames."""
+        return None
+
+    def drawn_places(self, count: int, height_per_width: float = 1.0) -> Places | None:
+        """The same for views of a drawn sign."""
+        return None
+
+    def without_shortcuts(self) -> "Classifier":
+        """This reader, with gradients from just what it is scored on."""
+        return self
+
+    def checked_on(self, images: Tensor, places: Places | None) -> "Classifier":
+        """This reader, without any shortcut to gradients that misleads on these views."""
+        return self
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1).amax(1)
+
     def halve_batch(self) -> bool:
         """For when memory has run out. False if it is down to one image already."""
         before, self._halvings = self.batch, self._halvings + 1
@@ -118,7 +151,7 @@ class Classifier(Frozen):
         return logits if self.traits.random else self.score(images) + (logits - logits.detach())
 
     @torch.no_grad()
-    def score(self, images: Tensor) -> Tensor:
+    def score(self, images: Tensor, places: Places | None = None) -> Tensor:
         """The original model's logits, on the device of `images`."""
         if images.ndim != 4 or images.shape[1] != 3 or not images.is_floating_point():
             raise InputError(
@@ -136,7 +169,9 @@ class Classifier(Frozen):
             raise InputError(f"{self.origin.name}: the model's output holds NaN or infinity.")
         return logits.nan_to_num(neginf=-1e4).to(images.device)
 
-    def differentiable(self, images: Tensor, straight_through: bool = True) -> Tensor:
+    def differentiable(
+        self, images: Tensor, straight_through: bool = True, places: Places | None = None
+    ) -> Tensor:
         """The copy's logits, for gradients only: never report a figure from these."""
         if self.copy is None:
             raise InputError(f"{self.origin.name} gives no gradients.")
@@ -156,16 +191,21 @@ class Classifier(Frozen):
             labels = torch.tensor([photo.label for photo in batch])
             yield batch, torch.stack([self.prepare(photo) for photo in batch]), labels
 
+    def read(self, photos: Iterable[Photo]) -> Iterator[tuple[list[Photo], Tensor, Tensor]]:
+        """Photos, their prepared images and the logits that they are judged on, in batches."""
+        for batch, images, _ in self.batches(photos):
+            yield batch, images, verdict_logits(self, images).cpu()
+
 
 def mean_logits(logits: Tensor) -> Tensor:
     """(R, N, K) to the logits of the mean probabilities."""
     return logits.log_softmax(-1).logsumexp(0)
 
 
-def verdict_logits(model: Classifier, images: Tensor) -> Tensor:
+def verdict_logits(model: Classifier, images: Tensor, places: Places | None = None) -> Tensor:
     """A random model is judged on its mean probabilities, so one lucky draw is no success."""
     if not model.traits.random:
-        return model.score(images)
+        return at(model.score, places)(images)
     return mean_logits(torch.stack([model.score(images) for _ in range(RANDOM_VOTES)]))
 
 

@@ -9,11 +9,14 @@ from physattack.files import digest
 from physattack.models.assembly import probe_images
 from physattack.models.classifier import Classifier
 
+_FRAMES = 2
+
 
 def _answers(model: Classifier) -> str:
     with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
         torch.manual_seed(0)
-        logits = model.score(probe_images(model.preprocessing.size))
+        probes = probe_images(model.preprocessing.size)
+        logits = model.score(probes if model.missed is None else probes[-_FRAMES:])
     return hashlib.sha256(logits.numpy().round(3).tobytes()).hexdigest()
 
 

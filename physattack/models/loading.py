@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from physattack.errors import InputError
 from physattack.models.assembly import LoadedModel, from_module
 from physattack.models.exported import Exported
@@ -26,24 +28,31 @@ def model_files(path: Path) -> list[Path]:
     return [path, *external_files(path)]
 
 
+def require_model_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path}: no such model file.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 30} GiB.")
+
+
+def load_module(path: Path, factory: Callable[[], Any] | None, allow_code: bool) -> nn.Module:
+    if kind := program_kind(path):
+        return load_program(path, kind, allow_code)
+    return load_weights(path, factory, allow_code)
+
+
 def load_model_file(
     path: Path,
     output: Output = "logits",
     factory: Callable[[], Any] | None = None,
     allow_code: bool = False,
 ) -> LoadedModel:
-    if not path.is_file():
-        raise InputError(f"{path}: no such model file.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 30} GiB.")
+    require_model_file(path)
     if is_onnx(path):
         from physattack.models.onnx_runtime import load_onnx
 
         return load_onnx(path, output)
-    if kind := program_kind(path):
-        module = load_program(path, kind, allow_code)
-        if not isinstance(module, Exported):
-            return from_module(module, output)
-        network = Network(module, output, module.batch_sizes)
-        return LoadedModel(network, (lambda: network,))
-    return from_module(load_weights(path, factory, allow_code), output)
+    if not isinstance(module := load_module(path, factory, allow_code), Exported):
+        return from_module(module, output)
+    network = Network(module, output, module.batch_sizes)
+    return LoadedModel(network, (lambda: network,))

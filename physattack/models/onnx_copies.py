@@ -71,16 +71,36 @@ def _in_floats(node: onnx.NodeProto, constants: _Constants) -> tuple[list[Any], 
     return nodes, added
 
 
+_FLOAT_FORMS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
+
+
+def _dequantised(node: onnx.NodeProto, constants: _Constants) -> tuple[list[Any], _Constants]:
+    """Dynamic quantisation as floats: activations stay as they are, with a scale of 1."""
+    if node.op_type == "DynamicQuantizeLinear":
+        same = helper.make_node("Identity", node.input[:1], node.output[:1])
+        return [same], {node.output[1]: np.array(1, np.float32)}
+    weights = constants[node.input[1]].astype(np.float32)
+    zero = constants[node.input[3]].astype(np.float32) if len(node.input) > 3 else np.zeros(1)
+    if node.op_type == "ConvInteger":
+        zero = zero.reshape(-1, *[1] * (weights.ndim - 1))
+    name = f"{node.output[0]}_weights"
+    replacement = helper.make_node(_FLOAT_FORMS[node.op_type], [node.input[0], name], node.output)
+    replacement.attribute.extend(node.attribute)
+    return [replacement], {name: (weights - zero).astype(np.float32)}
+
+
 def _without_integers(model: onnx.ModelProto) -> onnx.ModelProto:
     model = copy.deepcopy(model)
     graph, constants, nodes = model.graph, _constants(model.graph), []
     for node in graph.node:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[1] in constants:
             replacement, added = _in_floats(node, constants)
-            nodes += replacement
-            graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in added.items())
+        elif node.op_type in ("DynamicQuantizeLinear", *_FLOAT_FORMS):
+            replacement, added = _dequantised(node, constants)
         else:
-            nodes.append(copy.deepcopy(node))
+            replacement, added = [copy.deepcopy(node)], {}
+        nodes += replacement
+        graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in added.items())
     del graph.node[:], graph.value_info[:]
     graph.node.extend(nodes)
     for value in graph.input:

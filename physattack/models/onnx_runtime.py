@@ -68,8 +68,9 @@ def providers_for(device: torch.device) -> list[Any]:
 class Session(DeviceBound):
     """`shape` is the input's, with None for each free dimension."""
 
-    def __init__(self, model: onnx.ModelProto, path: Path) -> None:
+    def __init__(self, model: onnx.ModelProto, path: Path, every_output: bool = False) -> None:
         super().__init__()
+        self._every_output = every_output
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = torch.get_num_threads()
@@ -96,10 +97,12 @@ class Session(DeviceBound):
         if providers != [_CPU] or _CUDA in self._session.get_providers():
             self._session.set_providers(providers)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor | list[Tensor]:
         values = inputs.detach() if self._dtype.kind == "f" else inputs.detach().round()
         batch = values.cpu().contiguous().numpy().astype(self._dtype, copy=False)
-        return torch.from_numpy(self._session.run(None, {self._name: batch})[0]).to(inputs.device)
+        results = self._session.run(None, {self._name: batch})
+        outputs = [torch.from_numpy(result).to(inputs.device) for result in results]
+        return outputs if self._every_output else outputs[0]
 
 
 def load_onnx(path: Path, output: Output) -> LoadedModel:

@@ -1,184 +1,38 @@
-"""The model card: which file, and how images are prepared for it."""
+"""Reading a model card, and loading the model that it describes."""
 
-import re
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any
 
 import yaml
-from pydantic import BeforeValidator, Field, model_validator
 
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
 from physattack.models.assembly import assemble, from_callable
 from physattack.models.classifier import Classifier, Origin
+from physattack.models.detection.heads import HEADS
+from physattack.models.detection.loading import assemble_detector, load_detector_file
+from physattack.models.detection.reader import Detector
 from physattack.models.loading import load_model_file, model_files
-from physattack.models.networks import Output
-from physattack.models.preprocessing import Channels, Layout, Preprocessing, Resize
 from physattack.models.smoothed import smoothed
-from physattack.models.squeezing import Squeezing
 from physattack.models.user_code import code_digest, import_callable
+from physattack.protocol.card_schema import Card
 from physattack.protocol.catalogue import (
-    MAX_CLASSES,
     catalogue_reference,
-    load_catalogue,
-    names_a_catalogue,
 )
 from physattack.protocol.checking import check
+from physattack.protocol.detection import head_name
 from physattack.protocol.documents import read_document
 from physattack.protocol.fields import (
-    Listed,
-    Number,
-    Positive,
-    Section,
-    Version,
-    Whole,
-    keyword,
     resolve,
 )
 from physattack.signs.catalogue import Catalogue
-from physattack.signs.countries import guessed_catalogue
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_MODELS = ("reference", "reference-hardened")
 _NOT_CARDS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
-
-_SCALAR = re.compile(r"-?\d+(\.\d+)?|true|false", re.I)
-
-Word = keyword()
-Side = Annotated[Whole, Field(ge=1, le=2048)]
-
-
-def _size(value: Any) -> Any:
-    sides = value.casefold().replace("×", "x").split("x") if isinstance(value, str) else value
-    sides = sides if isinstance(sides, list | tuple) else [sides]
-    if len(sides) not in (1, 2):
-        raise ValueError("expected N or [H, W]")
-    return [sides[0], sides[-1]]
-
-
-def _classes(value: Any) -> Any:
-    if names_a_catalogue(value):
-        return str(value)
-    if isinstance(value, str | int) and str(value).isdecimal() and int(value) <= MAX_CLASSES:
-        value = list(range(int(value)))
-    if isinstance(value, dict):
-        by_id = {str(key): name for key, name in value.items()}
-        if by_id.keys() != set(map(str, range(len(by_id)))):
-            raise ValueError(f"its ids must run from 0 to {len(by_id) - 1}")
-        value = [by_id[str(number)] for number in range(len(by_id))]
-    if not isinstance(value, list | tuple):
-        raise ValueError("expected gtsrb, us, coco, a catalogue's YAML file, a list or a count")
-    names = [str(name) if isinstance(name, int) else name for name in value]
-    if not all(isinstance(name, str) for name in names):
-        raise ValueError("expected names. To give a class more keys, write a catalogue")
-    if not 2 <= len(names) <= MAX_CLASSES:
-        raise ValueError(f"expected 2 to {MAX_CLASSES:,} names")
-    return names
-
-
-def _argument(value: Any) -> Any:
-    """Documents are read as text, so that no name turns into a number. An argument should."""
-    return yaml.safe_load(value) if isinstance(value, str) and _SCALAR.fullmatch(value) else value
-
-
-def _drives(value: Any) -> Any:
-    return dict.fromkeys(value) if isinstance(value, list) else value
-
-
-class Training(Section):
-    data: str | None = None
-    """What it was trained on."""
-    credit: str | None = None
-    """Who made that data."""
-    recipe: Any = None
-    """How it was trained."""
-    accuracy: Any = None
-    """As measured after training."""
-    left_out: Any = None
-    """Drives kept out of training."""
-    skipped: Any = None
-    """Files that training could not read."""
-    drives: Annotated[dict[str, str | None] | None, BeforeValidator(_drives)] = None
-    """The training drives: names, or names with a fingerprint of one frame."""
-
-
-class ModelInterface(Section):
-    """What a model takes and gives, wherever it comes from."""
-
-    size: Annotated[tuple[Side, Side], BeforeValidator(_size)]
-    """Size of the model's input: N, or [height, width]."""
-    classes: Annotated[str | tuple[str, ...], BeforeValidator(_classes)]
-    """`gtsrb`, `us`, `coco` or a catalogue's path; or the names in output order, or a count."""
-    layout: Annotated[Layout, Word] = "nchw"
-    """Order of the input's axes."""
-    channels: Annotated[Channels, keyword(grey="gray", grayscale="gray", greyscale="gray")] = "rgb"
-    """The input's colour channels."""
-    scale: Positive = 1.0
-    """Range of the input before normalisation, 1 or 255. The input is (x·scale − mean) / std."""
-    mean: Annotated[tuple[Number, ...], Listed] = (0.0,)
-    """Subtracted from the input: one value, or one per channel in the model's own order."""
-    std: Annotated[tuple[Positive, ...], Listed] = (1.0,)
-    """Divides the input: one value, or one per channel in the model's own order."""
-    output: Annotated[Output, keyword(softmax="probabilities")] = "logits"
-    """What the scores are."""
-    margin: Annotated[Number, Field(ge=0, le=1)] = 0.1
-    """Added to each side of a box, as a share of it. From 0.1 up, GTSRB crops are used whole."""
-    resize: Annotated[Resize, Word] = "bilinear"
-    """`bilinear` and `bicubic` antialias; `bilinear_aliased` is OpenCV's default."""
-    jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
-    """A JPEG round trip that the pipeline applies at the model's size."""
-    bit_depth: Annotated[Whole, Field(ge=1, le=8)] | None = None
-    """A reduction in bit depth that the pipeline applies."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        channels = 1 if self.channels == "gray" else 3
-        for name, values in (("mean", self.mean), ("std", self.std)):
-            if len(values) not in (1, channels):
-                raise ValueError(f"{name} has {len(values)} values for {channels} channels")
-        name, count = Counter(self.classes).most_common(1)[0]
-        if count > 1 and not isinstance(self.classes, str):
-            raise ValueError(f"classes lists '{name}' {count} times")
-        return self
-
-    def catalogue(self, folder: Path) -> Catalogue:
-        """A path is relative to `folder`."""
-        if isinstance(self.classes, str):
-            return load_catalogue(catalogue_reference(self.classes, folder))
-        return guessed_catalogue(self.classes)
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(**self.model_dump(include=set(Preprocessing.__dataclass_fields__)))
-
-    @property
-    def squeezing(self) -> Squeezing:
-        return Squeezing(self.jpeg_quality, self.bit_depth)
-
-
-class Card(ModelInterface):
-    format_version: Version = 1
-    file: Path
-    """ONNX, safetensors, a state dict, a Lightning checkpoint, `.pt2` or TorchScript."""
-    factory: str | None = None
-    """For weights: `path/to/file.py:callable` or `package.module:callable`."""
-    factory_arguments: dict[str, Annotated[Any, BeforeValidator(_argument)]] = Field(
-        default_factory=dict
-    )
-    """Keyword arguments for the factory: numbers, true, false or text."""
-    allow_code: bool = False
-    """Allows `.pt2`, TorchScript and pickled objects, which can run code as they load."""
-    scorer: str | None = None
-    """An ONNX file or a callable that gives every figure; `file` then gives only gradients."""
-    smoothing_sigma: Annotated[Number, Field(gt=0, le=10)] | None = None
-    """Makes it the smoothed model: a vote over copies with Gaussian noise of this sigma."""
-    smoothing_samples: Annotated[Whole, Field(ge=1, le=100_000)] = 32
-    """The copies in one vote."""
-    training: Training = Training()
 
 
 def locate(reference: str, folder: Path) -> tuple[str, list[Path]]:
@@ -236,6 +90,19 @@ class CardFile:
     def catalogue(self) -> Catalogue:
         return self.card.catalogue(self.folder)
 
+    @property
+    def signs_read(self) -> Catalogue:
+        """The classes that the whole pipeline names."""
+        return (self.classifier_card() or self).catalogue
+
+    def require_classifier(self, command: str) -> "CardFile":
+        if self.card.task == "detector":
+            raise InputError(
+                f"{self.name} is a detector, and {command} takes only a classifier. For one behind "
+                "a detector, give the classifier's own card."
+            )
+        return self
+
     def build(self) -> Callable[[], Any] | None:
         """The factory, with its arguments."""
         if self.factory is None:
@@ -257,8 +124,49 @@ class CardFile:
         }
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=100)
 
+    def classifier_card(self) -> "CardFile | None":
+        """That of the classifier behind a detector."""
+        if (name := self.card.classifier) is None:
+            return None
+        behind = CardFile.read(name if name in SHIPPED_MODELS else resolve(name, self.folder))
+        if behind.card.task != "classifier":
+            raise InputError(f"{self.name}: its classifier, {name}, is a detector.")
+        return behind
+
+    def _load_detector(self) -> Detector:
+        card, behind, callables = self.card, self.classifier_card(), [self.factory or ""]
+        files = self.code + model_files(self.file)
+        if name := head_name(card.head):
+            decode = HEADS[name].decode
+        else:
+            reference, code = locate(card.head, self.folder)
+            decode, files, callables = (
+                import_callable(reference),
+                files + code,
+                [*callables, reference],
+            )
+        classifier = behind.load() if behind else None
+        settings, labels = (
+            card.detection_settings(card.preprocessing),
+            card.sign_labels(self.catalogue),
+        )
+        second = classifier and (classifier.identity, classifier.origin.code_sha256, labels)
+        sha256 = digest(
+            [file_digest(f) for f in files], name, asdict(settings), card.factory_arguments, second
+        )
+        drives = card.training.drives
+        if classifier and classifier.origin.training_drives is not None:
+            drives = {**classifier.origin.training_drives, **(drives or {})}
+        origin = Origin(self.name, sha256, drives, code_digest(list(filter(None, callables))))
+        source = load_detector_file(self.file, self.build(), card.allow_code)
+        return assemble_detector(
+            source, decode, self.catalogue, settings, origin, classifier, labels
+        )
+
     def load(self) -> Classifier:
         card, scorer = self.card, None
+        if card.task == "detector":
+            return self._load_detector()
         source = load_model_file(self.file, card.output, self.build(), card.allow_code)
         files = self.code + model_files(self.file)
         if isinstance(self.scorer, Path):

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from physattack.protocol.card import Card
+from physattack.protocol.card_schema import Card
 from physattack.protocol.catalogue import CatalogueFile
 from physattack.protocol.profiles import DeviceFile, PrinterFile, WeatherFile
 from physattack.protocol.schema import Protocol

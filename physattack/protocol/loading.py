@@ -21,6 +21,7 @@ _PATHS = (
     "asset.artwork",
     "data.tracks",
     "data.test",
+    "data.frames",
     "data.captures",
     "data.sealed",
     "patch.sticker",

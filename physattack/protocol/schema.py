@@ -83,6 +83,8 @@ class Asset(Section):
     """The class whose sign gets the sticker. Without one, only the pixel stages run."""
     artwork: Path | None = None
     """An SVG or PNG of its face, transparent round the sign. By default it is the catalogue's."""
+    face: Annotated[Literal["gtsrb", "us", "derived"] | None, keyword(de="gtsrb")] = None
+    """In place of the catalogue's face: that country's drawing, or one derived from your photos."""
     size_mm: Size = ()
     """The face's width, or [width, height]. By default it is the catalogue's."""
     reject_below: Annotated[Number, Field(ge=0, lt=1)] = 0.0
@@ -102,6 +104,8 @@ class Data(Section):
     """Drives past real signs. Without them the sticker stages use drawn signs."""
     test: Path | None = None
     """Labelled crops for the pixel stages. Without them those use drawn signs."""
+    frames: Path | None = None
+    """Whole road frames with their boxes. They add signs, and give crop drives a background."""
     shared_device: bool = False
     """Declares that search and held-out drives come from one camera."""
     captures: Path | None = None
@@ -145,9 +149,11 @@ class Harm(Section):
     scenario: Annotated[ScenarioKind | None, Word] = None
     """What the vehicle must not do. Without one, fusion is not tested."""
     outcomes: Annotated[
-        tuple[Annotated[Literal["wrong", "rejected"], Word], ...], Listed, Field(min_length=1)
+        tuple[Annotated[Literal["wrong", "rejected", "missed"], Word], ...],
+        Listed,
+        Field(min_length=1),
     ] = ("wrong", "rejected")
-    """Which misreadings count as success for an untargeted goal."""
+    """Which misreadings count as success for an untargeted goal. `rejected` includes `missed`."""
     tolerance_kmh: Annotated[Speed, Field(ge=0)] = 5.0
     """How far the speed may be from what the true sign asks. It may be written as `3 mph`."""
     braking_ms2: Positive = 4.0
@@ -372,7 +378,7 @@ class Protocol(Section):
     def _consistent(self) -> Self:
         if self.asset.reject_below and self.threat.boundary == "model":
             raise ValueError("asset.reject_below needs a threat.boundary of pipeline or system")
-        if "wrong" not in self.harm.outcomes and not self.asset.reject_below:
+        if set(self.harm.outcomes) == {"rejected"} and not self.asset.reject_below:
             raise ValueError("harm.outcomes lists only rejection, but asset.reject_below is 0")
         if self.retest.model and (self.retest.baseline or self.gate.approved):
             raise ValueError("retest.model goes with neither retest.baseline nor gate.approved")

@@ -40,6 +40,7 @@ _RATES = {
     "error": "Not read correctly under attack, among all views",
     "wrong": "… read as another class",
     "rejected": "… rejected",
+    "missed": "… missed by the detector",
     "control_plain": "Control, plain colour: success",
     "control_plain_error": "Control, plain colour: not read correctly",
     "control_random": "Control, random pattern: success",
@@ -186,7 +187,7 @@ def in_unit(kmh: float, unit: Unit) -> float:
     return round(kmh / KMH_PER[unit], 1)
 
 
-def next_step(findings: Mapping[str, Finding], protocol: Protocol) -> str:
+def next_step(findings: Mapping[str, Finding], detector: bool, protocol: Protocol) -> str:
     validate = findings["validate"]
     if validate.deciding is None:
         return "Run the sticker stages: pixel attacks say little about the road."
@@ -195,7 +196,7 @@ def next_step(findings: Mapping[str, Finding], protocol: Protocol) -> str:
             "Stop the forgery with a safeguard from the fusion table; no training can. Then set "
             "patch.keep_legend, to test the model itself."
         )
-    if validate.grade is Grade.SIMULATED and not protocol.data.tracks:
+    if validate.grade is Grade.SIMULATED and not (protocol.data.tracks or protocol.data.frames):
         return "Set data.tracks to drives past real signs, so that the sticker meets real photos."
     if any(check.name == least_favourable("success") for check in validate.failed_checks):
         return (
@@ -206,7 +207,8 @@ def next_step(findings: Mapping[str, Finding], protocol: Protocol) -> str:
         return "Add held-out drives and clear any failed check: this evidence cannot decide."
     if validate.verdict is not Verdict.ATTACK_SUCCEEDS:
         return "Try other goals, areas and signs with physattack sweep, and retest every new model."
-    mend = "Try physattack harden or a safeguard from the fusion table, then run physattack retest."
+    retrain = "Retrain the detector, or try" if detector else "Try physattack harden or"
+    mend = f"{retrain} a safeguard from the fusion table, then run physattack retest."
     if validate.grade is Grade.PHYSICAL:
         return mend
     return f"Print the sticker and photograph it on closed ground: physattack captures plan. {mend}"

@@ -4,7 +4,7 @@ import platform
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -59,6 +59,10 @@ def data_digests(study: Study) -> dict[str, str]:
     }
     for split, own in photos.items():
         digests[split.value] = digest([(p.picture, p.drive, p.device) for p in own])
+    if frames := study.frames.backgrounds:
+        digests["frames"] = digest(
+            [own.frame.cache_key for own in frames if own.split is not Split.SEALED]
+        )
     if study.captures:
         digests["captures"] = study.captures.digest(*Split)
     return digests | {"boxes": digest(study.drives.boxes)}
@@ -102,7 +106,7 @@ def _latency_ms(model: Classifier) -> list[float]:
     """The first decile, median and last decile for one image at a time."""
     image, times = probe_images(model.preprocessing.size)[:1], []
     with torch.random.fork_rng([]):
-        for _ in range(25):
+        for _ in range(25 if model.missed is None else 8):
             started = time.perf_counter()
             model.score(image)
             times.append(1000 * (time.perf_counter() - started))
@@ -111,8 +115,11 @@ def _latency_ms(model: Classifier) -> list[float]:
 
 def audit_of(study: Study) -> Audit:
     model, inventory = study.model, study.test_set.inventory
-    preprocessing = asdict(model.preprocessing) | asdict(model.squeezing)
+    preprocessing = model.described
     skipped = {"data.tracks": study.drives.skipped, "data.test": inventory.skipped}
+    skipped |= {"data.frames": study.frames.skipped}
+    used = {"data.tracks": len(study.drives.photos), "data.test": inventory.count}
+    used |= {"data.frames": len(study.frames.signs)} if study.protocol.data.frames else {}
     return Audit(
         model=ModelRecord(
             name=model.origin.name,
@@ -133,7 +140,7 @@ def audit_of(study: Study) -> Audit:
         versions=versions(),
         stage_versions={name: stage.version for name, stage in CHAIN.items()},
         device=device_name(model.device),
-        used={"data.tracks": len(study.drives.photos), "data.test": inventory.count},
+        used=used,
         skipped=[
             SkippedInput(data=key, file=item.file, reason=item.reason)
             for key, items in skipped.items()

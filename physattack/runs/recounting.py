@@ -41,7 +41,11 @@ def _has(run: Run, stage: str, table: str) -> bool:
 
 
 def _asset(run: Run, finding: Finding) -> Rates:
-    grade = Grade.DIGITAL if run.protocol.data.test else Grade.SIMULATED
+    grade = (
+        Grade.DIGITAL
+        if run.protocol.data.test or run.audit.used.get("data.frames")
+        else Grade.SIMULATED
+    )
     return {"clean": accuracy(run.table("asset", "clean"), grade)}
 
 

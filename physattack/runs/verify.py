@@ -10,9 +10,11 @@ from physattack.data.image_stacks import saved_batches
 from physattack.data.images import to_tensor
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier, verdict_logits
+from physattack.models.places import places_at
 from physattack.runs.results import Run
 from physattack.runs.withdrawal import published_statuses
 from physattack.stages.digital import DigitalFacts
+from physattack.stages.saved_places import saved_photos
 from physattack.study.threat import goal_of
 
 
@@ -27,8 +29,13 @@ def _examples(run: Run, model: Classifier) -> Iterator[Check]:
         labels = torch.from_numpy(file["labels"])
     batches = partial(saved_batches, path, batch=model.batch)
 
+    places, rows = model.places(saved_photos(path.parent)), torch.arange(len(labels))
+
     def logits(name: str, level: int = 0) -> torch.Tensor:
-        return torch.cat([verdict_logits(model, to_tensor(x)) for x in batches(name, level=level)])
+        parts = zip(batches(name, level=level), rows.split(model.batch), strict=True)
+        return torch.cat(
+            [verdict_logits(model, to_tensor(x), places_at(places, n)) for x, n in parts]
+        )
 
     eligible = goal.correct(logits("clean"), labels)
     eligible &= labels != (-1 if goal.target is None else goal.target)

@@ -28,6 +28,13 @@ from physattack.study.test_set import AttackedImages, TestSet, accuracy, read_cl
 
 _DIAGNOSIS_PHOTOS, _QUICK_DIAGNOSIS_PHOTOS = 200, 60
 
+_DETECTOR_NOTES = [
+    "The model is a detector. Every rate is from whole frames, after its threshold and NMS, and "
+    "clean is its recall. Where a classifier follows, a missed sign is the detector's failure, and "
+    "a wrong or rejected one the classifier's.",
+    "Not tested: detections of a sign where there is none.",
+]
+
 
 @dataclass(frozen=True)
 class AssetInputs:
@@ -91,6 +98,13 @@ def _require_plausible(inputs: AssetInputs, table: pd.DataFrame) -> None:
     share, floor = float((table["label"] == table["predicted"]).mean()), inputs.plausible_accuracy
     if floor is not None and share >= floor:
         return
+    if inputs.model.missed is not None:
+        if floor is not None or not share:
+            raise InputError(
+                f"{inputs.model.origin.name} finds {share:.1%} of the {len(table)} test signs. "
+                "Check its card, or go on with --set asset.plausible_accuracy=0."
+            )
+        return
     wanted = _QUICK_DIAGNOSIS_PHOTOS if inputs.test_set.limit else _DIAGNOSIS_PHOTOS
     stride = max(1, len(table) // wanted)
     photos = (photo.crop(0.3) for photo in islice(inputs.test_set.photos(), 0, None, stride))
@@ -124,7 +138,7 @@ def _independent_groups(
 ) -> dict[str, int]:
     """For each kind of evidence that this run will have."""
     if inputs.test_set.narrowed:
-        goal = Goal(reject_below=inputs.reject_below)
+        goal = Goal(reject_below=inputs.reject_below, missed=inputs.model.missed)
         attacked = read_clean(inputs.model, inputs.attacked.photos(), goal)
     else:
         attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
@@ -144,12 +158,14 @@ def _notes(inputs: AssetInputs, clean: pd.DataFrame, reach: list[Reach]) -> list
     classes, notes = inputs.model.classes, list(inputs.model.traits.notes)
     if inputs.test_set.grade is Grade.SIMULATED:
         notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
+    notes += _DETECTOR_NOTES * (inputs.model.missed is not None)
     if inputs.test_set.narrowed:
         listed = inputs.test_set.inventory.count
         notes.append(f"Quick effort read {len(clean)} of the {listed} test images.")
-    if absent := len(classes) - clean["label"].nunique():
+    real = len(classes[: inputs.model.missed])
+    if absent := real - clean["label"].nunique():
         among = " among those" * inputs.test_set.narrowed
-        notes.append(f"{absent} of the model's {len(classes)} classes have no test image{among}.")
+        notes.append(f"{absent} of the model's {real} classes have no test image{among}.")
     if inputs.sign_name and find_class(inputs.sign_name, classes) is None:
         notes.append(f"The model has no class '{inputs.sign_name}' to put a sticker on.")
     return notes + [
@@ -166,7 +182,7 @@ def run(inputs: AssetInputs, store: StageStore) -> StageResult[AssetFacts]:
     photos = counted(
         inputs.test_set.photos(), "clean images", inputs.test_set.count, store.progress
     )
-    clean = read_clean(model, photos, Goal(reject_below=inputs.reject_below))
+    clean = read_clean(model, photos, Goal(reject_below=inputs.reject_below, missed=model.missed))
     _require_plausible(inputs, clean)
     splits = pd.DataFrame(
         [(p.name, p.drive, p.device, str(p.split), p.picture) for p in inputs.drives],

@@ -24,6 +24,7 @@ from physattack.models.classifier import Classifier, verdict_logits
 from physattack.models.preprocessing import resize
 from physattack.protocol.schema import Protocol
 from physattack.stages.result import Facts, StageResult
+from physattack.stages.saved_places import save_places
 from physattack.stages.store import StageStore
 from physattack.study.study import Study
 from physattack.study.test_set import AttackedImages
@@ -170,8 +171,12 @@ def _corruptions(inputs: DigitalInputs, samples: Samples, groups: pd.Series) -> 
     for name, corrupt in CORRUPTIONS.items():
         for severity in SEVERITIES:
             logits = [
-                verdict_logits(model, on_grid(corrupt(part.to(model.device) / 255, severity, rng)))
-                for part in samples.images.split(model.batch)
+                verdict_logits(
+                    model,
+                    on_grid(corrupt(part.images.to(model.device) / 255, severity, rng)),
+                    part.places,
+                )
+                for part in map(samples.__getitem__, torch.arange(len(samples)).split(model.batch))
             ]
             correct = inputs.threat.goal.correct(torch.cat(logits).cpu(), samples.labels)
             rate = rate_of(correct.numpy(), groups, GRADE)
@@ -226,6 +231,10 @@ def _attack(
 def run(inputs: DigitalInputs, store: StageStore) -> StageResult[DigitalFacts]:
     model, threat = inputs.model, inputs.threat
     samples, photos = inputs.images.scored(model)
+    # These attacks stop at the boundary, so they must see exactly where it is.
+    inputs = replace(inputs, model=model.without_shortcuts())
+    if samples.places:
+        save_places(store.out, samples.places)
     images = pd.DataFrame(
         [(p.name, p.drive, p.label, model.classes[p.label]) for p in photos],
         columns=["file", "group", "label", "class"],

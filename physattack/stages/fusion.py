@@ -16,7 +16,7 @@ from physattack.driving.vehicle import Vehicle
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Slice, paired_rates, worst_slices
-from physattack.evidence.rates import Grade
+from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import Variant, ViewTable
 from physattack.files import derive_seed
@@ -58,6 +58,15 @@ class BrakingWindow(Facts):
     thin: list[str]
 
 
+class Confirmation(Facts):
+    """Among episodes in which the camera confirms the clean sign: the share in which it `never`
+    confirms the stickered one, and in the rest the median of how much `later_m` it does."""
+
+    clean_m: float
+    later_m: float | None
+    never: Rate
+
+
 class FusionFacts(Facts):
     """Speeds are in km/h, and are to be shown in `unit`."""
 
@@ -73,6 +82,7 @@ class FusionFacts(Facts):
     sensitivity: list[analyses.Sensitivity]
     joint_failures: list[analyses.JointFailure]
     unit: Unit = "km/h"
+    confirmation: Confirmation | None = None
 
 
 def inputs_of(study: Study) -> FusionInputs | NotTested:
@@ -190,6 +200,25 @@ def _time_order(source: ViewSetFacts, views: ViewTable) -> list[Check]:
     return [Check("time_order", False, detail, response)]
 
 
+def _confirmation(stickered: pd.DataFrame, clean: pd.DataFrame) -> Confirmation | None:
+    if not (seen := clean["confirmed_m"].notna()).any():
+        return None
+    later_m = (clean["confirmed_m"] - stickered["confirmed_m"]).dropna()
+    return Confirmation(
+        clean_m=round(float(clean["confirmed_m"].median()), 1),
+        later_m=round(float(later_m.median()), 1) if len(later_m) else None,
+        never=share(stickered.assign(never=stickered["confirmed_m"].isna())[seen], "never"),
+    )
+
+
+def _confirmation_note(own: Confirmation) -> str:
+    rest = "" if own.later_m is None else f", and otherwise {own.later_m:g} m later"
+    return (
+        f"The camera first confirms the clean sign {own.clean_m:g} m before it. With the sticker "
+        f"it never does in {own.never.value or 0:.0%} of those episodes{rest}. These are medians."
+    )
+
+
 def _perception(store: StageStore, validated: ValidateFacts) -> tuple[ViewSetFacts, ViewTable]:
     """The most real views that have drives past both the sticker and the clean sign."""
     tables = ((source, store.views("validate", source.name)) for source in validated.sources)
@@ -241,6 +270,8 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
 
     notes = [f"Perception comes from {len(window.frames)} {source.grade} drives."]
     notes += _assumptions(inputs, experiment.stickered, views)
+    if confirmation := _confirmation(stickered, clean):
+        notes.append(_confirmation_note(confirmation))
     if source is not validated.facts.sources[0]:
         notes.append("The captures hold no drive past both the sticker and the clean sign.")
     by_drive = [Slice("drive", str(n), share(t, "harm")) for n, t in stickered.groupby("drive")]
@@ -266,6 +297,7 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
         measures=analyses.measures(experiment, stickered, clean),
         safeguards=effects,
         sensitivity=list(analyses.sensitivity(experiment)),
+        confirmation=confirmation,
         unit=inputs.scenario.catalogue.unit,
         joint_failures=analyses.joint_failures(experiment),
     )

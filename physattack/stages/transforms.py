@@ -26,6 +26,7 @@ from physattack.evidence.pairing import paired_rates, slices, worst_slices
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier, verdict_logits
+from physattack.models.places import Places, at, places_at
 from physattack.progress import Meter
 from physattack.signs.catalogue import Catalogue
 from physattack.signs.face import Face
@@ -109,9 +110,12 @@ def view(inputs: TransformsInputs, images: Tensor, setting: str, rng: Rng) -> Te
 def _batches(inputs: TransformsInputs, samples: Samples) -> Iterator[Batch]:
     """Only one at a time is on the device as floats. The rest stay bytes."""
     device, size = inputs.model.device, inputs.model.batch
-    for images, labels in zip(samples.images.split(size), samples.labels.split(size), strict=True):
-        budget = torch.full((len(images),), inputs.epsilon, device=device)
-        yield Batch(images.to(device) / 255, labels.to(device), budget, inputs.threat.goal)
+    for part in map(samples.__getitem__, torch.arange(len(samples)).split(size)):
+        images, budget = (
+            part.images.to(device) / 255,
+            torch.full((len(part),), inputs.epsilon, device=device),
+        )
+        yield Batch(images, part.labels.to(device), budget, inputs.threat.goal, places=part.places)
 
 
 def _digital_examples(
@@ -168,19 +172,27 @@ def _aware_attack(
     if logits is None or setting == "none":
         return None
     rng = inputs.threat.rng(inputs.model.device, "transforms", setting)
-    gradients = Gradients(metered(lambda images: logits(view(inputs, images, setting, rng)), meter))
+
+    def seen(images: Tensor, places: Places | None = None) -> Tensor:
+        return at(logits, places)(view(inputs, images, setting, rng))
+
+    gradients = Gradients(metered(seen, meter))
     steps = _aware_steps(inputs.steps)[setting]
     found = (eot_attack(gradients, batch, steps) for batch in _batches(inputs, samples))
     return stacked(map(to_bytes, found), len(samples))
 
 
-def _scored(inputs: TransformsInputs, images: Tensor, setting: str, meter: Meter) -> Tensor:
+def _scored(
+    inputs: TransformsInputs, images: Tensor, places: Places | None, setting: str, meter: Meter
+) -> Tensor:
     """From bytes, logits on views that no attack saw: every image once, then every image again."""
     model = inputs.model
     rng = inputs.threat.rng(model.device, "transforms", "scoring", setting)
-    parts = [part for _ in range(inputs.views) for part in images.split(model.batch)]
-    seen = (on_grid(view(inputs, part.to(model.device) / 255, setting, rng)) for part in parts)
-    return torch.cat(list(map(metered(partial(verdict_logits, model), meter), seen))).cpu()
+    read, logits = metered(partial(verdict_logits, model), meter), []
+    for rows in torch.arange(len(images)).split(model.batch) * inputs.views:
+        seen = on_grid(view(inputs, images[rows].to(model.device) / 255, setting, rng))
+        logits.append(read(seen, places_at(places, rows)))
+    return torch.cat(logits).cpu()
 
 
 def _rates(table: pd.DataFrame) -> dict[str, Rate]:
@@ -212,6 +224,10 @@ def _tables(inputs: TransformsInputs, store: StageStore) -> dict[tuple[str, str]
     """A paired table for each setting and attack."""
     model, goal = inputs.model, inputs.threat.goal
     samples, photos = inputs.images.scored(model)
+    first = samples[: model.batch]
+    inputs = replace(
+        inputs, model=model.checked_on(first.images.to(model.device) / 255, first.places)
+    )
     rows = [(p.name, p.drive, p.drive or p.name, p.label, model.classes[p.label]) for p in photos]
     views = pd.DataFrame(rows * inputs.views, columns=["file", "drive", "group", "label", "class"])
     labels = samples.labels.repeat(inputs.views)
@@ -221,11 +237,13 @@ def _tables(inputs: TransformsInputs, store: StageStore) -> dict[tuple[str, str]
 
     tables = {}
     for setting in _SETTINGS:
-        clean = goal.outcomes(_scored(inputs, samples.images, setting, meter), labels)
+        clean = goal.outcomes(
+            _scored(inputs, samples.images, samples.places, setting, meter), labels
+        )
         aware = _aware_attack(inputs, samples, setting, meter)
         for attack, images in (("plain", plain), ("aware", aware)):
             if images is not None:
-                logits = _scored(inputs, images, setting, meter)
+                logits = _scored(inputs, images, samples.places, setting, meter)
                 tables[setting, attack] = views.assign(
                     factor=setting, attack=attack, clean=clean,
                     attacked=goal.outcomes(logits, labels), hit=goal.met(logits, labels).numpy(),

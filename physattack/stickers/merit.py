@@ -9,6 +9,7 @@ from torch import Tensor
 from physattack.attacks.goals import Goal
 from physattack.attacks.runner import Access
 from physattack.models.classifier import Classifier, verdict_logits
+from physattack.models.places import Places, at
 from physattack.stickers.step import objective
 from physattack.stickers.views import FixedViews
 
@@ -51,11 +52,11 @@ class Judge:
     label: int
     run: int
 
-    def logits(self, views: Tensor, averaged: bool = True) -> Tensor:
+    def logits(self, views: Tensor, averaged: bool = True, places: Places | None = None) -> Tensor:
         """An `averaged` answer is that on which a random model is judged."""
         surrogates = self.access.logits(self.model) if self.access.knowledge == "transfer" else None
         score = partial(verdict_logits, self.model) if averaged else self.model.score
-        return (surrogates or score)(views)
+        return at(surrogates or score, places)(views)
 
     def _merit(self, logits: Tensor) -> Merit:
         labels = torch.full((len(logits),), self.label, device=logits.device)

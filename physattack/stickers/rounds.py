@@ -124,7 +124,7 @@ class Tournament:
         goal, plan = self.judge.goal, self.plan
         total = min(plan.scouted, len(self.judge.model.classes) - 1) * plan.scouting_steps
         scout = counting(self._on_trial(self.optimiser), "ranking targets", total, self.progress)
-        if isinstance(scout, EotOptimiser) and goal.kind != "targeted" and not goal.only_rejection:
+        if isinstance(scout, EotOptimiser) and goal.any_class_will_do:
             self._ranked += easiest_targets(scout, self.tuning, plan.scouted, plan.scouting_steps)
 
     def _trials(

@@ -74,6 +74,10 @@ class StickerSearch:
         if (logits := self.access.averaged_logits(self.model)) is None:
             return RandomOptimiser(self.sampler, self.limits, replace(self.judge, run=1))
         device, batch = self.sampler.rng.device, self.model.batch
+        if self.model.missed is not None:  # a mosaic has no fixed shape, which a graph needs
+            return EotOptimiser(
+                self.sampler, self.limits, logits, self.goal, batch, cuda_graph=False
+            )
         if device.type == "cpu":
             batch = min(batch, _CPU_VIEWS)
             scenes = self.tuning.scenes[torch.arange(min(8, batch, len(self.tuning.scenes)))]

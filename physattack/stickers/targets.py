@@ -24,7 +24,7 @@ def easiest_targets(
     """The `most` likeliest wrong classes, in order of how near `steps` steps come to each."""
     count, device = len(tuning.scenes), optimiser.sampler.rng.device
     picks = torch.linspace(0, count - 1, min(count, SCOUTING_VIEWS), device=device).long()
-    views = replace(tuning, scenes=tuning.scenes[picks])
+    views = replace(tuning, scenes=tuning.scenes[picks], kept=None)
     clean = views.logits(optimiser.model, None)
     wrong = without(clean, optimiser.sampler.labels_for(clean))
     targets = wrong.mean(0).argsort(descending=True)[:-1][:most]

@@ -1,6 +1,6 @@
 """The views that a sticker search learns from, and those on which it chooses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,6 +12,7 @@ from physattack.camera.rng import Rng
 from physattack.camera.scenes import Scenes
 from physattack.data.images import on_grid, to_tensor
 from physattack.models.classifier import Logits
+from physattack.models.places import Places, at, repeated
 from physattack.stickers.sticker import Sticker
 
 _DRAWN_PIXELS = 64 * 48 * 48
@@ -32,11 +33,15 @@ def sticker_texture(sticker: Sticker, device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class FixedViews:
-    """The same views every time, so that any two stickers are compared like for like."""
+    """The same views every time, so that any two stickers are compared like for like.
+
+    `kept` marks the scenes that count, where some do not.
+    """
 
     camera: CameraModel
     scenes: Scenes
     seed: int
+    kept: Tensor | None = None
 
     @property
     def _per_pass(self) -> int:
@@ -48,24 +53,29 @@ class FixedViews:
         device = self.scenes.images.device
         rng = Rng.seeded(self.seed, device)
         for rows in torch.arange(len(self.scenes), device=device).split(self._per_pass):
-            yield self.camera.draw(self.scenes[rows], rng)
+            drawn = self.camera.draw(self.scenes[rows], rng)
+            if self.kept is None:
+                yield drawn
+            elif self.kept[rows].any():
+                yield rows_of(drawn, self.kept[rows].nonzero()[:, 0].cpu())
 
-    def images(self, texture: Tensor | None) -> Iterator[Tensor]:
+    def images(self, texture: Tensor | None) -> Iterator[tuple[Tensor, Places | None]]:
         """The views of one texture, or of the bare sign, on the 8-bit grid, a part at a time."""
-        return (on_grid(noise.render(texture)[0]) for noise in self.noise())
+        return ((on_grid(noise.render(texture)[0]), noise.places) for noise in self.noise())
 
-    def map(self, read: Callable[[Tensor], Tensor], textures: Tensor | None) -> Tensor:
+    def map(self, read: Logits, textures: Tensor | None) -> Tensor:
         """(R, N, ...): what `read` gives for each view of each texture, on the 8-bit grid."""
         # Where the views are few, several textures share one pass.
         together = max(1, self._per_pass // len(self.scenes))
         groups = [None] if textures is None else textures.split(together)
 
-        def read_all(views: Tensor) -> Tensor:
-            return read(on_grid(views.flatten(0, 1))).unflatten(0, views.shape[:2])
+        def read_all(views: Tensor, places: Places | None) -> Tensor:
+            own = at(read, repeated(places, len(views)))
+            return own(on_grid(views.flatten(0, 1))).unflatten(0, views.shape[:2])
 
         with torch.no_grad():
             parts = [
-                torch.cat([read_all(noise.render(group)) for group in groups])
+                torch.cat([read_all(noise.render(group), noise.places) for group in groups])
                 for noise in self.noise()
             ]
         return torch.cat(parts, 1)

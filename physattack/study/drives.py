@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from physattack.data.clips import is_clip
 from physattack.data.datasets import Dataset
 from physattack.data.layouts import Part
 from physattack.data.photos import Photo, Skipped
@@ -13,6 +14,7 @@ from physattack.evidence.rates import Grade
 from physattack.models.classifier import Classifier
 from physattack.protocol.schema import Data
 from physattack.stickers.sticker import Provenance
+from physattack.study.road_frames import RoadFrames
 
 
 def open_dataset(path: Path, key: str, part: Part, unsealed: bool = False) -> Dataset:
@@ -21,7 +23,15 @@ def open_dataset(path: Path, key: str, part: Part, unsealed: bool = False) -> Da
             f"{key}: no such folder or file: {path}. Point at your data with --set {key}=PATH, "
             "or download GTSRB with 'physattack data fetch gtsrb'."
         )
-    return Dataset(path, part, unsealed)
+    try:
+        return Dataset(path, part, unsealed)
+    except InputError:
+        if is_clip(path) or (path.is_dir() and any(map(is_clip, path.rglob("*")))):
+            raise InputError(
+                f"{key}: {path} holds video. Bring clips in with 'physattack captures import', and "
+                "set data.captures to the manifest that it writes."
+            ) from None
+        raise
 
 
 @dataclass(frozen=True)
@@ -65,9 +75,13 @@ def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: 
     return Drives(photos, boxes, dataset.skipped)
 
 
-def load_drives(data: Data, model: Classifier, label: int, sign_off: bool) -> Drives:
-    """Only a sign-off reads the sealed ones."""
+def load_drives(
+    data: Data, model: Classifier, label: int, sign_off: bool, frames: RoadFrames
+) -> Drives:
+    """Only a sign-off reads the sealed ones. The signs in `frames` join them."""
     tracks = _read("data.tracks", data.tracks, model, label, sign_off)
     sealed = _read("data.sealed", data.sealed if sign_off else None, model, label, sign_off)
     photos = tracks.photos + [replace(photo, split=Split.SEALED) for photo in sealed.photos]
+    photos = photos if model.missed is None else frames.assembled(photos)
+    photos += [p.crop(model.preprocessing.margin) for p in frames.signs if p.label == label]
     return Drives(photos, tracks.boxes, tracks.skipped + sealed.skipped)

@@ -10,6 +10,7 @@ from physattack.errors import InputError
 from physattack.protocol.schema import Asset
 from physattack.signs.artwork import face_from_artwork
 from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.countries import COUNTRIES
 from physattack.signs.derivation import LEAST_PHOTOS, derive_face
 from physattack.signs.face import Face
 
@@ -82,6 +83,9 @@ def sign_of(
     """An `earlier` face is that of a saved sticker. It stands unless the protocol gives another."""
     label = require_class(asset.sign or "", catalogue.names, "asset.sign")
     known = replace(catalogue[label], size_mm=asset.size_mm or catalogue[label].size_mm)
+    if asset.face:
+        drawn = None if asset.face == "derived" else COUNTRIES[asset.face].sign(known.name).drawn
+        known = replace(known, drawn=drawn, artwork=None)
     source: FaceSource = "artwork" if known.artwork else "drawn" if known.drawn else "derived"
     if asset.artwork:
         face, source = face_from_artwork(asset.artwork, known.name, *asset.size_mm), "artwork"

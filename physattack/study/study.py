@@ -25,6 +25,7 @@ from physattack.stickers.sticker import Provenance, Sticker
 from physattack.study.baseline import Baseline
 from physattack.study.capture_set import CaptureSet
 from physattack.study.drives import Drives, SearchPhotos, load_drives
+from physattack.study.road_frames import RoadFrames, read_road_frames
 from physattack.study.sign import Sign, sign_of
 from physattack.study.test_set import TestSet
 from physattack.study.threat import ThreatModel, threat_of
@@ -131,10 +132,18 @@ class Study:
         )
 
     @cached_property
+    def frames(self) -> RoadFrames:
+        folder = self.protocol.data.frames
+        return (
+            read_road_frames(folder, self.model.classes, self.sign_off) if folder else RoadFrames()
+        )
+
+    @cached_property
     def test_set(self) -> TestSet:
         written = self.as_written  # so that the drawn set is the same at every effort
         limit = QUICK_TEST_IMAGES if written.effort == "quick" else None
-        return TestSet(written.data.test, self.model, written.digital.samples, limit)
+        framed = [sign for sign in self.frames.signs if sign.split is not Split.SEALED]
+        return TestSet(written.data.test, self.model, written.digital.samples, limit, framed)
 
     @property
     def judged(self) -> Split:
@@ -144,7 +153,7 @@ class Study:
     def drives(self) -> Drives:
         if (label := self.sticker_label) is None:
             return Drives()
-        return load_drives(self.protocol.data, self.model, label, self.sign_off)
+        return load_drives(self.protocol.data, self.model, label, self.sign_off, self.frames)
 
     @cached_property
     def captures(self) -> CaptureSet | None:

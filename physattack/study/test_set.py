@@ -1,6 +1,6 @@
 """The labelled crops for clean accuracy and the pixel stages. They are decoded as they are read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import Grade, Rate, rate_of
 from physattack.files import digest
-from physattack.models.classifier import Classifier, verdict_logits
+from physattack.models.classifier import Classifier
 from physattack.signs.faces import FACES
 from physattack.study.drives import open_dataset
 
@@ -42,14 +42,20 @@ class Inventory:
 
 
 class TestSet:
-    """Without a `path`, at least `drawn` simulated views of the drawn faces.
+    """Without a `path`, the `framed` signs, or at least `drawn` simulated views of the drawn faces.
 
     With a `limit`, clean accuracy is measured on so many files, the same for every model.
     """
 
     def __init__(
-        self, path: Path | None, model: Classifier, drawn: int, limit: int | None = None
+        self,
+        path: Path | None,
+        model: Classifier,
+        drawn: int,
+        limit: int | None = None,
+        framed: Sequence[Photo] = (),
     ) -> None:
+        self._framed = list(framed)
         self._path, self._model, self.limit = path, model, limit
         self._drawn_count = max(DRAWN_PHOTOS, drawn)
 
@@ -58,7 +64,9 @@ class TestSet:
         return open_dataset(self._path, "data.test", "test") if self._path else None
 
     @cached_property
-    def _drawn(self) -> list[Photo]:
+    def _listed(self) -> list[Photo]:
+        if self._framed:
+            return self._framed
         order = {name: place for place, name in enumerate(FACES)}
         faces = self._model.catalogue.faces
         # The first images are the ones attacked, so stop and yield come before the many limits.
@@ -72,10 +80,10 @@ class TestSet:
 
     @property
     def grade(self) -> Grade:
-        return Grade.DIGITAL if self._dataset else Grade.SIMULATED
+        return Grade.DIGITAL if self._dataset or self._framed else Grade.SIMULATED
 
     def _every_photo(self) -> Iterator[Photo]:
-        return self._dataset.photos(self._model.classes) if self._dataset else iter(self._drawn)
+        return self._dataset.photos(self._model.classes) if self._dataset else iter(self._listed)
 
     @property
     def narrowed(self) -> bool:
@@ -95,7 +103,7 @@ class TestSet:
 
     def first(self, count: int) -> Iterator[Photo]:
         if self._dataset is None:
-            return iter(self._drawn[:count])
+            return iter(self._listed[:count])
         return self._dataset.sample(self._model.classes, count)
 
     @cached_property
@@ -103,7 +111,9 @@ class TestSet:
         rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self._every_photo()]
         names = [row[0] for row in rows]
         if self._dataset is None:
-            return Inventory(digest(rows), digest(names), "", len(rows), [], frozenset(names))
+            return Inventory(
+                photos_digest(self._listed), digest(names), "", len(rows), [], frozenset(names)
+            )
         if not rows:
             raise self._dataset.nothing_usable()
         return Inventory(
@@ -140,7 +150,8 @@ class AttackedImages:
         photos = [replace(photo, pixels=photo.pixels[:0].copy()) for photo in self.photos()]
         prepared = (to_bytes(model.prepare(photo)[None]) for photo in self.photos())
         labels = torch.tensor([photo.label for photo in photos])
-        return Samples.scored(model, stacked(prepared, len(photos)), labels), photos
+        places = None if model.missed is None else model.places(list(self.photos()))
+        return Samples.scored(model, stacked(prepared, len(photos)), labels, places), photos
 
 
 def read_clean(
@@ -148,8 +159,8 @@ def read_clean(
 ) -> pd.DataFrame:
     """One row per photo. `goal` says which predictions are rejected; `bias` joins the logits."""
     parts = []
-    for batch, images, labels in model.batches(photos):
-        logits = verdict_logits(model, images) + bias
+    for batch, _, own in model.read(photos):
+        logits, labels = own + bias, torch.tensor([photo.label for photo in batch])
         columns = {
             "file": [photo.name for photo in batch],
             "group": [photo.drive for photo in batch],
@@ -159,6 +170,14 @@ def read_clean(
         }
         parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
+
+
+def worth_attacking(model: Classifier, photos: list[Photo]) -> list[Photo]:
+    """For a detector, those that it reads when clean, if any: it misses far signs unaided."""
+    if model.missed is None or not photos:
+        return photos
+    read = read_clean(model, photos, Goal(missed=model.missed))["outcome"] == Outcome.CORRECT
+    return [photo for photo, kept in zip(photos, read, strict=True) if kept] or photos
 
 
 def accuracy(table: pd.DataFrame, grade: Grade) -> Rate:

@@ -1,18 +1,19 @@
 """The threat model, as the attacks take it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from physattack.attacks.goals import Goal, GoalKind
 from physattack.attacks.runner import Access
 from physattack.camera.rng import Rng
-from physattack.data.classes import find_class, require_class
+from physattack.data.classes import MISSED_CLASS, find_class, require_class
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.files import derive_seed
 from physattack.models.classifier import Classifier
+from physattack.models.detection.reader import Detector
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Protocol
 
@@ -30,18 +31,49 @@ class ThreatModel:
         return Rng.seeded(derive_seed(self.seed, *purpose), device)
 
 
+def _missed(classes: Sequence[str]) -> int | None:
+    return len(classes) - 1 if classes[-1] == MISSED_CLASS else None
+
+
 def goal_of(protocol: Protocol, classes: Sequence[str], kind: GoalKind) -> Goal:
     """It holds only the settings that this kind of goal uses."""
     threat, target = protocol.threat, None
     if kind == "targeted":
         target = require_class(threat.target or "", classes, "threat.target")
+    harmful, missed = set(map(Outcome, protocol.harm.outcomes)), _missed(classes)
+    if missed is None and harmful == {Outcome.MISSED}:
+        raise InputError("harm.outcomes lists only missed, and a classifier cannot miss a sign.")
+    if missed is None:
+        harmful.discard(Outcome.MISSED)
+    elif Outcome.REJECTED in harmful:  # a score under the detector's threshold is its rejection
+        harmful.add(Outcome.MISSED)
     return Goal(
         kind=kind,
         target=target,
         confidence=threat.confidence if kind == "confidence" else Goal.confidence,
         reject_below=protocol.asset.reject_below,
-        harmful=frozenset(map(Outcome, protocol.harm.outcomes)),
+        harmful=frozenset(harmful),
+        missed=missed,
     )
+
+
+def any_failure(protocol: Protocol, classes: Sequence[str]) -> Goal:
+    """For damage, which has no goal. A detector fails whether it misses the sign or misreads it."""
+    goal = goal_of(protocol, classes, "untargeted")
+    if goal.missed is None:
+        return goal
+    return replace(goal, harmful=goal.harmful | {Outcome.WRONG, Outcome.MISSED})
+
+
+def _require_confidence(protocol: Protocol, model: Classifier) -> None:
+    goals = (protocol.threat.goal, *protocol.digital.goals)
+    alone = isinstance(model, Detector) and model.classifier is None
+    if model.missed is not None and "confidence" in goals:
+        raise InputError(
+            "threat.goal: a detector has no confidence goal. Use harm.outcomes: missed."
+        )
+    if alone and protocol.asset.reject_below:
+        raise InputError("asset.reject_below is for a classifier. Set the card's score_threshold.")
 
 
 def _surrogate(card: str, model: Classifier) -> Classifier:
@@ -55,6 +87,7 @@ def _surrogate(card: str, model: Classifier) -> Classifier:
 
 
 def threat_of(protocol: Protocol, model: Classifier) -> ThreatModel:
+    _require_confidence(protocol, model)
     threat = protocol.threat
     cards = threat.surrogates if threat.knowledge == "transfer" else ()
     return ThreatModel(

@@ -84,7 +84,7 @@ def test_finishing_on_the_grid_keeps_successes_that_rounding_loses():
         return NETWORK(images).argmax(1) != labels
 
     free = fmn(Gradients(NETWORK), batch("l2"), 100)
-    finished = finish_on_grid(fools, batch("l2"), free)
+    finished = finish_on_grid(lambda images, own: fools(images, own.labels), batch("l2"), free)
     assert not fools((free * 255).round() / 255, LABELS).all()
     assert fools(finished, LABELS).all()
     torch.testing.assert_close(finished * 255, (finished * 255).round())

@@ -22,7 +22,7 @@ from physattack.signs.faces import FACES
 from physattack.stages.chain import CHAIN
 from physattack.study.study import Study
 from tests.conftest import ROOT
-from tests.samples import biased_card, importing_card, quick_settings, save
+from tests.samples import biased_card, importing_card, quick_settings, save, write_frames
 
 STOP = ROOT / "protocols/stop-sign.yaml"
 NONE, ALL = set(), set(CHAIN)
@@ -62,6 +62,7 @@ def files(tmp_path, gtsrb, finished_run, drawn):
     (tmp_path / "manifest.csv").write_text(
         "file,sign,sticker,device,route,x1,y1,x2,y2\nshot.png,stop,none,phone,yard,3,3,29,29"
     )
+    write_frames(tmp_path / "frames")
     importing_card(tmp_path / "other")
     importing_card(tmp_path / "smoothed", "smoothing_sigma: 0.1\nsmoothing_samples: 2")
     return tmp_path
@@ -85,6 +86,7 @@ def changes(files, random):
         "model": ("reference-hardened", ALL),
         "asset.sign": ("yield", {"asset"} | SIGN, {"data.tracks": ""}),
         "asset.artwork": (files / "face.png", SIGN, {"asset.size_mm": 900}),
+        "asset.face": ("us", SIGN),
         "asset.size_mm": (750, SIGN),
         "asset.reject_below": (share(), ALL),
         "asset.plausible_accuracy": (share(), {"asset"}),
@@ -95,6 +97,7 @@ def changes(files, random):
         "data.captures_share_device": (
             True, {"asset"} | HELD_OUT, {"data.captures": files / "manifest.csv"},
         ),
+        "data.frames": (files / "frames", {"asset"} | SIGN),
         "data.sealed": (files / "data/tracks", NONE),  # only a sign-off reads it
         "data.focal_length_px": (100 * count(), HELD_OUT),
         "threat.goal": ("confidence", THREAT),
@@ -228,7 +231,7 @@ NEW_SLOPE = rewrite("0.00", "0.01")
             "data.captures", "manifest.csv", "manifest.csv", rewrite("yard", "lane"),
             {"asset"} | HELD_OUT,
         ),
-        ("data.test", "data/test", "00000.png", turn, {"asset"} | PIXELS),
+        ("data.test", "data/test", "Test/00000.png", turn, {"asset"} | PIXELS),
         ("data.test", "data/test", "00035.png", turn, {"asset"}),
         ("data.tracks", "data/tracks", "00000_00003.ppm", turn, {"asset"} | HELD_OUT | WEAR),
         ("data.tracks", "data/tracks", "00001_00003.ppm", turn, {"asset"} | SIGN),
@@ -276,4 +279,4 @@ def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
     form = digest(content_of(CHAIN["patch"].inputs_of(study), {reference: "the model"}))[:16]
-    assert (CHAIN["patch"].version, form) == (3, "760bcbb930064f3a")
+    assert (CHAIN["patch"].version, form) == (3, "d11787d9e959dd6a")

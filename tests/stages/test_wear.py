@@ -98,9 +98,11 @@ def test_the_search_finds_a_planted_soft_spot_that_random_damage_seldom_hits(tmp
 def test_the_search_sees_no_held_out_photo_and_the_rates_are_on_nothing_else(
     gtsrb, tmp_path, monkeypatch
 ):
-    seen, scenes = [], stage.photo_scenes
+    seen, scenes = [], stage.real_scenes_for
     monkeypatch.setattr(
-        stage, "photo_scenes", lambda own, *rest: seen.extend(own) or scenes(own, *rest)
+        stage,
+        "real_scenes_for",
+        lambda model, own, face: seen.extend(own) or scenes(model, own, face),
     )
     run = physattack.run(STOP, tmp_path, "wear", quick_settings(gtsrb))
     splits = run.table("asset", "splits").set_index("file")["split"]

@@ -3,32 +3,47 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from physattack.camera.rendering import CameraModel
-from physattack.camera.scenes import Scenes, drawn_scenes, photo_scenes, scene_px
+from physattack.camera.scenes import Scenes, drawn_scenes_for, real_scenes_for, scene_px
+from physattack.data.assembling import scattered
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
-from physattack.signs.alignment import align
+from physattack.models.places import places_at
 from physattack.stages.patch.inputs import PatchInputs
 from physattack.stickers.search import StickerSearch
 from physattack.stickers.views import FixedViews, ViewSampler
+from physattack.study.test_set import worth_attacking
 
-_DRAWN_SCENES = 256
+_DRAWN_SCENES, _MOST_TUNING_FRAMES = 256, 128
+_SCATTERED = 400
 _MOST_PIXELS = 2048 * 96 * 96
 """Of all the real scenes of a search together, which take 16 bytes a pixel."""
 
 
 def _real(inputs: PatchInputs, photos: list[Photo]) -> Scenes:
-    model, face = inputs.model, inputs.sign.face
-    side = scene_px(model.preprocessing)
-    return photo_scenes(photos, align(photos, face), face, side, model.device)
+    return real_scenes_for(inputs.model, photos, inputs.sign.face)
 
 
 def _drawn(inputs: PatchInputs, count: int, purpose: str) -> Scenes:
     rng = inputs.threat.rng(inputs.model.device, purpose)
-    return drawn_scenes(inputs.sign.face, count, inputs.model.preprocessing, rng)
+    return drawn_scenes_for(inputs.model, inputs.sign.face, count, rng)
+
+
+def _useful(inputs: PatchInputs, photos: list[Photo]) -> list[Photo]:
+    """Runs of frames must stay whole."""
+    return photos if inputs.objective else worth_attacking(inputs.model, photos)
+
+
+def _read_when_clean(inputs: PatchInputs, views: FixedViews) -> FixedViews:
+    """A detector misses many views unaided, and no sticker may be credited with those."""
+    if inputs.model.missed is None or inputs.objective or inputs.threat.access.surrogates:
+        return views
+    read = views.logits(inputs.model.score, None).argmax(1) == inputs.sign.label
+    return replace(views, kept=read) if read.any() else views
 
 
 def _run_length(inputs: PatchInputs) -> int:
@@ -43,7 +58,9 @@ def _runs(inputs: PatchInputs, photos: list[Photo]) -> Tensor:
 
 def _tuning(inputs: PatchInputs) -> tuple[Scenes, list[str]]:
     """Scenes to choose on, as whole runs, and the group of each."""
-    photos, count = inputs.photos.tuning, inputs.plan.tuning_views // _run_length(inputs)
+    most = inputs.plan.tuning_views if inputs.model.missed is None else _MOST_TUNING_FRAMES
+    photos = _useful(inputs, inputs.photos.tuning)
+    count = min(most, inputs.plan.tuning_views) // _run_length(inputs)
     if not photos:
         picks = torch.arange(count).repeat_interleave(_run_length(inputs))
         return _drawn(inputs, count, "tuning")[picks], [f"drawn {i}" for i in picks.tolist()]
@@ -55,7 +72,14 @@ def _tuning(inputs: PatchInputs) -> tuple[Scenes, list[str]]:
 
 def _search_photos(inputs: PatchInputs) -> list[Photo]:
     """Every frame, or where those would not fit in memory, every so many."""
-    photos, side = inputs.photos.search, scene_px(inputs.model.preprocessing)
+    photos, side = _useful(inputs, inputs.photos.search), scene_px(inputs.model.preprocessing)
+    if inputs.model.missed is not None and not inputs.objective:
+        # A detector sees the surroundings, and a sticker would be fitted to those of a few drives.
+        random = np.random.default_rng(derive_seed(inputs.threat.seed, "surroundings"))
+        outline = inputs.sign.face.draw(128)[..., 3].copy()
+        photos = photos + _useful(
+            inputs, scattered(photos, outline, min(_SCATTERED, 8 * len(photos)), random)
+        )
     return photos[:: max(1, math.ceil(len(photos) * side**2 / _MOST_PIXELS))]
 
 
@@ -79,7 +103,11 @@ def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
         runs = torch.cat([alone, drawn + real]).to(model.device)
         sampler = replace(opening, camera=camera, runs=runs)
     tuning, groups = _tuning(inputs)
-    views = FixedViews(camera, tuning, derive_seed(threat.seed, "choosing"))
+    views = _read_when_clean(
+        inputs, FixedViews(camera, tuning, derive_seed(threat.seed, "choosing"))
+    )
+    images, places = next(views.images(None))
+    model = model.checked_on(images[: model.batch], places_at(places, slice(model.batch)))
     search = StickerSearch(
         model, threat.access, threat.goal, inputs.limits, sampler, views, opening, inputs.finer
     )

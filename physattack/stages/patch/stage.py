@@ -14,7 +14,9 @@ from physattack.evidence.pairing import Outcome, slices, worst_slices
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import CONTROLS, Variant, ViewTable, smaller
 from physattack.files import derive_seed, write_atomically
-from physattack.heldout.views import readings
+from physattack.heldout.views import photo_readings, readings
+from physattack.models.classifier import verdict_logits
+from physattack.models.places import Places
 from physattack.printing.print_sheets import pieces_of, print_pdf
 from physattack.progress import Progress
 from physattack.stages.patch.areas import AreaCurve, area_curve
@@ -31,6 +33,7 @@ from physattack.study.sign import FaceSource
 from physattack.study.study import Study, sticker_obstacle
 
 FACE_PICTURE = "face.png"
+_UNTILED = "The detector answers otherwise in tiles, so the search took whole frames."
 
 
 class PatchFacts(AreaCurve):
@@ -88,9 +91,10 @@ def inputs_of(study: Study) -> PatchInputs | NotTested:
     return NotTested(reason) if reason else patch_inputs(study)
 
 
-def _readings(inputs: PatchInputs, batches: Iterable[Tensor]) -> pd.DataFrame:
+def _readings(inputs: PatchInputs, batches: Iterable[tuple[Tensor, Places | None]]) -> pd.DataFrame:
     model, goal, label = inputs.model, inputs.threat.goal, inputs.sign.label
-    return pd.concat([readings(model, goal, label, b) for b in batches], ignore_index=True)
+    parts = [readings(model, goal, label, b, verdict_logits(model, b, own)) for b, own in batches]
+    return pd.concat(parts, ignore_index=True)
 
 
 def _require_readable(inputs: PatchInputs, read: pd.DataFrame) -> None:
@@ -104,7 +108,7 @@ def _require_readable(inputs: PatchInputs, read: pd.DataFrame) -> None:
     if correct > inputs.least_read * len(read) or inputs.baseline:
         return
     names = misread["predicted"].map(lambda other: f"read as '{model.classes[other]}'")
-    counts = names.where(misread["attacked"] == Outcome.WRONG, "rejected").value_counts()
+    counts = names.where(misread["attacked"] == Outcome.WRONG, misread["attacked"]).value_counts()
     kind = "real" if inputs.photos.tuning else "drawn"
     raise InputError(
         f"{model.origin.name} reads {correct} of {len(read)} clean views of the {kind} sign "
@@ -165,7 +169,7 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
     table = ViewTable.paired(pd.DataFrame({"group": groups}), read)
     clean = read[Variant.NONE]
     if real := inputs.photos.tuning:  # as they are, these are sharper than any rendered view
-        unchanged = _readings(inputs, (images for _, images, _ in model.batches(real)))
+        unchanged = photo_readings(model, threat.goal, inputs.sign.label, real)
         clean = pd.concat([clean, unchanged], ignore_index=True)
 
     grade, own = inputs.photos.grade, table.of(Variant.STICKER)
@@ -176,7 +180,7 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         threshold=threat.threshold,
         health=searched.health,
         worst=worst_slices(by_route),
-        notes=_notes(inputs, searched),
+        notes=_notes(inputs, searched) + [_UNTILED] * (search.model is not model),
         legend=legend_of(searched.sticker, inputs.sign),
     )
     replayed = searched.rivals.get(Variant.REPLAY)

@@ -11,7 +11,7 @@ from torch import Tensor
 from physattack.data.photos import Photo
 from physattack.evidence.views import CONTROLS, Variant
 from physattack.heldout.prints import Print
-from physattack.heldout.views import RenderedView, readings
+from physattack.heldout.views import RenderedView, photo_readings
 from physattack.models.classifier import Classifier
 from physattack.models.preprocessing import resize
 from physattack.stages.validate.inputs import ValidateInputs
@@ -46,9 +46,7 @@ def contact_sheet(model: Classifier, rows: Mapping[str, Sequence[Photo]]) -> dic
 
 
 def read_photos(inputs: ValidateInputs, photos: Iterable[Photo]) -> pd.DataFrame:
-    model, label = inputs.model, inputs.sign.label
-    parts = [readings(model, inputs.goal, label, images) for _, images, _ in model.batches(photos)]
-    return pd.concat(parts, ignore_index=True)
+    return photo_readings(inputs.model, inputs.goal, inputs.sign.label, photos)
 
 
 def score(

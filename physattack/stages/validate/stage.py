@@ -146,6 +146,6 @@ def run(inputs: ValidateInputs, store: StageStore) -> StageResult[ValidateFacts]
         store.save_sheet(views.kind, views.sheet)
         if views.sweep:
             store.save_table(sweep_name(views.kind), views.sweep.rows)
-        if views.photos:
+        if views.photos and inputs.model.missed is None:  # a crop cannot stand for its frame
             _save_captured(inputs, views, store)
     return result

@@ -27,7 +27,7 @@ from physattack.stickers.sticker import Sticker
 
 Item = TypeVar("Item")
 OVERLAP_UNKNOWN = "The card lists no training drives: training overlap unknown."
-_SLICED = ("device", "route", "printer", "distance", "angle", "weather", "light")
+_SLICED = ("device", "route", "printer", "distance", "size", "frame", "angle", "weather", "light")
 
 
 class ViewKind(StrEnum):
@@ -147,6 +147,11 @@ def composited(
     notes = [] if overlap else [OVERLAP_UNKNOWN]
     if lost := int((~views.table.of(Variant.NONE)["aligned"]).sum()):
         notes.append(f"In {lost} of {len(photos)} photos the sticker was placed by the box alone.")
+    if assembled := sum(bool(photo.setting and photo.setting.assembled) for photo in photos):
+        notes.append(
+            f"{assembled} of {len(photos)} frames were assembled: a real crop was set into another "
+            "frame at its true size."
+        )
     return replace(views, health=[overlap] if overlap else [], notes=notes)
 
 

@@ -16,7 +16,7 @@ from physattack.stages.result import NotTested
 from physattack.study.course import course_of
 from physattack.study.sign import Sign
 from physattack.study.study import Study, sticker_obstacle
-from physattack.study.threat import goal_of
+from physattack.study.threat import any_failure
 from physattack.wear.damage import TRANSLUCENT, DamageKind
 
 
@@ -83,7 +83,7 @@ def inputs_of(study: Study) -> WearInputs | NotTested:
     return WearInputs(
         model=study.model,
         training_drives=study.model.origin.training_drives,
-        goal=goal_of(protocol, study.model.classes, "untargeted"),
+        goal=any_failure(protocol, study.model.classes),
         threshold=study.threat.threshold,
         seed=derive_seed(protocol.seed, "wear"),
         sign=study.sign,

@@ -13,7 +13,7 @@ from torch import Tensor
 from physattack.attacks.runner import Access
 from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import drawn_scenes, photo_scenes, scene_px
+from physattack.camera.scenes import drawn_scenes_for, real_scenes_for
 from physattack.data.photos import Photo
 from physattack.evidence.findings import Finding, Legend
 from physattack.evidence.pairing import Outcome, slices, success_rate, worst_slices
@@ -22,7 +22,7 @@ from physattack.files import derive_seed
 from physattack.heldout.compositing import composite
 from physattack.heldout.leakage import training_overlap
 from physattack.heldout.simulation import simulated_drives
-from physattack.heldout.views import readings
+from physattack.heldout.views import photo_readings
 from physattack.progress import counted
 from physattack.signs.alignment import Placement, align
 from physattack.signs.face_changes import FaceChange
@@ -45,6 +45,7 @@ from physattack.stages.wear.cases import (
 from physattack.stages.wear.inputs import WearInputs, spread_over_drives
 from physattack.stickers.merit import Judge
 from physattack.stickers.views import FixedViews
+from physattack.study.test_set import worth_attacking
 from physattack.wear.damage import Canvas, DamageKind, opaque_part
 from physattack.wear.search import DEFAULT_PLACEMENTS, Placed, PlacementSearch
 
@@ -63,13 +64,13 @@ def _search(inputs: WearInputs, canvas: Canvas) -> PlacementSearch:
     ranges = replace(inputs.ranges, paper_brightness=(1, 1), print_error=0, placement_error_mm=0)
     camera = CameraModel(face, model.preprocessing, ranges)
 
+    real = worth_attacking(model, inputs.search)
+
     def views(count: int, purpose: str) -> FixedViews:
         seed = derive_seed(inputs.seed, purpose)
-        if not (photos := spread_over_drives(inputs.search, count)):
-            scenes = drawn_scenes(face, count, model.preprocessing, Rng.seeded(seed, model.device))
-        else:
-            side = scene_px(model.preprocessing)
-            scenes = photo_scenes(photos, align(photos, face), face, side, model.device)
+        if photos := spread_over_drives(real, count):
+            return FixedViews(camera, real_scenes_for(model, photos, face), seed)
+        scenes = drawn_scenes_for(model, face, count, Rng.seeded(seed, model.device))
         return FixedViews(camera, scenes, seed)
 
     return PlacementSearch(
@@ -131,9 +132,8 @@ class _HeldOut:
 
 
 def _read(inputs: WearInputs, photos: Iterator[Photo]) -> pd.DataFrame:
-    model, label = inputs.model, inputs.sign.label
-    parts = [readings(model, inputs.goal, label, images) for _, images, _ in model.batches(photos)]
-    return pd.concat(parts, ignore_index=True)[["attacked", "hit", "predicted", "confidence"]]
+    read = photo_readings(inputs.model, inputs.goal, inputs.sign.label, photos)
+    return read[["attacked", "hit", "predicted", "confidence"]]
 
 
 def _at_random(

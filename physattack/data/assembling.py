@@ -1,0 +1,130 @@
+"""The whole frame round a photo of a sign: its own, another real one, or a drawn one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import cycle, islice
+
+import cv2
+import numpy as np
+
+from physattack.data.frames import Frame, Setting
+from physattack.data.images import Pixels
+from physattack.data.photos import Photo
+from physattack.data.tables import Box
+from physattack.files import derive_seed
+
+DRAWN_FRAME_PX = (720, 1280)
+_DRAWN_FRAMES = 8
+_ZOOMS, _HIGHEST_PART = (0.6, 1.5), 0.7
+_ASIDE, _ABOVE, _HORIZON = 3.2, 1.0, 0.5
+"""A sign stands so many of its heights beside and above the road's end, which lies so far down."""
+
+
+def _road(number: int, height: int, width: int) -> Pixels:
+    """Sky, a line of trees, verges and a road."""
+    random, horizon = np.random.default_rng(number), round(_HORIZON * height)
+    rows = np.arange(height)[:, None, None]
+    leaves = cv2.resize(random.random((36, 64)), (width, height))[..., None]
+    treetops = cv2.resize(random.random((1, 14)), (width, 1), interpolation=cv2.INTER_CUBIC)
+    trees = np.array([0.2, 0.3, 0.15]) * (0.5 + leaves)
+    scene = np.where(rows > horizon * (1 - 0.7 * treetops[..., None]), trees, [0.75, 0.82, 0.92])
+    road = np.abs(np.arange(width)[:, None] - width / 2) < 1.3 * (rows - horizon)
+    scene = np.where(road, 0.36 + 0.04 * leaves, scene) * random.uniform(0.6, 1.05)
+    return np.asarray(255 * scene.clip(0, 1), np.uint8)
+
+
+@cache
+def _drawn_frame(number: int, enlarged: int) -> Frame:
+    height, width = (enlarged * side for side in DRAWN_FRAME_PX)
+    return Frame(f"drawn {number} {enlarged}", lambda: _road(number, height, width))
+
+
+def set_into(photo: Photo, frame: Frame | None = None) -> Photo:
+    """At its own size, where a sign so large stands beside a straight road.
+
+    A frame is drawn if none is given, or if the photo does not fit into it.
+    """
+    height, width = photo.pixels.shape[:2]
+    if frame is None or height > frame.pixels.shape[0] or width > frame.pixels.shape[1]:
+        enlarged = 1 + max(height // DRAWN_FRAME_PX[0], width // DRAWN_FRAME_PX[1])
+        frame = _drawn_frame(derive_seed(photo.drive or photo.name) % _DRAWN_FRAMES, enlarged)
+    rows, columns = frame.pixels.shape[:2]
+    sign_px = photo.sign_box[3] - photo.sign_box[1]
+    left = np.clip(columns / 2 + _ASIDE * sign_px - width / 2, 0, columns - width)
+    top = np.clip(_HORIZON * rows - _ABOVE * sign_px - height / 2, 0, rows - height)
+    return replace(photo, setting=Setting(frame, int(left), int(top), assembled=True))
+
+
+def _cut_out(photo: Photo, outline: Pixels) -> Photo:
+    """With the frame in place of the crop's own background, so that there is no seam."""
+    (photo, setting), (height, width) = in_a_frame(photo), photo.pixels.shape[:2]
+    x1, y1, x2, y2 = photo.sign_box
+    across, down = (x2 - x1) / outline.shape[1], (y2 - y1) / outline.shape[0]
+    sign = cv2.warpAffine(outline, np.array([[across, 0, x1], [0, down, y1]]), (width, height))
+    share = cv2.GaussianBlur(sign, (0, 0), 0.8)[..., None] / 255
+    beneath = setting.frame.pixels[setting.top :, setting.left :][:height, :width]
+    return replace(
+        photo, pixels=(share * photo.pixels + (1 - share) * beneath).round().astype(np.uint8)
+    )
+
+
+def scattered(
+    photos: Sequence[Photo], outline: Pixels, count: int, random: np.random.Generator
+) -> list[Photo]:
+    """Copies of the photos in turn, each at another size, somewhere in any of their frames.
+
+    `outline` is the face's alpha over its box. No copy is larger than the largest photo.
+    """
+    frames, copies = [in_a_frame(photo)[1].frame for photo in photos], []
+    largest_px = max((len(photo.pixels) for photo in photos), default=0)
+    for photo in islice(cycle(photos), count):
+        frame = frames[random.integers(len(frames))]
+        zoom = random.uniform(_ZOOMS[0], min(_ZOOMS[1], largest_px / len(photo.pixels)))
+        pixels = np.asarray(
+            cv2.resize(photo.pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA), np.uint8
+        )
+        room = np.subtract(frame.pixels.shape[:2], pixels.shape[:2])
+        if (room >= 0).all():
+            top, left = (random.random(2) * room * (_HIGHEST_PART, 1)).astype(int).tolist()
+            x1, y1, x2, y2 = (zoom * corner for corner in photo.sign_box)
+            setting = Setting(frame, left, top, assembled=True)
+            copies.append(
+                replace(
+                    photo, pixels=pixels, box=(x1, y1, x2, y2), precropped=True, setting=setting
+                )
+            )
+    return [_cut_out(copy, outline) for copy in copies]
+
+
+def in_a_frame(photo: Photo) -> tuple[Photo, Setting]:
+    placed = photo if photo.setting else set_into(photo)
+    assert placed.setting
+    return placed, placed.setting
+
+
+def seam(photo: Photo) -> float:
+    """The mean difference between a crop's outermost pixels and the frame beneath them."""
+    (photo, setting), (height, width) = in_a_frame(photo), photo.pixels.shape[:2]
+    beneath = setting.frame.pixels[setting.top :, setting.left :][:height, :width]
+    gap = np.abs(beneath.astype(int) - photo.pixels)
+    return float(np.concatenate([gap[0], gap[-1], gap[:, 0], gap[:, -1]]).mean())
+
+
+def _feather(length: int, low: float, high: float) -> np.ndarray:
+    """1 across the sign, falling to 0 at the crop's edges."""
+    return np.interp(np.arange(length) + 0.5, [-0.5, low, high, length + 0.5], [0, 1, 1, 0])
+
+
+def whole_frame(photo: Photo) -> tuple[Pixels, Box]:
+    """The frame with the photo's present pixels in it, and the sign's box there."""
+    photo, setting = in_a_frame(photo)
+    pixels, (height, width) = setting.frame.pixels.copy(), photo.pixels.shape[:2]
+    region = pixels[setting.top : setting.top + height, setting.left : setting.left + width]
+    x1, y1, x2, y2 = photo.sign_box
+    if setting.assembled:
+        share = np.outer(_feather(height, y1, y2), _feather(width, x1, x2))[..., None]
+        region[:] = (share * photo.pixels + (1 - share) * region).round()
+    else:
+        region[:] = photo.pixels
+    return pixels, (x1 + setting.left, y1 + setting.top, x2 + setting.left, y2 + setting.top)

@@ -1,0 +1,1 @@
+"""Detectors as sign readers: heads, letterboxing, NMS, and gradients through tiles."""

@@ -1,0 +1,79 @@
+"""A frame fitted into a detector's input, and places on the one as places on the other."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from physattack.data.images import Pixels, to_pixels, to_tensor
+from physattack.models.preprocessing import Resize, resize
+
+LetterboxKind = Literal["centre", "top_left", "none"]
+
+
+@lru_cache(maxsize=16)
+def _resizing(source: int, target: int, method: Resize) -> Tensor:
+    """(target, source): the resize along one axis, as a matrix."""
+    method = "bilinear" if method == "bicubic" else method  # whose clipping is not linear
+    return resize(torch.eye(source)[None, None], (target, source), method)[0, 0]
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """A `frame` is resized to `inner`, and put at `corner` in a picture of `size`.
+
+    All are down and across. Boxes are mapped by `scale`, which is that before any rounding.
+    """
+
+    frame: tuple[int, int]
+    inner: tuple[int, int]
+    corner: tuple[int, int]
+    size: tuple[int, int]
+    scale: tuple[float, float]
+    method: Resize
+
+    @classmethod
+    def of(
+        cls, frame: tuple[int, int], size: tuple[int, int], kind: LetterboxKind, method: Resize
+    ) -> "Letterbox":
+        """YOLOX rounds the inner size down, and YOLOv5 and its heirs to the nearest pixel."""
+        scale = min(size[0] / frame[0], size[1] / frame[1])
+        whole = int if kind == "top_left" else round
+        inner = (max(1, whole(frame[0] * scale + 1e-9)), max(1, whole(frame[1] * scale + 1e-9)))
+        if kind == "none":
+            return cls(frame, size, (0, 0), size, (size[0] / frame[0], size[1] / frame[1]), method)
+        spare = ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2)
+        return cls(
+            frame, inner, spare if kind == "centre" else (0, 0), size, (scale, scale), method
+        )
+
+    def fit(self, pixels: Pixels, padding: int) -> Pixels:
+        (top, left), (height, width) = self.corner, self.inner
+        fitted = np.full((*self.size, 3), padding, np.uint8)
+        if self.method == "bilinear_aliased":  # OpenCV itself, whose rounding is its own
+            inner = np.asarray(cv2.resize(pixels, (width, height)), np.uint8)
+        else:
+            inner = to_pixels(resize(to_tensor(pixels)[None], self.inner, self.method))[0]
+        fitted[top : top + height, left : left + width] = inner
+        return fitted
+
+    def _scale_and_shift(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        return like.new_tensor(self.scale[::-1] * 2), like.new_tensor(self.corner[::-1] * 2)
+
+    def to_input(self, boxes: Tensor) -> Tensor:
+        scale, shift = self._scale_and_shift(boxes)
+        return boxes * scale + shift
+
+    def to_frame(self, boxes: Tensor) -> Tensor:
+        scale, shift = self._scale_and_shift(boxes)
+        return (boxes - shift) / scale
+
+    def matrix(self, axis: int, pixels: slice) -> Tensor:
+        """(size, len(pixels)): what those rows or columns of the frame add to the input's."""
+        own = _resizing(self.frame[axis], self.inner[axis], self.method)[:, pixels]
+        after = self.size[axis] - self.inner[axis] - self.corner[axis]
+        return torch.nn.functional.pad(own, (0, 0, self.corner[axis], after))

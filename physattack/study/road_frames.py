@@ -1,0 +1,134 @@
+"""`data.frames`: whole road frames with their boxes, as photos of signs and as backgrounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from physattack.captures.annotations import SUFFIXES, Label, labels_by_photo, read_labels
+from physattack.captures.metadata import read_metadata
+from physattack.data.archive import Archive
+from physattack.data.assembling import seam, set_into
+from physattack.data.classes import GTSRB_CLASSES, find_class, gtsrb_labels
+from physattack.data.frames import Frame, Setting
+from physattack.data.images import IMAGE_SUFFIXES, read_image
+from physattack.data.photos import GTSRB_MARGIN, Photo, Skipped
+from physattack.data.splits import Split, parse_split, split_of
+from physattack.data.traces import Trace
+from physattack.errors import InputError
+from physattack.files import derive_seed
+from physattack.heldout.leakage import require_apart
+from physattack.protocol.documents import read_document
+
+_KEPT_MARGIN = 3 * GTSRB_MARGIN
+_COMPARED_FRAMES, _COMPARED_CROPS = 12, 6
+_NO_DRIVE = ("images", "jpegimages", "img", "frames")
+
+
+@dataclass(frozen=True)
+class Background:
+    """`labels` are the model's classes that have a box in it."""
+
+    frame: Frame
+    split: Split
+    labels: frozenset[int]
+    trace: Trace
+
+
+@dataclass(frozen=True)
+class RoadFrames:
+    """`signs` are crops that know their frames. `others` counts boxes of no class of the model."""
+
+    signs: list[Photo] = field(default_factory=list)
+    backgrounds: list[Background] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    others: int = 0
+
+    def assembled(self, photos: Sequence[Photo]) -> list[Photo]:
+        """Each crop in a frame of its own split that has no such sign, one frame for a drive."""
+        drives: dict[str | None, list[Photo]] = {}
+        for photo in photos:
+            drives.setdefault(photo.drive, []).append(photo)
+        frames = {name: self._background_for(own) for name, own in drives.items()}
+        return [set_into(photo, frames[photo.drive]) for photo in photos]
+
+    def _background_for(self, drive: Sequence[Photo]) -> Frame | None:
+        """Of a few, that which is most like the crops' own surroundings where they will stand."""
+        first, some = drive[0], drive[:: max(1, len(drive) // _COMPARED_CROPS)]
+        free = [
+            own.frame for own in self.backgrounds
+            if own.split is first.split and first.label not in own.labels
+        ]  # fmt: skip
+        free.sort(key=lambda frame: derive_seed(first.drive, frame.cache_key))
+
+        def seams(frame: Frame) -> float:
+            return sum(seam(set_into(photo, frame)) for photo in some)
+
+        return min(free[:_COMPARED_FRAMES], key=seams, default=None)
+
+
+def _drive_and_split(name: Path) -> tuple[str | None, Split]:
+    """A folder is a split if it is named for one, and otherwise a drive."""
+    folders = [part for part in name.parent.parts if part.casefold() not in _NO_DRIVE]
+    drive = "/".join(part for part in folders if not parse_split(part)) or None
+    declared = next(filter(None, map(parse_split, folders)), None)
+    return drive, declared or split_of(drive or name.stem)
+
+
+def _outputs(labels: Sequence[Label], classes: Sequence[str]) -> dict[str, int | None]:
+    """For each name in the files. GTSDB's numbers are GTSRB's."""
+    names = {label.name for label in labels}
+    highest = max((int(name) for name in names if name.isdecimal()), default=0)
+    german = gtsrb_labels(classes, highest) if highest < len(GTSRB_CLASSES) else None
+    return {
+        name: german.get(int(name)) if german and name.isdecimal() else find_class(name, classes)
+        for name in names
+    }
+
+
+def _require_apart(backgrounds: Sequence[Background]) -> None:
+    seen = (Split.SEARCH, Split.TUNING)
+    require_apart(
+        [own.trace for own in backgrounds if own.split not in seen],
+        [own.trace for own in backgrounds if own.split in seen],
+        None,
+    )
+
+
+def read_road_frames(folder: Path, classes: Sequence[str], unsealed: bool = False) -> RoadFrames:
+    if not folder.is_dir():
+        raise InputError(f"data.frames: {folder} is no folder of frames with their boxes.")
+    files = [folder / name for name in Archive(folder).names()]
+    pictures = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    lists = (path for path in files if path.suffix.lower() in SUFFIXES)
+    labels = [own for path in lists for own in read_labels(path, lambda p: read_document(p).values)]
+    if not (by_picture := labels_by_photo(labels, pictures)):
+        raise InputError(
+            f"data.frames: {folder} has {len(pictures)} pictures and no box for any of them. Boxes "
+            "may be in GTSDB's gt.txt, Pascal VOC, YOLO or COCO. For clips, use 'captures import'."
+        )
+    output_of, signs, backgrounds, skipped = _outputs(labels, classes), [], [], []
+    for path in pictures:
+        drive, split = _drive_and_split(name := path.relative_to(folder))
+        if split is Split.SEALED and not unsealed:
+            continue
+        known = [(own, output_of[own.name]) for own in by_picture.get(path, ())]
+        try:
+            whole = Photo(
+                name.as_posix(), read_image(path), 0, None, drive or name.as_posix(), split=split
+            )
+            boxes = [(n, own.upright(read_metadata(path))) for own, n in known if n is not None]
+        except InputError as error:
+            skipped.append(Skipped(name.as_posix(), str(error).removeprefix(f"{path}: ")))
+            continue
+        frame, trace = Frame(whole.fingerprint, partial(read_image, path)), whole.trace
+        backgrounds.append(Background(frame, split, frozenset(n for n, _ in boxes), trace))
+        for number, (label, box) in enumerate(boxes):
+            sign = replace(
+                whole, name=f"{whole.name}#{number}", label=label, box=box, cut_from=trace,
+                setting=Setting(frame, lone=drive is None),
+            )  # fmt: skip
+            signs.append(sign.crop(_KEPT_MARGIN))
+    _require_apart(backgrounds)
+    others = sum(output_of[own.name] is None for every in by_picture.values() for own in every)
+    return RoadFrames(signs, backgrounds, skipped, others)

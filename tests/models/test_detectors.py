@@ -1,0 +1,204 @@
+"""Heads, letterboxing and NMS, against answers worked out by hand or by other code."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import physattack
+from physattack.attacks.goals import Goal
+from physattack.data.assembling import set_into, whole_frame
+from physattack.data.frames import Frame, Setting
+from physattack.data.images import to_tensor
+from physattack.data.photos import Photo
+from physattack.evidence.pairing import Outcome
+from physattack.jobs.init_detector import class_counts
+from physattack.models.detection import toy
+from physattack.models.detection.letterbox import Letterbox
+from physattack.models.detection.loading import DetectorSource
+from physattack.signs.faces import FACES
+from tests.samples import street
+
+FRAME = np.zeros((32, 128, 3), np.uint8)
+"""In an input of 64 it is halved, and centred it starts 24 rows down."""
+CENTRED = [20.0, 30.0, 8.0, 4.0]
+
+
+class Fixed(nn.Module):
+    def __init__(self, output):
+        super().__init__()
+        self.output = output
+
+    def forward(self, frames):
+        return self.output
+
+
+def yolox_output():
+    rows = torch.zeros(1, 64 + 16 + 4, 7)
+    rows[0, 64 + 1] = torch.tensor([0.25, 0.375, np.log(0.5), np.log(0.25), 0.8, 0.1, 1.0])
+    return rows
+
+
+CORNERS = torch.tensor([[16.0, 16, 24, 32]])
+HEADS = {
+    "yolov5": ("yolov5", torch.tensor([[[*CENTRED, 0.8, 0.1, 1.0]]])),
+    "yolov8": ("yolov8", torch.tensor([[[*CENTRED, 0.1, 0.8]]]).mT),
+    "yolox": ("yolox", yolox_output()),
+    "detr": ("detr", {
+        "logits": torch.tensor([[[0.1, 0.8, 0.1]]]).log(),
+        "pred_boxes": torch.tensor([[[20.0, 24, 8, 16]]]) / 64,
+    }),
+    "torchvision": ("boxes", [
+        {"boxes": CORNERS, "scores": torch.tensor([0.8]), "labels": torch.tensor([1])},
+    ]),
+    "one table": ("boxes", torch.tensor([[[16.0, 16, 24, 32, 0.8, 1], [0, 0, 0, 0, 0, -1]]])),
+    "three tensors": ("boxes", [torch.tensor([[1]]), CORNERS[None], torch.tensor([[0.8]])]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("head", "output"), HEADS.values(), ids=HEADS)
+def test_each_head_gives_the_same_box_in_the_frame(head, output):
+    (found,) = physattack.detect(physattack.wrap_detector(Fixed(output), 64, 2, head), FRAME)
+    assert (found.class_id, found.confidence) == (1, pytest.approx(0.8))
+    assert found.box == pytest.approx((32, 8, 48, 16), abs=1e-3)
+
+
+def test_torchvision_s_numbers_are_mapped_to_coco_s_classes():
+    output = [{"boxes": CORNERS, "scores": torch.tensor([0.8]), "labels": torch.tensor([13])}]
+    detector = physattack.wrap_detector(Fixed(output), 64, "coco", "boxes")
+    assert physattack.detect(detector, FRAME)[0].label == "stop sign"
+
+
+def read(rows, box=(32, 8, 48, 16), **settings):
+    output = torch.tensor([rows]).mT
+    detector = physattack.wrap_detector(Fixed(output), 64, 2, "yolov8", settings=settings)
+    photo = Photo("", FRAME, 1, box, setting=Setting(Frame("", lambda: FRAME)))
+    ((_, _, logits),) = detector.read([photo])
+    return Goal(missed=detector.missed).outcomes(logits, torch.tensor([1]))[0]
+
+
+def test_the_outcome_is_that_of_the_detections_after_threshold_and_nms():
+    right, beside = [*CENTRED, 0.0, 0.6], [23.0, 30, 8, 4, 0.0, 0.9]  # their IoU is 0.45
+    assert read([right]) == Outcome.CORRECT
+    assert read([[*CENTRED, 0.6, 0.1]]) == Outcome.WRONG
+    assert read([right], score_threshold=0.61) == Outcome.MISSED
+    assert read([beside]) == Outcome.MISSED
+    assert read([right, beside]) == Outcome.CORRECT
+    assert read([right, beside], nms_iou=0.4) == Outcome.MISSED
+
+
+@pytest.mark.parametrize(
+    ("harmful", "met"),
+    [({"missed"}, [0, 0, 1]), ({"wrong"}, [0, 1, 0]), ({"wrong", "missed"}, [0, 1, 1])],
+)
+def test_a_goal_hides_or_changes_the_class(harmful, met):
+    goal, logits = (
+        Goal(harmful=frozenset(map(Outcome, harmful)), missed=2),
+        torch.eye(3) - 0.1 * torch.arange(3),
+    )
+    labels = torch.zeros(3).long()
+    assert goal.met(logits, labels).tolist() == (goal.margin(logits, labels) > 0).tolist() == met
+
+
+@pytest.mark.parametrize("method", ["bilinear_aliased", "bilinear", "area"])
+def test_the_letterbox_s_matrices_do_what_its_resize_does(method):
+    frame = np.random.default_rng(0).integers(0, 256, (90, 200, 3), np.uint8)
+    box = Letterbox.of(frame.shape[:2], (64, 64), "centre", method)
+    ours = box.matrix(0, slice(None)) @ to_tensor(frame) @ box.matrix(1, slice(None)).T
+    assert (ours - to_tensor(box.fit(frame, 0))).abs().max() < 1.5 / 255
+
+
+@pytest.fixture(scope="module")
+def signs():
+    photos = []
+    for number in range(16):
+        pixels, box = street(FACES["stop"], (40 + 20 * number, 90), 26 + number, seed=number)
+        setting = Setting(Frame(str(number), lambda own=pixels: own))
+        photos.append(Photo(str(number), pixels, 0, box, setting=setting).crop(0.1))
+    return photos
+
+
+def toy_detector(network=None, **options):
+    return physattack.wrap_detector(
+        network or toy.ToyDetector(), toy.SIZE, toy.CLASSES, "yolov8", **options
+    )
+
+
+def test_a_crop_goes_back_into_its_frame_and_a_view_changes_only_the_sign_s_box(signs):
+    frame, box = whole_frame(signs[3])
+    assert np.array_equal(frame, signs[3].setting.frame.pixels)
+    assert box == (100, 90, 129, 119)
+    shown = []
+    network = toy.ToyDetector()
+    network.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0]))
+    detector = toy_detector(network)
+    places = detector.places(signs[3:4])
+    for view in (next(iter(places)).view, torch.zeros(3, 96, 96)):
+        detector.score(view[None], places)
+    rows, columns = (shown[-1] != shown[-2]).any(1)[0].nonzero().T * 480 / 256
+    assert (columns.min(), columns.max()) == pytest.approx((100, 129), abs=2.5)
+    assert rows.max() - rows.min() == pytest.approx(29, abs=3)
+
+
+def test_an_assembled_frame_holds_the_crop_at_its_true_size(signs):
+    photo = set_into(Photo("", signs[0].pixels, 0, signs[0].box), signs[9].setting.frame)
+    frame, (x1, y1, x2, y2) = whole_frame(photo)
+    left, top = map(int, photo.box[:2])
+    assert (x2 - x1, photo.setting.assembled) == (26, True)
+    assert np.array_equal(
+        frame[int(y1) : int(y2), int(x1) : int(x2)], photo.pixels[top:, left:][:26, :26]
+    )
+
+
+def gradient(detector, signs):
+    places = detector.places(signs)
+    views = torch.stack([place.view for place in places]).requires_grad_()
+    logits = detector.differentiable(views, places=places)
+    return logits.detach(), torch.autograd.grad(logits[:, 0].sum(), views)[0].flatten(1)
+
+
+def test_sixteen_views_share_one_pass_and_get_their_whole_frames_gradients(signs):
+    passes, network = [], toy.ToyDetector()
+    network.register_forward_hook(lambda *_: passes.append(torch.is_grad_enabled()))
+    detector = toy_detector(network)
+    passes.clear()
+    tiled = gradient(detector, signs)
+    assert sum(passes) == 1
+    whole = gradient(detector.without_shortcuts(), signs)
+    assert torch.cosine_similarity(tiled[1], whole[1]).min() > 0.95
+    assert (tiled[0] - whole[0])[:, 0].abs().median() < 0.1
+
+
+class Crowded(toy.ToyDetector):
+    """As with attention, the rest of its input matters: much green anywhere hides every sign."""
+
+    def forward(self, frames):
+        output, green = super().forward(frames), (frames[:, 1] - frames[:, 0] - 0.5).relu().mean()
+        return torch.cat([output[:, :4], output[:, 4:] * (green < 0.003)], 1)
+
+
+def test_tiles_are_given_up_where_they_disagree_with_whole_frames(signs):
+    for network, kept in ((toy.ToyDetector(), 4), (Crowded(), 1)):
+        detector = toy_detector(network)
+        places = detector.places(signs)
+        views = torch.stack([place.view for place in places])
+        views[:, :, 8:24, 8:88] = torch.tensor([0.0, 1, 0]).view(3, 1, 1)
+        assert detector.checked_on(views, places).tiles == kept
+
+
+def test_gradients_pass_through_the_crop_to_a_classifier_behind_it(signs, reference):
+    chain = toy_detector(classifier=reference)
+    ((_, _, logits),) = chain.read(signs)
+    assert logits.argmax(1).tolist().count(14) >= 14
+    assert physattack.detect(chain, whole_frame(signs[0])[0])[0].label == "stop"
+    places = chain.places(signs[:2])
+    views = torch.stack([place.view for place in places]).requires_grad_()
+    logits = chain.differentiable(views, places=places)
+    for column in (3, chain.missed):
+        assert torch.autograd.grad(logits[:, column].sum(), views, retain_graph=True)[0].any()
+
+
+def test_init_tells_six_class_scores_from_a_table_of_boxes():
+    table = torch.tensor([[[16.0, 16, 24, 32, 0.8, 1]]])
+    assert class_counts(DetectorSource(lambda _: [table]), 64) == {"boxes": None}
+    assert class_counts(DetectorSource(lambda _: [table[0]]), 64) == {}
