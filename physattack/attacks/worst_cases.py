@@ -36,6 +36,9 @@ class Samples:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def split(self, size: int) -> Iterator["Samples"]:
+        return (self[rows] for rows in torch.arange(len(self)).split(size))
+
     def __getitem__(self, rows: Tensor | slice) -> "Samples":
         return Samples(
             self.images[rows], self.labels[rows], self.logits[rows], places_at(self.places, rows)

@@ -56,17 +56,24 @@ def set_into(photo: Photo, frame: Frame | None = None) -> Photo:
     return replace(photo, setting=Setting(frame, int(left), int(top), assembled=True))
 
 
+def _beneath(photo: Photo) -> Pixels:
+    """The frame's own pixels where the photo lies."""
+    setting, (height, width) = in_a_frame(photo)[1], photo.pixels.shape[:2]
+    return setting.frame.pixels[setting.top :, setting.left :][:height, :width]
+
+
+def _blended(photo: Photo, share: np.ndarray) -> Pixels:
+    return np.asarray((share * photo.pixels + (1 - share) * _beneath(photo)).round(), np.uint8)
+
+
 def _cut_out(photo: Photo, outline: Pixels) -> Photo:
     """With the frame in place of the crop's own background, so that there is no seam."""
-    (photo, setting), (height, width) = in_a_frame(photo), photo.pixels.shape[:2]
+    height, width = photo.pixels.shape[:2]
     x1, y1, x2, y2 = photo.sign_box
     across, down = (x2 - x1) / outline.shape[1], (y2 - y1) / outline.shape[0]
     sign = cv2.warpAffine(outline, np.array([[across, 0, x1], [0, down, y1]]), (width, height))
     share = cv2.GaussianBlur(sign, (0, 0), 0.8)[..., None] / 255
-    beneath = setting.frame.pixels[setting.top :, setting.left :][:height, :width]
-    return replace(
-        photo, pixels=(share * photo.pixels + (1 - share) * beneath).round().astype(np.uint8)
-    )
+    return replace(photo, pixels=_blended(photo, share))
 
 
 def scattered(
@@ -105,9 +112,7 @@ def in_a_frame(photo: Photo) -> tuple[Photo, Setting]:
 
 def seam(photo: Photo) -> float:
     """The mean difference between a crop's outermost pixels and the frame beneath them."""
-    (photo, setting), (height, width) = in_a_frame(photo), photo.pixels.shape[:2]
-    beneath = setting.frame.pixels[setting.top :, setting.left :][:height, :width]
-    gap = np.abs(beneath.astype(int) - photo.pixels)
+    gap = np.abs(_beneath(photo).astype(int) - photo.pixels)
     return float(np.concatenate([gap[0], gap[-1], gap[:, 0], gap[:, -1]]).mean())
 
 
@@ -124,7 +129,7 @@ def whole_frame(photo: Photo) -> tuple[Pixels, Box]:
     x1, y1, x2, y2 = photo.sign_box
     if setting.assembled:
         share = np.outer(_feather(height, y1, y2), _feather(width, x1, x2))[..., None]
-        region[:] = (share * photo.pixels + (1 - share) * region).round()
+        region[:] = _blended(photo, share)
     else:
         region[:] = photo.pixels
     return pixels, (x1 + setting.left, y1 + setting.top, x2 + setting.left, y2 + setting.top)

@@ -78,6 +78,14 @@ class Photo:
         )
 
 
+def by_drive(photos: Iterable[Photo]) -> dict[str, list[Photo]]:
+    """In their order. A photo with no drive stands alone."""
+    drives: dict[str, list[Photo]] = {}
+    for photo in photos:
+        drives.setdefault(photo.drive or photo.name, []).append(photo)
+    return drives
+
+
 def photos_digest(photos: Iterable[Photo]) -> str:
     """Stored jobs hold this hash, so a frame joins it only where a photo has one."""
 

@@ -13,10 +13,9 @@ from scipy import ndimage
 from physattack.data.images import Pixels
 from physattack.printing.paper import BOTTOM_MM, SIDE_MM, TOP_MM, Paper, Sheets
 from physattack.printing.printers import Printer
-from physattack.signs.face import Face
+from physattack.signs.face import INCH_MM, Face
 from physattack.stickers.sticker import Sticker
 
-_INCH_MM = 25.4
 WARNING = "Test article, not for public roads"
 
 
@@ -44,7 +43,7 @@ def pieces_of(sticker: Sticker) -> list[Piece]:
 def _size_of(face: Face) -> str:
     """In inches too, for a sign that was made in them."""
     sides_mm = np.array([face.width_mm, face.height_mm])
-    inches = sides_mm / _INCH_MM
+    inches = sides_mm / INCH_MM
     whole = np.allclose(inches, inches.round(), rtol=0, atol=0.01)
     return "{:.0f} x {:.0f} mm".format(*sides_mm) + " ({:.0f} x {:.0f} in)".format(*inches) * whole
 

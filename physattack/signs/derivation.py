@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from physattack.data.images import encode_png
-from physattack.data.photos import Photo
+from physattack.data.photos import Photo, by_drive
 from physattack.signs.artwork import face_from_png
 from physattack.signs.catalogue import ASSUMED_WIDTH_MM
 from physattack.signs.face import BLACK, BLUE, RED, WHITE, YELLOW, Colour, Face
@@ -33,9 +33,7 @@ _HUES_DEG: dict[Colour, float] = {
 
 def _sharpest(photos: Sequence[Photo]) -> list[Photo]:
     """The largest views of each drive, so that no one physical sign makes the face."""
-    drives: dict[str, list[Photo]] = {}
-    for photo in sorted(photos, key=lambda photo: photo.sign_box[1] - photo.sign_box[3]):
-        drives.setdefault(photo.drive or photo.name, []).append(photo)
+    drives = by_drive(sorted(photos, key=lambda photo: photo.sign_box[1] - photo.sign_box[3]))
     each = max(1, min(_PER_DRIVE, _MOST_PHOTOS // len(drives)), LEAST_PHOTOS // len(drives))
     nearer_half = (own[: min(each, max(LEAST_PHOTOS, len(own) // 2))] for own in drives.values())
     return [photo for own in nearer_half for photo in own][:_MOST_PHOTOS]

@@ -16,6 +16,7 @@ from physattack.signs.lettering import Point
 Colour = tuple[int, int, int]
 WHITE, RED, BLACK, YELLOW = (255, 255, 255), (190, 24, 30), (16, 16, 16), (245, 175, 10)
 BLUE = (10, 80, 170)
+INCH_MM = 25.4
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,15 @@
 
 from functools import cache
 
-from physattack.signs.face import BLACK, WHITE, Colour, Face, Shape
+from physattack.signs.face import BLACK, INCH_MM, WHITE, Colour, Face, Shape
 from physattack.signs.shapes import face_of, rectangle, regular, rounded, text
 
-_INCH_MM = 25.4
 _RED = (175, 30, 45)
 
 
 def _in_inches(name: str, *shapes: Shape) -> Face:
     face = face_of(name, *shapes)
-    return face.resized(round(face.width_mm * _INCH_MM, 3))
+    return face.resized(round(face.width_mm * INCH_MM, 3))
 
 
 def _line(words: str, colour: Colour, middle: float, width: float, height: float) -> list[Shape]:

@@ -176,7 +176,7 @@ def _corruptions(inputs: DigitalInputs, samples: Samples, groups: pd.Series) -> 
                     on_grid(corrupt(part.images.to(model.device) / 255, severity, rng)),
                     part.places,
                 )
-                for part in map(samples.__getitem__, torch.arange(len(samples)).split(model.batch))
+                for part in samples.split(model.batch)
             ]
             correct = inputs.threat.goal.correct(torch.cat(logits).cpu(), samples.labels)
             rate = rate_of(correct.numpy(), groups, GRADE)

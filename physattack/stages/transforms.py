@@ -110,7 +110,7 @@ def view(inputs: TransformsInputs, images: Tensor, setting: str, rng: Rng) -> Te
 def _batches(inputs: TransformsInputs, samples: Samples) -> Iterator[Batch]:
     """Only one at a time is on the device as floats. The rest stay bytes."""
     device, size = inputs.model.device, inputs.model.batch
-    for part in map(samples.__getitem__, torch.arange(len(samples)).split(size)):
+    for part in samples.split(size):
         images, budget = (
             part.images.to(device) / 255,
             torch.full((len(part),), inputs.epsilon, device=device),

@@ -12,7 +12,7 @@ from physattack.data.assembling import seam, set_into
 from physattack.data.classes import GTSRB_CLASSES, find_class, gtsrb_labels
 from physattack.data.frames import Frame, Setting
 from physattack.data.images import IMAGE_SUFFIXES, read_image
-from physattack.data.photos import GTSRB_MARGIN, Photo, Skipped
+from physattack.data.photos import GTSRB_MARGIN, Photo, Skipped, by_drive
 from physattack.data.splits import Split, parse_split, split_of
 from physattack.data.traces import Trace
 from physattack.errors import InputError
@@ -46,11 +46,8 @@ class RoadFrames:
 
     def assembled(self, photos: Sequence[Photo]) -> list[Photo]:
         """Each crop in a frame of its own split that has no such sign, one frame for a drive."""
-        drives: dict[str | None, list[Photo]] = {}
-        for photo in photos:
-            drives.setdefault(photo.drive, []).append(photo)
-        frames = {name: self._background_for(own) for name, own in drives.items()}
-        return [set_into(photo, frames[photo.drive]) for photo in photos]
+        frames = {name: self._background_for(own) for name, own in by_drive(photos).items()}
+        return [set_into(photo, frames[photo.drive or photo.name]) for photo in photos]
 
     def _background_for(self, drive: Sequence[Photo]) -> Frame | None:
         """Of a few, that which is most like the crops' own surroundings where they will stand."""

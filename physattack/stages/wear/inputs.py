@@ -7,7 +7,7 @@ from itertools import islice
 from physattack.attacks.goals import Goal
 from physattack.camera.conditions import ViewingRanges
 from physattack.data.datasets import in_turn
-from physattack.data.photos import Photo
+from physattack.data.photos import Photo, by_drive
 from physattack.evidence.rates import Grade
 from physattack.files import derive_seed
 from physattack.heldout.simulation import Course
@@ -48,9 +48,7 @@ class WearInputs:
 
 def spread_over_drives(photos: list[Photo], count: int) -> list[Photo]:
     """As many from each drive, evenly from its first frame to its last."""
-    drives: dict[str, list[Photo]] = {}
-    for photo in photos:
-        drives.setdefault(photo.drive or photo.name, []).append(photo)
+    drives = by_drive(photos)
     chosen = [photo.drive or photo.name for photo in islice(in_turn(drives.values()), count)]
     return [
         own[int((place + 0.5) * len(own) / wanted)]
