@@ -57,7 +57,15 @@ def derive_seed(*purpose: Any) -> int:
     return int(digest(*purpose)[:16], 16) >> 1
 
 
+def relative_path(path: Path, folder: Path) -> Path:
+    """The way from `folder` to `path`; or `path` in full, where Windows has them on two drives."""
+    try:
+        return Path(os.path.relpath(path, folder))
+    except ValueError:
+        return path.absolute()
+
+
 def portable_path(path: Path, folder: Path) -> str:
     """For a file in `folder`: relative where the two may be moved together, and else absolute."""
-    relative = Path(os.path.relpath(path.resolve(), folder.resolve()))
+    relative = relative_path(path.resolve(), folder.resolve())
     return (relative if relative.parts.count("..") <= 2 else path.resolve()).as_posix()

@@ -1,6 +1,5 @@
 """`captures import`: from a folder of photos and clips to a manifest."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -18,6 +17,7 @@ from physattack.data.clips import CLIP_SUFFIXES
 from physattack.data.images import IMAGE_SUFFIXES, read_image
 from physattack.data.tables import CORNERS
 from physattack.errors import InputError, did_you_mean
+from physattack.files import relative_path
 from physattack.progress import Progress, silent
 
 _TILES_A_SHEET = 96
@@ -75,7 +75,7 @@ def import_folder(
     ]
     if not photos:
         raise InputError(f"{folder}: no photos or clips in it.")
-    paths = {Path(os.path.relpath(path, home)).as_posix(): path for path in photos}
+    paths = {relative_path(path, home).as_posix(): path for path in photos}
     others = [p for box in boxes for p in (_files_in(box) if box.is_dir() else [box.resolve()])]
     labelled = [p for p in dict.fromkeys(every + others) if p.suffix.lower() in SUFFIXES]
     labels = _labels(labelled, cache(read_yaml), photos, result)
