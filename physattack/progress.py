@@ -1,5 +1,6 @@
 """How long jobs say where they are, without knowing about the terminal."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -7,6 +8,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Progress = Callable[[str, int, int], None]
 """Called with the name of a task, the units done and the units in all."""
+
+LOGGER = logging.getLogger("physattack")
+
+
+def announce(text: str) -> None:
+    """Say how an input was read. The command line shows it; a program finds it in `LOGGER`."""
+    LOGGER.info(text)
 
 
 def silent(task: str, done: int, total: int) -> None:

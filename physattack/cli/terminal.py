@@ -1,12 +1,13 @@
 """Progress and results: bars on a terminal, plain lines in a log."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from physattack.progress import Progress
+from physattack.progress import LOGGER, Progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,8 +59,35 @@ def log_lines(clock: Callable[[], float] = time.monotonic) -> Progress:
     return report
 
 
+class _Announcer(logging.Handler):
+    """Prints each text once, though every cell of a sweep reads the same data."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self._shown:
+            self._shown.add(text)
+            print(text, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
+    """Meanwhile, whatever the library announces is printed too."""
+    announcer, level = _Announcer(), LOGGER.level
+    LOGGER.addHandler(announcer)
+    LOGGER.setLevel(logging.INFO)
+    try:
+        with _bars() as progress:
+            yield progress
+    finally:
+        LOGGER.removeHandler(announcer)
+        LOGGER.setLevel(level)
+
+
+@contextmanager
+def _bars() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield log_lines()
         return

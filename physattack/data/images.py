@@ -15,27 +15,21 @@ from PIL import Image, ImageCms, ImageOps
 from torch import Tensor
 
 from physattack.data.archive import MAX_FILE_BYTES
+from physattack.data.bit_depths import DeepHeader, Scaling, deep_header, eight_bit_image
 from physattack.data.text import read_limited
 from physattack.errors import InputError, first_line
+from physattack.progress import announce
 
 Pixels = NDArray[np.uint8]
 """(H, W, 3) RGB, or a stack of those."""
 
 IMAGE_SUFFIXES = (
-    ".ppm",
-    ".pgm",
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".heic",
-    ".heif",
-)
+    ".ppm", ".pgm", ".pnm", ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif",
+    ".tiff", ".webp", ".avif", ".heic", ".heif", ".hif",
+)  # fmt: skip
 MAX_PIXELS = 120_000_000
-_FORMATS = ("PPM", "PNG", "JPEG", "BMP", "TIFF", "WEBP", "HEIF")
+_FORMATS = ("PPM", "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF")
+_ANIMATED = ("GIF", "AVIF")
 _PPM_HEADER = re.compile(rb"P6(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+255\s")
 
 pi_heif.register_heif_opener()
@@ -52,19 +46,36 @@ def _check_ppm_length(content: bytes, name: str) -> None:
             )
 
 
-def open_image(content: bytes, name: str) -> Image.Image:
-    """Read the header only, and refuse a picture past the pixel limit."""
+def _too_large(name: str) -> InputError:
+    return InputError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels.")
+
+
+def _from_deep(
+    content: bytes, name: str, header: DeepHeader, scaling: Scaling | None
+) -> Image.Image:
+    if header.width * header.height > MAX_PIXELS:
+        raise _too_large(name)
+    alone = Scaling(assume=lambda assumption: announce(f"{name}: {assumption}"))
+    return eight_bit_image(content, name, header, scaling or alone)
+
+
+def open_image(content: bytes, name: str, scaling: Scaling | None = None) -> Image.Image:
+    """Read the header only, and refuse a picture past the pixel limit.
+
+    Pillow cannot open most TIFFs of floats, so those are decoded at once.
+    """
+    if (deep := deep_header(content)) and deep.floats:
+        return _from_deep(content, name, deep, scaling)
     _check_ppm_length(content, name)
-    too_large = InputError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels.")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.DecompressionBombError as error:
-        raise too_large from error
-    except (OSError, ValueError, SyntaxError) as error:
+        raise _too_large(name) from error
+    except (OSError, ValueError, SyntaxError, RuntimeError) as error:
         raise InputError(f"{name}: not a readable {', '.join(_FORMATS)} image.") from error
     if image.width * image.height > MAX_PIXELS:
-        raise too_large
+        raise _too_large(name)
     return image
 
 
@@ -86,7 +97,9 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 def _decoding(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise InputError(f"{name}: the image is damaged ({first_line(error)}).") from error
 
 
@@ -97,11 +110,17 @@ def require_intact(image: Image.Image, name: str) -> None:
         image.load()
 
 
-def decode_image(content: bytes, name: str) -> Pixels:
-    image = open_image(content, name)
+def decode_image(content: bytes, name: str, scaling: Scaling | None = None) -> Pixels:
+    image = open_image(content, name, scaling)
     with _decoding(name):
+        if image.format in _ANIMATED and getattr(image, "is_animated", False):
+            raise InputError(f"{name}: an animation, not one picture. Save the frame to be used.")
+        if (deep := deep_header(content)) and not deep.floats:
+            tags = image.info
+            image = _from_deep(content, name, deep, scaling)
+            image.info = {key: tags[key] for key in ("exif", "icc_profile") if key in tags}
         image, profile = ImageOps.exif_transpose(image), image.info.get("icc_profile")
-        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
+        if image.mode.startswith("I"):  # a 16-bit PGM, which convert() would clip
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
         if image.has_transparency_data:
             paper = Image.new("RGBA", image.size, "white")

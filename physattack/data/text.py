@@ -1,11 +1,11 @@
 """Text files as editors and spreadsheets really save them."""
 
 import re
-import unicodedata
 from pathlib import Path
 
 import chardet
 
+from physattack.data.file_names import as_stored, composed
 from physattack.errors import InputError
 
 _ENCODINGS = (
@@ -21,11 +21,12 @@ def decode_text(content: bytes) -> str:
     words = dict.fromkeys(filter(_NOT_PLAIN_ASCII.search, _AFTER_A_WORD.split(content)))
     encoding = chardet.detect(b"".join(words), include_encodings=_ENCODINGS)["encoding"]
     text = content.decode(encoding or "utf-8", errors="replace")
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+    return composed(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_limited(path: Path, max_bytes: int) -> bytes:
     try:
+        path = as_stored(path)
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path}: larger than the limit of {max_bytes >> 20} MiB.")
         return path.read_bytes()

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from physattack.data.file_names import as_stored
 from physattack.protocol.documents import key_name
 from physattack.signs.catalogue import KMH_PER
 
@@ -127,9 +128,9 @@ def between(least: float, most: float) -> AfterValidator:
 
 def resolve(text: str | Path, folder: Path) -> Path:
     """An absolute path. A file written on Windows may use backslashes."""
-    path = folder / Path(text).expanduser()
+    path = as_stored(folder / Path(text).expanduser())
     if "\\" in str(text) and not path.exists():
-        path = folder / Path(str(text).replace("\\", "/")).expanduser()
+        path = as_stored(folder / Path(str(text).replace("\\", "/")).expanduser())
     return path.resolve()
 
 
