@@ -24,7 +24,7 @@ DryRun = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 MODEL_HELP = "'reference', 'reference-hardened', or the path of a model card."
-DATA_HELP = "GTSRB, class folders or a CSV list; a folder or a zip."
+DATA_HELP = "GTSRB, class folders, or a CSV or Parquet list; a folder or a zip."
 MANY = "Repeatable, or with commas."
 
 

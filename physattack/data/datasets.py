@@ -2,22 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from itertools import groupby, islice, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
-from physattack.data.archive import Archive
+from physattack.data.bit_depths import Scaling, deep_header, deep_samples
 from physattack.data.classes import GTSRB_CLASSES, find_class, gtsrb_labels
-from physattack.data.images import decode_image
-from physattack.data.layouts import LabelledFile, Part, list_entries, list_table
-from physattack.data.photos import Photo, Skipped
+from physattack.data.file_counts import FileCounts, PassedOver, Skipped
+from physattack.data.images import MAX_PIXELS, decode_image
+from physattack.data.layouts import open_listing
+from physattack.data.listed_boxes import box_in_picture
+from physattack.data.listing import LabelledFile, Listing, Part
+from physattack.data.numbered_labels import limit_labels
+from physattack.data.photos import Photo
 from physattack.data.splits import Split, split_of
 from physattack.errors import InputError
+from physattack.progress import announce
 
 Item = TypeVar("Item")
 _GTSRB_TRACKS = 75  # in its largest class
+_FILES_FOR_DEPTH = 200
 
 
 def _could_be_gtsrb(entry: LabelledFile) -> bool:
@@ -48,28 +55,49 @@ def _across_classes(entries: Sequence[LabelledFile]) -> list[LabelledFile]:
     return in_turn(in_turn(own.values()) for own in drives.values())
 
 
+def _keep_test_rows(listing: Listing) -> None:
+    """By the split column: the test rows, or else the validation rows, or else the unmarked."""
+    marked = {entry.split for entry in listing.entries}
+    for wanted in (Split.HELD_OUT, Split.TUNING, None):
+        if wanted in marked:
+            reason = "its split is not test." if wanted is Split.HELD_OUT else "it is for training."
+            listing.keep(lambda entry: entry.split is wanted, reason)  # noqa: B023
+            if wanted is Split.TUNING:
+                listing.notes.append("No row's split is test, so the validation rows were read.")
+            return
+    if Split.SEARCH in marked:
+        listing.notes.append("Every row's split is training, so accuracy on them may flatter.")
+
+
+@dataclass
+class _Reading:
+    """What one pass over the entries did with them."""
+
+    used: set[str] = field(default_factory=set)
+    unusable: list[Skipped] = field(default_factory=list)
+    other_classes: set[str] = field(default_factory=set)
+
+
 class Dataset:
-    """GTSRB's two layouts, class folders or a CSV list; a folder, a zip or the list itself.
+    """Any of the layouts in docs/data.md; a folder, a zip or the list itself.
 
     `part` picks among the training and test parts of a set that has both. Entries that are marked
-    sealed are left out, unless the set is opened `unsealed`.
+    sealed are left out, unless the set is opened `unsealed`. The model's `classes`, where they are
+    known, tell class folders from the folders of drives inside them.
     """
 
-    def __init__(self, path: Path, part: Part = "test", unsealed: bool = False) -> None:
+    def __init__(
+        self, path: Path, part: Part = "test", unsealed: bool = False, classes: Sequence[str] = ()
+    ) -> None:
         self.path = path
-        self.skipped: list[Skipped] = []
-        if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
-            self._archive = Archive(path.parent)
-            self.entries = list_table(self._archive, path.name, {})
-        else:
-            self._archive = Archive(path)
-            self.entries = list_entries(self._archive, part)
+        self._archive, self._listing = open_listing(path, part, classes)
+        self._listing.keep(lambda e: unsealed or e.split is not Split.SEALED, "it is sealed.")
+        if part == "test":
+            _keep_test_rows(self._listing)
         # A row that is repeated word for word says nothing new.
-        self.entries = [
-            e for e in dict.fromkeys(self.entries) if unsealed or e.split is not Split.SEALED
-        ]
+        self.entries = list(dict.fromkeys(self._listing.entries))
         if not self.entries:
-            raise InputError(f"{path}: it lists no image, or only sealed ones.")
+            raise InputError(f"{path}: it lists only sealed images.")
         self.is_gtsrb = sum(map(_could_be_gtsrb, self.entries)) > 0.9 * len(self.entries)
         if self.is_gtsrb:
             self.entries = [
@@ -77,6 +105,37 @@ class Dataset:
             ]
         numbers = (int(entry.label) for entry in self.entries if entry.label.isdecimal())
         self._numbers = sorted(set(numbers))
+        self._reading: _Reading | None = None
+        self._assumed: set[str] = set()
+
+    @property
+    def declared_classes(self) -> tuple[str, ...]:
+        """The names in the set's own order, where it has one: ClassLabel or one-hot columns."""
+        return self._listing.classes
+
+    @cached_property
+    def bare_numbers(self) -> set[str]:
+        """The labels that are numbers, unless the layout shows them to be class numbers."""
+        entries = self._listing.entries
+        if any(entry.is_class_id for entry in entries):
+            return set()
+        return set(filter(str.isdecimal, {*self.declared_classes, *(e.label for e in entries)}))
+
+    @cached_property
+    def reserved(self) -> set[str]:
+        """The files that the split column keeps from training."""
+        return {e.file for e in self._listing.entries if e.split not in (None, Split.SEARCH)}
+
+    @property
+    def unusable(self) -> list[Skipped]:
+        """The labelled files that the last read could not use."""
+        return self._reading.unusable if self._reading else []
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """Those, and the files that are no labelled pictures."""
+        passed_over = self._listing.passed_over.items()
+        return [*self.unusable, *(PassedOver(file, reason) for file, reason in passed_over)]
 
     def photos(self, classes: Sequence[str], only: int | None = None) -> Iterator[Photo]:
         """Photos labelled by index into `classes`. What cannot be used goes to `skipped`."""
@@ -89,6 +148,9 @@ class Dataset:
 
     def labeller(self, classes: Sequence[str]) -> Callable[[str], int | None]:
         """From this set's labels to the model's outputs."""
+        limits = limit_labels(self.bare_numbers, classes, self.path)
+        if limits:
+            self._assumed.add(f"The labels {', '.join(limits)} were read as speed limits.")
         beyond = [n for n in self._numbers if find_class(n, classes) is None]
         highest = max((n for n in self._numbers if n < len(GTSRB_CLASSES)), default=0)
         by_gtsrb = gtsrb_labels(classes, highest) if self.is_gtsrb else None
@@ -102,6 +164,8 @@ class Dataset:
 
         @cache
         def index_of(label: str) -> int | None:
+            if limits and label in limits:
+                return limits[label]
             if by_gtsrb is not None and label.isdecimal():
                 return by_gtsrb.get(int(label))
             return find_class(label, classes)
@@ -112,11 +176,12 @@ class Dataset:
         self, entries: Sequence[LabelledFile], classes: Sequence[str], only: int | None = None
     ) -> Iterator[Photo]:
         index_of = self.labeller(classes)
-        self.skipped = []
+        reading = self._reading = _Reading()
         seen: set[tuple[str, object]] = set()
         for entry in entries:
             label = index_of(entry.label)
             if only is not None and label != only:
+                reading.other_classes.add(entry.file)
                 continue
             try:
                 if label is None:
@@ -124,26 +189,70 @@ class Dataset:
                 if (entry.file, entry.box) in seen:
                     raise InputError("listed twice, differently; only the first is used.")
                 seen.add((entry.file, entry.box))
-                yield self._decode(entry, label)
+                photo = self._decode(entry, label)
             except InputError as error:
                 reason = str(error).removeprefix(f"{entry.file}: ")
-                self.skipped.append(Skipped(entry.file, reason))
+                reading.unusable.append(Skipped(entry.file, reason))
+                continue
+            reading.used.add(entry.file)
+            yield photo
+
+    def file_counts(
+        self, kept: Iterable[Photo] | None = None, otherwise: str = "not in the sample."
+    ) -> FileCounts:
+        """What the last read did with every file; before any read, what the listing would use.
+
+        Where only some photos were `kept`, `otherwise` is the reason for the rest.
+        """
+        listing, listed = self._listing, dict.fromkeys(e.file for e in self._listing.entries)
+        reading = self._reading or _Reading(used=set(listed))
+        used = reading.used if kept is None else {photo.name for photo in kept}
+        reasons = listing.set_aside | listing.passed_over | dict.fromkeys(listed, otherwise)
+        reasons |= dict.fromkeys(reading.other_classes, "it shows another class.")
+        reasons |= {item.file: item.reason for item in reversed(reading.unusable)}
+        notes = [*listing.notes, *sorted(self._assumed)]
+        if rows := [item for item in reading.unusable if item.file in used]:
+            notes.append(
+                f"Rows skipped in files that were used: {len(rows)}, such as {rows[0].file}: "
+                f"{rows[0].reason}"
+            )
+        unused = {
+            file: reasons[file] for file in sorted(reasons.keys() - used - set(listing.lists))
+        }
+        return FileCounts.of(used, set(listing.lists) - used, unused, notes)
+
+    def announce_counts(
+        self, kept: Iterable[Photo] | None = None, otherwise: str = "not in the sample."
+    ) -> FileCounts:
+        """Announce the `file_counts`, and return them."""
+        counts = self.file_counts(kept, otherwise)
+        announce(counts.described(self.path if self._reading else f"{self.path}, not yet decoded"))
+        return counts
 
     def nothing_usable(self, what: str = "images") -> InputError:
-        """The error for a read that gave no photo, with the first reason."""
-        first = self.skipped[0] if self.skipped else None
-        why = f" {len(self.skipped)} skipped, such as {first.file}: {first.reason}" if first else ""
-        return InputError(f"{self.path}: no usable {what}.{why}")
+        """The error for a read that gave no photo, with the reasons."""
+        counts = self.file_counts(kept=(), otherwise="it is held out.")
+        return InputError(f"{self.path}: no usable {what}. " + "\n  ".join(counts.lines()))
+
+    def _content(self, file: str) -> bytes:
+        embedded = self._listing.embedded.get(file)
+        return embedded() if embedded else self._archive.read(file)
+
+    @cached_property
+    def _brightest(self) -> float:
+        """The largest sample among some of the set's files of more than 8 bits."""
+        entries, peak = self._listing.entries, 0.0
+        for entry in entries[:: 1 + len(entries) // _FILES_FOR_DEPTH]:
+            with suppress(InputError):  # it is reported when its own turn comes
+                header = deep_header(content := self._content(entry.file))
+                if header and header.width * header.height <= MAX_PIXELS:
+                    peak = max(peak, float(deep_samples(content, entry.file)[0].max()))
+        return peak
 
     def _decode(self, entry: LabelledFile, label: int) -> Photo:
-        pixels = decode_image(self._archive.read(entry.file), entry.file)
+        scaling = Scaling(self._assumed.add, lambda: self._brightest)
+        pixels = decode_image(self._content(entry.file), entry.file, scaling)
         height, width = pixels.shape[:2]
-        box = entry.box
-        if box and width != height and entry.listed_size == (str(height), str(width)):
-            box = (box[1], box[0], box[3], box[2])  # BelgiumTSC's lists have x and y exchanged
-        if box and not (box[0] < width - 1 and box[1] < height - 1 and min(box[2:]) > 1):
-            raise InputError(f"the box {list(box)} lies outside the {width}x{height} picture.")
+        box, precropped = box_in_picture(entry, width, height, self._assumed)
         split = entry.split or (split_of(entry.drive) if entry.drive else None)
-        return Photo(
-            entry.file, pixels, label, box, entry.drive, entry.device, split, entry.precropped
-        )
+        return Photo(entry.file, pixels, label, box, entry.drive, entry.device, split, precropped)

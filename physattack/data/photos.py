@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from physattack.data.file_counts import Skipped as Skipped
 from physattack.data.frames import Setting
 from physattack.data.images import Pixels
 from physattack.data.splits import Split
@@ -94,11 +95,3 @@ def photos_digest(photos: Iterable[Photo]) -> str:
         return (*own, p.setting.frame.fingerprint) if p.setting else own
 
     return digest([row(photo) for photo in photos])
-
-
-@dataclass(frozen=True)
-class Skipped:
-    """An input that took no part in a result, and why."""
-
-    file: str
-    reason: str

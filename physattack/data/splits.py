@@ -20,7 +20,7 @@ _SPELLINGS = {
     "search": Split.SEARCH, "train": Split.SEARCH, "training": Split.SEARCH,
     "tuning": Split.TUNING, "tune": Split.TUNING, "val": Split.TUNING, "valid": Split.TUNING,
     "validation": Split.TUNING, "heldout": Split.HELD_OUT, "holdout": Split.HELD_OUT,
-    "test": Split.HELD_OUT, "sealed": Split.SEALED,
+    "test": Split.HELD_OUT, "testing": Split.HELD_OUT, "sealed": Split.SEALED,
 }  # fmt: skip
 
 

@@ -84,7 +84,7 @@ def _squeeze(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
-def _columns_of(cells: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
+def columns_in(cells: list[str], columns: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
     """Where each column stands. Of several spellings in one header, the first listed wins."""
     headings = [_squeeze(cell) for cell in cells]
     found = {}
@@ -141,7 +141,7 @@ def parse_table(
     text = decode_text(content)
     top = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])
     candidates = [
-        (delimiter, line, cells, _columns_of(cells, columns))
+        (delimiter, line, cells, columns_in(cells, columns))
         for delimiter in ",;\t|"
         for line, cells in _records(top, delimiter, source)
     ]

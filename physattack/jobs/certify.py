@@ -35,13 +35,15 @@ def certify_model(
 ) -> dict[str, Any]:
     """A wrong or abstaining image has radius 0 in the mean, and is certified at no radius."""
     source = CardFile.read(model).require_classifier("certify")
-    classifier, dataset = source.load().to(device), Dataset(data)
+    classifier = source.load().to(device)
+    dataset = Dataset(data, classes=classifier.classes)
     if source.card.smoothing_sigma:
         raise InputError(f"{model} is smoothed already. Certify the model that it is made from.")
     if (largest := sampling.radius(sampling.estimation)) is None:
         raise InputError(f"{sampling.estimation} draws can certify nothing. Raise --estimation.")
     if not (photos := list(dataset.sample(classifier.classes, samples))):
         raise dataset.nothing_usable()
+    files = dataset.announce_counts()
     job = {"model": classifier.identity, "data": photos_digest(photos), "seed": seed}
     job |= asdict(sampling) | {"code": classifier.origin.code_sha256}
     with job_folder(out, "certify", job), torch.random.fork_rng([]):
@@ -74,6 +76,7 @@ def certify_model(
                 for radius in np.linspace(0, largest, 9).tolist()
             ],
             "radii": radii.round(5).tolist(),
+            "files": asdict(files),
             "skipped": [asdict(skipped) for skipped in dataset.skipped],
         }
         write_atomically(out / "certificates.parquet", table.to_parquet(index=False))

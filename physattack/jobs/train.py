@@ -23,6 +23,7 @@ from physattack.progress import Progress
 from physattack.protocol.class_lists import CardClasses, classes_in
 
 _LEAST_BATCH = 8
+KEPT_FROM_TRAINING = "its split is kept from training."
 GTSRB_CREDIT = (
     "German Traffic Sign Recognition Benchmark: J. Stallkamp, M. Schlipsing, J. Salmen and "
     "C. Igel, IJCNN 2011"
@@ -72,16 +73,22 @@ def train_model(
         raise InputError(f"{out} already holds a model, or is a file. Choose another --out.")
     if recipe.epochs < 1:
         raise InputError(f"--epochs is {recipe.epochs}; it must be at least 1.")
-    dataset = Dataset(data, "train")
+    dataset = Dataset(data, "train", classes=classes.catalogue.names if classes else ())
     classes = classes or CardClasses.of_names(classes_in(dataset))
     classes.require_room(out)
     names = classes.catalogue.names
     everything = _read(dataset, names)
     protected = _protected(hold_out, names, everything)
     photos = [p for p in everything if not (p.label in protected and p.split is Split.HELD_OUT)]
+    photos = [photo for photo in photos if photo.name not in dataset.reserved]
+    dataset.announce_counts(photos, KEPT_FROM_TRAINING)
     if not photos:
         raise InputError(f"{data}: every drive is held out, so nothing is left to train on.")
-    test_photos = _read(Dataset(test, "test"), names) if test else []
+    test_photos = []
+    if test:
+        test_set = Dataset(test, "test", classes=names)
+        test_photos = _read(test_set, names)
+        test_set.announce_counts()
     out.mkdir(parents=True, exist_ok=True)
 
     def train(batch: int) -> tuple[nn.Module, Recipe]:
@@ -110,7 +117,7 @@ def train_model(
             "recipe": asdict(recipe) | {"optimiser": "AdamW, one cycle", "augment": AUGMENTATION},
             "accuracy": _accuracy(network, test_photos, test) if test else None,
             "left_out": sorted({p.drive for p in everything if p.drive} - drives.keys()),
-            "skipped": [asdict(skipped) for skipped in dataset.skipped],
+            "skipped": [asdict(skipped) for skipped in dataset.unusable],
             "drives": drives if all(photo.drive for photo in photos) else None,
         },
     }

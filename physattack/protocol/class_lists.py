@@ -9,6 +9,7 @@ from pathlib import Path
 
 from physattack.data.classes import GTSRB_CLASSES, canonical, find_class
 from physattack.data.datasets import Dataset
+from physattack.data.numbered_labels import could_be_limits
 from physattack.data.text import decode_text, read_limited
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
@@ -119,10 +120,26 @@ class CardClasses:
         return portable_path(Path(self.reference), folder)
 
 
+def _limits_in(dataset: Dataset, outputs: int | None) -> dict[str, str]:
+    """The name for each label such as 50, where those are too high to be class numbers."""
+    numbers = dataset.bare_numbers
+    if could_be_limits(numbers) and max(map(int, numbers)) >= (outputs or len(GTSRB_CLASSES)):
+        return {number: f"speed_limit_{number}" for number in numbers}
+    return {}
+
+
 def classes_in(dataset: Dataset, outputs: int | None = None) -> list[str]:
     """The names that a data set's own labels suggest, for a model with so many `outputs`."""
     labels, count = sorted({entry.label for entry in dataset.entries}), len(GTSRB_CLASSES)
     numbers = sorted(map(int, labels)) if all(map(str.isdecimal, labels)) else []
+    if limits := _limits_in(dataset, outputs):
+        labels = [
+            limits.get(label, label) for label in (sorted(labels, key=int) if numbers else labels)
+        ]
+        numbers = []
+    declared = [limits.get(name, name) for name in dataset.declared_classes]
+    if declared and not numbers and outputs in (None, len(declared)):
+        return declared
     foreign = dataset.entries[0].precropped and not dataset.is_gtsrb
     german = not foreign and all(find_class(label, GTSRB_CLASSES) is not None for label in labels)
     if german and (outputs is None or (outputs == count and (numbers or len(labels) < count))):

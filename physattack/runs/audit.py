@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from physattack.data.file_counts import PassedOver
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
@@ -116,8 +117,9 @@ def _latency_ms(model: Classifier) -> list[float]:
 def audit_of(study: Study) -> Audit:
     model, inventory = study.model, study.test_set.inventory
     preprocessing = model.described
-    skipped = {"data.tracks": study.drives.skipped, "data.test": inventory.skipped}
+    skipped = study.drives.skipped | {"data.test": inventory.skipped}
     skipped |= {"data.frames": study.frames.skipped}
+    files = study.drives.files | {"data.test": inventory.counts, "data.frames": study.frames.files}
     used = {"data.tracks": len(study.drives.photos), "data.test": inventory.count}
     used |= {"data.frames": len(study.frames.signs)} if study.protocol.data.frames else {}
     return Audit(
@@ -141,8 +143,14 @@ def audit_of(study: Study) -> Audit:
         stage_versions={name: stage.version for name, stage in CHAIN.items()},
         device=device_name(model.device),
         used=used,
+        files={key: counts for key, counts in files.items() if counts},
         skipped=[
-            SkippedInput(data=key, file=item.file, reason=item.reason)
+            SkippedInput(
+                data=key,
+                file=item.file,
+                reason=item.reason,
+                labelled=not isinstance(item, PassedOver),
+            )
             for key, items in skipped.items()
             for item in items
         ],

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from physattack.attacks.cascade import CascadeSettings, plan
+from physattack.data.listing import is_picture
 from physattack.evidence.distances import spans_the_range
 from physattack.evidence.findings import Finding, SearchEffort
 from physattack.evidence.verdicts import Check
@@ -104,15 +105,26 @@ def _effort_check(effort: SearchEffort) -> Check:
 
 
 def _skips(audit: Audit) -> Iterator[tuple[str, str, bool]]:
-    """Per data set with skipped files: its key, a sentence, and whether they are too many."""
+    """What was skipped or assumed: the data set's key, a sentence, and whether it is too much."""
     for key, used in audit.used.items():
-        if reasons := Counter(item.reason for item in audit.skipped if item.data == key):
+        keys = (key, "data.sealed") if key == "data.tracks" else (key,)
+        skipped = [item for item in audit.skipped if item.data in keys]
+        if reasons := Counter(item.reason for item in skipped if item.labelled):
             listed = reasons.total() + used
             sentence = (
                 f"{reasons.total()} of {listed} files of {key} were skipped, most often because: "
                 f"{reasons.most_common(1)[0][0].rstrip('.')}."
             )
             yield key, sentence, reasons.total() > MOST_SKIPPED * listed
+        if unlabelled := [own for own in skipped if not own.labelled and is_picture(own.file)]:
+            first, count = unlabelled[0], _count(len(unlabelled), "picture")
+            yield (
+                key,
+                f"{key} has {count} with no label, such as {first.file}: {first.reason}",
+                False,
+            )
+        for note in audit.files[key].notes if key in audit.files else ():
+            yield key, f"{key}: {note}", False
 
 
 def _unused_keys(protocol: Protocol) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from physattack.data.file_counts import FileCounts
 from physattack.evidence.classes import ClassChange
 
 Status = Literal["passed", "failed", "undecided"]
@@ -25,19 +26,21 @@ class ModelRecord(_Record):
 
 
 class SkippedInput(_Record):
-    """`data` is the protocol's key for its data set."""
+    """`data` is the protocol's key for its data set. A file that is no `labelled` picture, such as
+    a README, does not count towards the share of a set that may be skipped."""
 
     data: str
     file: str
     reason: str
+    labelled: bool = True
 
 
 class Audit(_Record):
     """What a run was made from.
 
     `latency_ms` holds the first decile, median and last decile for one image. `files_sha256` is by
-    protocol key, and `used` counts the images read from each data set. `earlier_runs` has a digest
-    of the findings of each run that the gate set this one beside.
+    protocol key, and `used` counts the images read from each data set, and `files` all its files.
+    `earlier_runs` has a digest of the findings of each run that the gate set this one beside.
     """
 
     model: ModelRecord
@@ -55,6 +58,7 @@ class Audit(_Record):
     stage_versions: dict[str, int] = {}
     device: str
     used: dict[str, int] = {}
+    files: dict[str, FileCounts] = {}
     skipped: list[SkippedInput]
     earlier_runs: dict[str, str] | None = None
     held_out_uses: dict[str, int | None] = {}

@@ -1,12 +1,14 @@
 """A data set's drives past the sign, and which of them a search may see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from physattack.data.clips import is_clip
 from physattack.data.datasets import Dataset
-from physattack.data.layouts import Part
-from physattack.data.photos import Photo, Skipped
+from physattack.data.file_counts import FileCounts, Skipped
+from physattack.data.listing import Part
+from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.data.tables import Box
 from physattack.errors import InputError
@@ -17,14 +19,16 @@ from physattack.stickers.sticker import Provenance
 from physattack.study.road_frames import RoadFrames
 
 
-def open_dataset(path: Path, key: str, part: Part, unsealed: bool = False) -> Dataset:
+def open_dataset(
+    path: Path, key: str, part: Part, unsealed: bool = False, classes: Sequence[str] = ()
+) -> Dataset:
     if not path.exists():
         raise InputError(
             f"{key}: no such folder or file: {path}. Point at your data with --set {key}=PATH, "
             "or download GTSRB with 'physattack data fetch gtsrb'."
         )
     try:
-        return Dataset(path, part, unsealed)
+        return Dataset(path, part, unsealed, classes)
     except InputError:
         if is_clip(path) or (path.is_dir() and any(map(is_clip, path.rglob("*")))):
             raise InputError(
@@ -36,11 +40,15 @@ def open_dataset(path: Path, key: str, part: Part, unsealed: bool = False) -> Da
 
 @dataclass(frozen=True)
 class Drives:
-    """`photos` are cut to the model's margin; `boxes` are as the data set gives them."""
+    """`photos` are cut to the model's margin; `boxes` are as the data set gives them.
+
+    `files` and `skipped` are by the protocol's key for each data set.
+    """
 
     photos: list[Photo] = field(default_factory=list)
     boxes: list[Box | None] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: dict[str, list[Skipped]] = field(default_factory=dict)
+    files: dict[str, FileCounts] = field(default_factory=dict)
 
     def of(self, *splits: Split) -> list[Photo]:
         return [photo for photo in self.photos if photo.split in splits]
@@ -59,7 +67,7 @@ class SearchPhotos:
 def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: bool) -> Drives:
     if path is None:
         return Drives()
-    dataset = open_dataset(path, key, "train", unsealed)
+    dataset = open_dataset(path, key, "train", unsealed, model.classes)
     photos, boxes = [], []
     for photo in dataset.photos(model.classes, label):
         photos.append(photo.crop(model.preprocessing.margin))
@@ -70,9 +78,10 @@ def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: 
     if lost := [photo.name for photo in photos if photo.drive is None]:
         raise InputError(
             f"{key}: {len(lost)} photos belong to no drive, such as {lost[0]}. Drives "
-            "must be known to be held out: use a CSV list with a 'drive' column."
+            "must be known to be held out: use a CSV list with a 'drive' column, or folders "
+            "CLASS/DRIVE/."
         )
-    return Drives(photos, boxes, dataset.skipped)
+    return Drives(photos, boxes, {key: dataset.skipped}, {key: dataset.announce_counts()})
 
 
 def load_drives(
@@ -84,4 +93,6 @@ def load_drives(
     photos = tracks.photos + [replace(photo, split=Split.SEALED) for photo in sealed.photos]
     photos = photos if model.missed is None else frames.assembled(photos)
     photos += [p.crop(model.preprocessing.margin) for p in frames.signs if p.label == label]
-    return Drives(photos, tracks.boxes, tracks.skipped + sealed.skipped)
+    return Drives(
+        photos, tracks.boxes, tracks.skipped | sealed.skipped, tracks.files | sealed.files
+    )

@@ -10,14 +10,17 @@ from physattack.captures.metadata import read_metadata
 from physattack.data.archive import Archive
 from physattack.data.assembling import seam, set_into
 from physattack.data.classes import GTSRB_CLASSES, find_class, gtsrb_labels
+from physattack.data.file_counts import FileCounts, PassedOver, Skipped
 from physattack.data.frames import Frame, Setting
-from physattack.data.images import IMAGE_SUFFIXES, read_image
-from physattack.data.photos import GTSRB_MARGIN, Photo, Skipped, by_drive
+from physattack.data.images import read_image
+from physattack.data.listing import is_picture
+from physattack.data.photos import GTSRB_MARGIN, Photo, by_drive
 from physattack.data.splits import Split, parse_split, split_of
 from physattack.data.traces import Trace
 from physattack.errors import InputError
 from physattack.files import derive_seed
 from physattack.heldout.leakage import require_apart
+from physattack.progress import announce
 from physattack.protocol.documents import read_document
 
 _KEPT_MARGIN = 3 * GTSRB_MARGIN
@@ -43,6 +46,7 @@ class RoadFrames:
     backgrounds: list[Background] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     others: int = 0
+    files: FileCounts | None = None
 
     def assembled(self, photos: Sequence[Photo]) -> list[Photo]:
         """Each crop in a frame of its own split that has no such sign, one frame for a drive."""
@@ -96,7 +100,7 @@ def read_road_frames(folder: Path, classes: Sequence[str], unsealed: bool = Fals
     if not folder.is_dir():
         raise InputError(f"data.frames: {folder} is no folder of frames with their boxes.")
     files = [folder / name for name in Archive(folder).names()]
-    pictures = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    pictures = [path for path in files if is_picture(path.name)]
     lists = (path for path in files if path.suffix.lower() in SUFFIXES)
     labels = [own for path in lists for own in read_labels(path, lambda p: read_document(p).values)]
     if not (by_picture := labels_by_photo(labels, pictures)):
@@ -105,9 +109,11 @@ def read_road_frames(folder: Path, classes: Sequence[str], unsealed: bool = Fals
             "may be in GTSDB's gt.txt, Pascal VOC, YOLO or COCO. For clips, use 'captures import'."
         )
     output_of, signs, backgrounds, skipped = _outputs(labels, classes), [], [], []
+    sealed = []
     for path in pictures:
         drive, split = _drive_and_split(name := path.relative_to(folder))
         if split is Split.SEALED and not unsealed:
+            sealed.append(name.as_posix())
             continue
         known = [(own, output_of[own.name]) for own in by_picture.get(path, ())]
         try:
@@ -128,4 +134,18 @@ def read_road_frames(folder: Path, classes: Sequence[str], unsealed: bool = Fals
             signs.append(sign.crop(_KEPT_MARGIN))
     _require_apart(backgrounds)
     others = sum(output_of[own.name] is None for every in by_picture.values() for own in every)
-    return RoadFrames(signs, backgrounds, skipped, others)
+
+    matched = [own for every in by_picture.values() for own in every]
+    sources = {own.source for own in matched}.intersection(files)
+    skipped += [
+        PassedOver(path.relative_to(folder).as_posix(), "it gives no box to any of the pictures.")
+        for path in sorted(set(files) - set(pictures) - sources)
+    ]
+    unused = {item.file: item.reason for item in skipped} | dict.fromkeys(sealed, "it is sealed.")
+    used = {path.relative_to(folder).as_posix() for path in pictures} - unused.keys()
+    notes = [f"Boxes of no class of the model: {others}."] if others else []
+    if (unmatched := len(labels) - len(matched)) > 0:
+        notes.append(f"Boxes for pictures that are not in the folder: {unmatched}.")
+    counts = FileCounts.of(used, set(map(str, sources)), unused, notes)
+    announce(counts.described(folder))
+    return RoadFrames(signs, backgrounds, skipped, others, counts)

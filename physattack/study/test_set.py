@@ -14,8 +14,9 @@ from physattack.attacks.worst_cases import Samples
 from physattack.camera.rendering import drawn_photos
 from physattack.data.classes import canonical
 from physattack.data.datasets import Dataset
+from physattack.data.file_counts import FileCounts, Skipped
 from physattack.data.image_stacks import stacked, to_bytes
-from physattack.data.photos import Photo, Skipped, photos_digest
+from physattack.data.photos import Photo, photos_digest
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import Grade, Rate, rate_of
@@ -31,7 +32,7 @@ _LARGEST_DRAWN_PX = 256  # more than the simulated camera resolves
 @dataclass(frozen=True)
 class Inventory:
     """Digests of the set `as_read` for one model, and of its `pictures` and `labels` as they are
-    for any other. `count` images could be used, from the `files`."""
+    for any other. `count` images could be used, from the `files`; `counts` covers them all."""
 
     as_read: str
     pictures: str
@@ -39,6 +40,7 @@ class Inventory:
     count: int
     skipped: list[Skipped]
     files: frozenset[str]
+    counts: FileCounts | None = None
 
 
 class TestSet:
@@ -61,7 +63,9 @@ class TestSet:
 
     @cached_property
     def _dataset(self) -> Dataset | None:
-        return open_dataset(self._path, "data.test", "test") if self._path else None
+        if self._path is None:
+            return None
+        return open_dataset(self._path, "data.test", "test", classes=self._model.classes)
 
     @cached_property
     def _listed(self) -> list[Photo]:
@@ -123,6 +127,7 @@ class TestSet:
             count=len(rows),
             skipped=list(self._dataset.skipped),
             files=frozenset(names),
+            counts=self._dataset.announce_counts(),
         )
 
     @property
