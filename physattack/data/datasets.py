@@ -12,6 +12,7 @@ from typing import TypeVar
 from physattack.data.bit_depths import Scaling, deep_header, deep_samples
 from physattack.data.classes import GTSRB_CLASSES, find_class, gtsrb_labels
 from physattack.data.file_counts import FileCounts, PassedOver, Skipped
+from physattack.data.file_names import printable
 from physattack.data.images import MAX_PIXELS, decode_image
 from physattack.data.layouts import open_listing
 from physattack.data.listed_boxes import box_in_picture
@@ -135,7 +136,10 @@ class Dataset:
     def skipped(self) -> list[Skipped]:
         """Those, and the files that are no labelled pictures."""
         passed_over = self._listing.passed_over.items()
-        return [*self.unusable, *(PassedOver(file, reason) for file, reason in passed_over)]
+        return [
+            *self.unusable,
+            *(PassedOver(printable(file), reason) for file, reason in passed_over),
+        ]
 
     def photos(self, classes: Sequence[str], only: int | None = None) -> Iterator[Photo]:
         """Photos labelled by index into `classes`. What cannot be used goes to `skipped`."""

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from physattack.data.file_names import printable
+
 _REASONS_SHOWN = 8
 
 
@@ -57,10 +59,10 @@ class FileCounts:
             skipped=len(unused),
             lists=len(lists),
             reasons=tuple(
-                SkipReason(reason, count, examples[reason])
+                SkipReason(printable(reason), count, printable(examples[reason]))
                 for reason, count in Counter(unused.values()).most_common()
             ),
-            notes=tuple(dict.fromkeys(notes)),
+            notes=tuple(map(printable, dict.fromkeys(notes))),
         )
 
     def __post_init__(self) -> None:

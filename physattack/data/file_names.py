@@ -11,6 +11,11 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def printable(text: str) -> str:
+    """Without control codes, or the bytes of a file name that is in no known encoding."""
+    return "".join(own if own.isprintable() else "\N{REPLACEMENT CHARACTER}" for own in text)
+
+
 class NameIndex:
     """Finds a stored name from a typed one, in either Unicode form and any letter case."""
 

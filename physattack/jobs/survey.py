@@ -24,6 +24,7 @@ from physattack.jobs.sweep import (
     Grid,
     Row,
     Workplace,
+    announcing_files,
     protocol_of,
     run_in_cell,
     save_table,
@@ -93,8 +94,9 @@ class Survey:
         """Per class and split, from the data set's lists alone."""
         if (tracks := self.protocol.data.tracks) is None:
             return Counter()
-        dataset = open_dataset(tracks, "data.tracks", "train")
+        dataset = open_dataset(tracks, "data.tracks", "train", classes=self.catalogue.names)
         label_of = dataset.labeller(self.catalogue.names)
+        dataset.announce_counts()
         if not all(entry.drive for entry in dataset.entries):
             raise InputError(
                 "data.tracks: some photos belong to no drive. List each one's 'drive'."
@@ -199,7 +201,8 @@ def survey_protocol(
     def run_all(cells: list[Cell], task: str) -> None:
         plain = replace(survey)  # without what it has cached, which no worker needs
         jobs = {cell: partial(_run_cell, plain, cell, workplace) for cell in cells}
-        for cell, result in results_of(jobs, scheduler, task, progress) if cells else ():
+        results = results_of(jobs, scheduler, task, progress) if cells else ()
+        for cell, result in announcing_files(results, scheduler, workplace):
             if isinstance(result, Failure):
                 failed = asdict(cell) | {"status": Status.FAILED}
                 rows[cell.sign] = rows.get(cell.sign, failed) | {"failure": result.reason}

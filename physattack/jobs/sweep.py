@@ -1,7 +1,7 @@
 """`sweep`: one run per sign, target, area, model and seed, here or on a dask cluster."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
@@ -21,7 +21,7 @@ from physattack.jobs.folder import job_folder
 from physattack.jobs.run import run_protocol
 from physattack.models.classifier import Classifier
 from physattack.models.devices import choose_device
-from physattack.progress import Progress, silent
+from physattack.progress import Progress, announce, silent
 from physattack.protocol.card import load_card, model_reference
 from physattack.protocol.loading import load_protocol
 from physattack.protocol.schema import Protocol
@@ -141,6 +141,17 @@ def run_in_cell(
     return run_protocol(protocol_for(model), model, folder, stages, workplace.report)
 
 
+def announcing_files(
+    results: Iterable[tuple[Cell, Row | Failure]], scheduler: str | None, workplace: Workplace
+) -> Iterator[tuple[Cell, Row | Failure]]:
+    """What a cluster's workers announce is lost, so the counts are taken from their records."""
+    for cell, result in results:
+        if scheduler and not isinstance(result, Failure):
+            for key, counts in Run(workplace.out / "cells" / cell.name).audit.files.items():
+                announce(counts.described(key))
+        yield cell, result
+
+
 def row_of(cell: Cell, run: Run) -> Row:
     findings = run.findings
     row = asdict(cell) | {"scenario": run.protocol.harm.scenario, "run": f"cells/{cell.name}"}
@@ -191,9 +202,10 @@ def sweep_protocol(
     if scheduler is None:
         choose_device(device)
     with job_folder(out, "sweep", {}):
+        results = results_of(jobs, scheduler, "cells", progress)
         rows = [
             asdict(cell) | {"failure": result.reason} if isinstance(result, Failure) else result
-            for cell, result in results_of(jobs, scheduler, "cells", progress)
+            for cell, result in announcing_files(results, scheduler, workplace)
         ]
         table = pd.DataFrame(rows).reindex(columns=COLUMNS)
         table = table.sort_values(

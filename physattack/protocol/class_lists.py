@@ -1,7 +1,6 @@
 """`--classes`, and the catalogue that `init` and `train` draft from bare names."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from pathlib import Path
 from physattack.data.classes import GTSRB_CLASSES, canonical, find_class
 from physattack.data.datasets import Dataset
 from physattack.data.numbered_labels import could_be_limits
-from physattack.data.text import decode_text, read_limited
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
 from physattack.protocol.catalogue import (
@@ -19,6 +17,7 @@ from physattack.protocol.catalogue import (
     load_catalogue,
     names_a_catalogue,
 )
+from physattack.protocol.name_lists import listed_names
 from physattack.signs.catalogue import Catalogue, SignClass
 from physattack.signs.countries import SHIPPED_CATALOGUES, guessed_catalogue, limit_in, meaning_in
 
@@ -33,20 +32,15 @@ draft: true  # delete this line once you have checked the rest
 """
 
 
-def _listed_names(text: str) -> list[str]:
-    if "," in text and not os.path.isfile(text):  # noqa: PTH113  (a long list is no valid path)
-        return [name.strip() for name in text.split(",")]
-    lines = decode_text(read_limited(Path(text), 2**22)).splitlines()
-    return [line.strip() for line in lines if line.strip()]
-
-
 def read_classes(text: str) -> Catalogue:
     """A catalogue's name or file, names with commas between them, or a file with one a line."""
     if names_a_catalogue(text):
         return load_catalogue(catalogue_reference(text, Path()))
-    names = _listed_names(text)
+    names = listed_names(text)
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(f"--classes {text}: found {len(names)} names. Write one name a line.")
+    if not all(map(canonical, names)):
+        raise InputError(f"--classes {text}: one of the names has no letter or digit.")
     name, count = Counter(map(canonical, names)).most_common(1)[0]
     if count > 1:
         raise InputError(f"--classes {text}: {count} classes are called '{name}'.")
