@@ -1,7 +1,7 @@
 """One folder for each class, which holds its pictures or one folder of them for each drive."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache
 
 from physattack.data.archive import Archive
@@ -44,18 +44,31 @@ class ClassFolders:
         parts = {folder: self._part_of(folder) for folder in self._every}
         self.files = {folder: self._every[folder] for folder in of_part(parts, part)}
 
-    def class_depth(self, folder: Folder) -> int:
+    def _class_depth(self, folder: Folder) -> int:
         """The place of the last name that is a sign's, or else of the last name."""
         signs = [depth for depth, name in enumerate(folder) if self.names_a_sign(name)]
         return signs[-1] if signs else len(folder) - 1
 
+    def classes_round(self, listed: Set[str]) -> dict[str, str]:
+        """The class that each file's folder gives it, in those folders that stand side by side
+        with a `listed` file's; in all of them if there is no such file."""
+        depths = {folder: self._class_depth(folder) for folder in self.files}
+        homes = {
+            own[:depth] for own, depth in depths.items() if not listed.isdisjoint(self.files[own])
+        }
+        return {
+            name: canonical(folder[depth])
+            for folder, depth in depths.items() if not homes or folder[:depth] in homes
+            for name in self.files[folder]
+        }  # fmt: skip
+
     def _part_of(self, folder: Folder) -> str | None:
-        depth = self.class_depth(folder)
+        depth = self._class_depth(folder)
         return part_named_in("/".join(folder[:depth] + folder[depth + 1 :]))
 
     def _depth(self) -> int:
         """One for all folders, so that classes that are not known by name get it too."""
-        depths = {self.class_depth(own) for own in self.files if any(map(self.names_a_sign, own))}
+        depths = {self._class_depth(own) for own in self.files if any(map(self.names_a_sign, own))}
         depth = max(depths or {len(folder) - 1 for folder in self.files})
         homes = dict.fromkeys(
             folder[:depth] if depths and depth < len(folder) else folder[:-1]

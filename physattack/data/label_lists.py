@@ -44,6 +44,10 @@ _RESULTS = {
 _PLACES = ("", "GTSRB/Final_Test/Images", "Final_Test/Images", "Images")
 
 
+def named_for_results(name: str) -> bool:
+    return bool(words_in(PurePosixPath(name).stem) & _RESULTS)
+
+
 @dataclass(frozen=True, eq=False)
 class LabelList:
     """`rows` hold each file under its stored name. `columns` says where each stands in `header`.
@@ -68,8 +72,7 @@ class LabelList:
     @property
     def holds_results(self) -> bool:
         """By its name or its columns, it was written from a model's answers."""
-        named = words_in(PurePosixPath(self.name).stem) & _RESULTS
-        return bool(named) or "predicted" in self.columns
+        return named_for_results(self.name) or "predicted" in self.columns
 
     def _entry(self, file: str, row: Row, boxes: BoxColumns | None) -> LabelledFile:
         label, split = row.name("label"), parse_split(row.text("split") or row.text("subset"))
@@ -137,10 +140,14 @@ def _one_hot(archive: Archive, name: str, table: Table) -> LabelList:
     return LabelList(name, table.source, [], {}, rows, unlabelled, tuple(classes.values()))
 
 
-def _has_one_hot_columns(table: Table) -> bool:
-    first = next((cells for _, cells in table.body()), [])
-    marks = [cell for place, cell in enumerate(first) if cell and place != table.columns["file"]]
-    return len(marks) > 1 and set(map(as_typed, marks)) <= {"0", "1"}
+def _one_hot_table(content: bytes, source: str) -> Table | None:
+    """For a list with no label column, if most cells of its first row are 0 or 1."""
+    with suppress(InputError):
+        table = parse_table(content, source, {"file": _FILE}, ["file"])
+        first = next((cells for _, cells in table.body()), [])
+        marks = sum(as_typed(cell) in ("0", "1") for cell in first)
+        return table if marks > 1 and 2 * marks >= len(first) else None
+    return None
 
 
 def read_csv_list(archive: Archive, name: str) -> LabelList:
@@ -150,13 +157,13 @@ def read_csv_list(archive: Archive, name: str) -> LabelList:
         return _one_hot(archive, name, parse_table(content, source, {"file": _FILE}, ["file"]))
     try:
         table = parse_table(content, source, COLUMNS, ("file", "label"))
-    except MissingColumns as error:
-        with suppress(InputError):
-            if _has_one_hot_columns(
-                table := parse_table(content, source, {"file": _FILE}, ["file"])
-            ):
-                return _one_hot(archive, name, table)
-        raise error
+    except MissingColumns:
+        if (one_hot := _one_hot_table(content, source)) is None:
+            raise
+        try:
+            return _one_hot(archive, name, one_hot)
+        except InputError as error:
+            raise MissingColumns(f"{error} There is no 'label' column either.") from error
     rows = [table.row(line, cells) for line, cells in table.body()]
     listed = [(stored_name(archive, name, row), row) for row in rows]
     return LabelList(name, source, table.header, table.columns, listed)

@@ -81,6 +81,20 @@ def test_a_whole_list_that_contradicts_the_folders_is_refused(tmp_path):
         Dataset(tmp_path)
 
 
+def test_a_list_rules_over_numbered_batches(tmp_path):
+    text = "file,label\n1/a.png,1\n1/b.png,14\n2/c.png,13"
+    write(tmp_path, ["1/a.png", "1/b.png", "2/c.png", "2/d.png"], all_csv=text)
+    assert labels(tmp_path) == {"1/a.png": LIMIT_30, "1/b.png": STOP, "2/c.png": YIELD}
+
+
+def test_strays_that_cannot_be_read_or_printed_are_only_reported(tmp_path):
+    write(tmp_path, SIGNS, errors_csv="file,label,why\nstop/a.png,stop,dark, and far")
+    (tmp_path / "\x1b[31m.txt").write_text("")
+    dataset, photos = read(tmp_path)
+    assert (len(photos), len(dataset.skipped)) == (4, 2)
+    assert all(line.isprintable() for line in dataset.file_counts().lines())
+
+
 def test_a_list_rules_over_folders_that_are_no_classes_and_its_gaps_are_reported(tmp_path):
     text = "file,label,weather\nmon/a.png,stop,\nmon/b.png,yield,\ntue/gone.png,stop,"
     dataset, photos = read(write(tmp_path, ["mon/a.png", "mon/b.png", "tue/c.png"], all_csv=text))
