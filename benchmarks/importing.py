@@ -24,7 +24,8 @@ def main() -> None:
         files = [folder / f"{number}.jpg" for number in range(count)]
         for file in files[1:]:
             file.write_bytes(files[0].read_bytes())
-        (folder / "gt.txt").write_text("".join(f"{f.name};900;900;1100;1100;14\n" for f in files))
+        boxes = "".join(f"{file.name};900;900;1100;1100;14\n" for file in files)
+        (folder / "gt.txt").write_text(boxes, "utf-8")
         decoding = timed(lambda: [Image.open(file).load() and None for file in files])[1]
         rows: list[list[object]] = [["decoding with Pillow", f"{decoding:.1f}", "1.00", count]]
         for step in ("first import", "second, with one photo changed"):

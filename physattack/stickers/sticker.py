@@ -99,7 +99,7 @@ class Sticker:
     def load(cls, path: str | Path) -> "Sticker":
         path = Path(path)
         try:
-            record = json.loads(path.with_suffix(".json").read_text())
+            record = json.loads(path.with_suffix(".json").read_text("utf-8"))
             if record["format_version"] > FORMAT_VERSION:
                 raise ValueError("a newer physattack wrote it")
             with Image.open(path) as image:
