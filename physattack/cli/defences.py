@@ -51,7 +51,7 @@ def harden(
     out: Annotated[Path, Option(help="The folder for the new model and its control.")],
     method: Annotated[str, Option(help="sticker, pgd or noise.")] = "sticker",
     strength: Annotated[
-        str | None, Option(help="The area, ε or sigma; by default 6%, 8/255 or 0.12.")
+        str | None, Option(help="The area, epsilon or sigma; by default 6%, 8/255 or 0.12.")
     ] = None,
     protect: Annotated[
         list[str] | None,

@@ -1,5 +1,6 @@
 """The `physattack` command, and its exit statuses."""
 
+import io
 import sys
 import traceback
 from collections.abc import Callable
@@ -63,7 +64,15 @@ def _options(
     pass
 
 
+def _escape_what_cannot_be_encoded() -> None:
+    """A class's name may lie outside the code page of the console, or of a pipe on Windows."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
 def main(arguments: list[str] | None = None) -> None:
+    _escape_what_cannot_be_encoded()
     keep_freed_memory()
     try:
         app(arguments, prog_name="physattack")
