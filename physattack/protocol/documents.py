@@ -1,6 +1,8 @@
 """YAML as people type it. Scalars stay text, for the schema to read; each key keeps its line."""
 
+import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +16,7 @@ from physattack.errors import InputError
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
 MAX_DEPTH = 12
+_FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML's wheels all have it
 _QUOTES = (("“", "”"), ("‘", "’"), ("„", "“"))
 
 Where = tuple[str | int, ...]
@@ -38,20 +41,68 @@ class Document:
         return next((self.origins[path] for path in known if path in self.origins), self.name)
 
 
+def _past_the_limit(name: str) -> InputError:
+    return InputError(
+        f"{name}: past the limit of {MAX_VALUES:,} values and {MAX_DEPTH} levels, once its "
+        "aliases are expanded."
+    )
+
+
+@dataclass(slots=True)
+class _OpenCollection:
+    anchor: str | None
+    values_before: float
+    is_mapping: bool
+    children: int = 0
+
+
+def _check_size(events: Iterable[yaml.Event], name: str) -> None:
+    """Count values as the parser meets them, so that nothing past the limit is read or expanded."""
+    count = 0.0
+    anchored: dict[str | None, float] = {}
+    parents: list[_OpenCollection] = []
+    for event in events:
+        if isinstance(event, yaml.CollectionEndEvent):
+            closed = parents.pop()
+            anchored[closed.anchor] = count - closed.values_before
+        if not isinstance(event, yaml.NodeEvent):
+            continue
+        if len(parents) > MAX_DEPTH:
+            raise _past_the_limit(name)
+        is_key = False
+        if parents:
+            is_key = parents[-1].is_mapping and parents[-1].children % 2 == 0
+            parents[-1].children += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            is_mapping = isinstance(event, yaml.MappingStartEvent)
+            parents.append(_OpenCollection(event.anchor, count, is_mapping))
+            anchored[event.anchor] = math.inf  # an alias inside its own anchor never ends
+            count += 1
+        elif not is_key:
+            count += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if count > MAX_VALUES:
+            raise _past_the_limit(name)
+
+
+def _compose(text: str, name: str) -> list[yaml.Node]:
+    """libyaml counts many times as fast, but refuses some files that PyYAML's own parser reads."""
+    try:
+        _check_size(yaml.parse(text, _FAST_LOADER), name)
+    except (yaml.YAMLError, UnicodeError):
+        _check_size(yaml.parse(text, yaml.SafeLoader), name)
+    return [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.value != ""]
+
+
 class _Reader:
     def __init__(self, document: Document) -> None:
-        self._document, self._count = document, 0
+        self._document = document
 
     def _place(self, node: yaml.Node) -> str:
         return f"{self._document.name}, line {node.start_mark.line + 1}"
 
     def read(self, node: yaml.Node, where: Where = ()) -> Any:
-        self._count += 1
-        if self._count > MAX_VALUES or len(where) > MAX_DEPTH:
-            raise InputError(
-                f"{self._document.name}: past the limit of {MAX_VALUES:,} values and {MAX_DEPTH} "
-                "levels, once its aliases are expanded."
-            )
+        if len(where) > MAX_DEPTH:  # an alias can add levels
+            raise _past_the_limit(self._document.name)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, where)
         if isinstance(node, yaml.SequenceNode):
@@ -100,16 +151,14 @@ class _Reader:
 def _tidy(text: str) -> str:
     """Undo what word processors and web pages do to indentation."""
     text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH SPACE}", "")
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text.rstrip("\x1a"))
+    text = re.sub(r"(?m)^ *\t[ \t]*", lambda indent: indent[0].expandtabs(4), text.rstrip("\x1a"))
     return text.replace("\t", " ")
 
 
 def parse_document(text: str, name: str, folder: Path) -> Document:
     document = Document(name, folder)
     try:
-        nodes = [n for n in yaml.compose_all(_tidy(text), yaml.SafeLoader) if n.value != ""]
-    except RecursionError as error:
-        raise InputError(f"{name}: nested past the limit of {MAX_DEPTH} levels.") from error
+        nodes = _compose(_tidy(text), name)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = f", line {mark.line + 1}" if mark else ""
