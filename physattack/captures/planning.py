@@ -4,17 +4,14 @@ import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, product
+from itertools import groupby, pairwise, product
 from typing import Any
 
 from reportlab.lib.units import mm
-from reportlab.pdfbase.pdfmetrics import registerFont
-from reportlab.pdfbase.ttfonts import TTFont
-from reportlab.pdfgen.canvas import Canvas
 
-from physattack.captures.contact_sheet import FONT
 from physattack.errors import InputError
 from physattack.evidence.verdicts import groups_needed
+from physattack.printing.lettering import LetteredCanvas
 from physattack.printing.paper import PAPERS_MM, Paper
 from physattack.printing.print_sheets import WARNING
 
@@ -78,25 +75,18 @@ def shot_list(plan: CapturePlan, sign: str, sticker: str, threshold: float) -> l
 def _cells(row: dict[str, Any]) -> list[str]:
     worn = _ON_THE_SIGN["none" if row["sticker"] == "none" else row["sticker"].partition(":")[2]]
     if "pass" in row:
-        return [row["shot"], worn, row["device"][:26], f"clip {row['pass']}", "drive past"]
-    return [
-        row["shot"],
-        worn,
-        row["device"][:26],
-        f"{row['distance_m']:g} m",
-        f"{row['angle_deg']:g}°",
-    ]
+        return [row["shot"], worn, row["device"], f"clip {row['pass']}", "drive past"]
+    return [row["shot"], worn, row["device"], f"{row['distance_m']:g} m", f"{row['angle_deg']:g}°"]
 
 
 def shot_list_pdf(rows: list[dict[str, Any]], run_id: str, paper: Paper) -> bytes:
     """Each session starts a page."""
-    registerFont(TTFont("DejaVu", FONT))
     file, (width, height) = io.BytesIO(), PAPERS_MM[paper]
-    pdf, per_page = Canvas(file, (width * mm, height * mm), invariant=True), int((height - 62) / 6)
+    pdf = LetteredCanvas(file, width, height)
+    per_page = int((height - 62) / 6)
 
-    def text(x: float, y: float, words: str, size: float = 3.0) -> None:
-        pdf.setFont("DejaVu", size)
-        pdf.drawString(x, height - y, words)
+    def text(x: float, y: float, words: str, size: float = 3.0, end: float = width - 12) -> None:
+        pdf.write(x, height - y, words, size, end - x)
 
     for session, group in groupby(rows, lambda row: row["session"]):
         own = list(group)
@@ -128,8 +118,8 @@ def shot_list_pdf(rows: list[dict[str, Any]], run_id: str, paper: Paper) -> byte
                 y = 46 + 6 * number
                 pdf.rect(12, height - y - 0.4, 3.2, 3.2)
                 pdf.line(12, height - y - 1.8, width - 12, height - y - 1.8)
-                for cell, x in zip(_cells(row), _HEADINGS.values(), strict=False):
-                    text(x, y, cell)
+                for cell, (x, end) in zip(_cells(row), pairwise(_HEADINGS.values()), strict=True):
+                    text(x, y, cell, end=end - 1)
             text(12, height - 10, f"{WARNING}. Run {run_id}.")
             pdf.showPage()
     pdf.save()

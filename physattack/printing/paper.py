@@ -4,7 +4,8 @@ import io
 from typing import Literal
 
 from reportlab.lib.units import mm
-from reportlab.pdfgen.canvas import Canvas
+
+from physattack.printing.lettering import LetteredCanvas
 
 Paper = Literal["a4", "letter"]
 PAPERS_MM = {"a4": (210.0, 297.0), "letter": (215.9, 279.4)}
@@ -17,13 +18,12 @@ class Sheets:
     def __init__(self, paper: Paper, footer: str) -> None:
         self.file, self.footer = io.BytesIO(), footer
         self.width, self.height = PAPERS_MM[paper]
-        self.pdf = Canvas(self.file, (self.width * mm, self.height * mm), invariant=True)
+        self.pdf = LetteredCanvas(self.file, self.width, self.height)
         self.pdf.setTitle(footer)
         self.pdf.setViewerPreference("PrintScaling", "None")
 
-    def text(self, x: float, y: float, words: str, size: float = 3.2) -> None:
-        self.pdf.setFont("Helvetica", size)
-        self.pdf.drawString(x, y, words)
+    def text(self, x: float, y: float, words: str, size: float = 3.0) -> None:
+        self.pdf.write(x, y, words, size, self.width - SIDE_MM - x)
 
     def begin(self, heading: str) -> None:
         self.pdf.scale(mm, mm)
