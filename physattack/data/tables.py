@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import pandas as pd
 
@@ -80,6 +81,7 @@ class Row:
         return x1, y1, x2, y2
 
 
+@lru_cache(maxsize=1024)  # every spelling is tried on every title row, with each delimiter
 def _squeeze(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
