@@ -11,12 +11,15 @@ from reportlab.pdfgen.canvas import Canvas
 from scipy import ndimage
 
 from physattack.data.images import Pixels
+from physattack.printing import cutting_marks as marks
 from physattack.printing.paper import BOTTOM_MM, SIDE_MM, TOP_MM, Paper, Sheets
 from physattack.printing.printers import Printer
 from physattack.signs.face import INCH_MM, Face
 from physattack.stickers.sticker import Sticker
 
 WARNING = "Test article, not for public roads"
+_KEY_MM = 20.2  # from the foot of the page, between the ruler and the largest tile
+_RIM_MM = 1.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Piece:
     top_mm: float
     width_mm: float
     height_mm: float
+
+    @property
+    def cell_mm(self) -> tuple[float, float]:
+        return self.width_mm / self.cells.shape[1], self.height_mm / len(self.cells)
 
 
 def pieces_of(sticker: Sticker) -> list[Piece]:
@@ -48,6 +55,61 @@ def _size_of(face: Face) -> str:
     return "{:.0f} x {:.0f} mm".format(*sides_mm) + " ({:.0f} x {:.0f} in)".format(*inches) * whole
 
 
+def _outline(piece: Piece) -> list[marks.Line]:
+    """With the piece's top left corner at the origin, as in `_draw_cells`."""
+    width, height = piece.cell_mm
+    filled, edges = np.pad(piece.cells[..., 3] > 0, 1), []
+    for row, column in np.argwhere(piece.cells[..., 3] > 0):
+        left, top = column * width, -row * height
+        right, bottom = left + width, top - height
+        sides = {
+            (0, 1): (left, top, right, top),
+            (2, 1): (left, bottom, right, bottom),
+            (1, 0): (left, top, left, bottom),
+            (1, 2): (right, top, right, bottom),
+        }
+        edges += [side for (r, c), side in sides.items() if not filled[row + r, column + c]]
+    return edges
+
+
+def _draw_cells(pdf: Canvas, piece: Piece) -> None:
+    width, height = piece.cell_mm
+    for row, column in np.argwhere(piece.cells[..., 3] > 0):
+        pdf.setFillColorRGB(*piece.cells[row, column, :3] / 255)
+        pdf.rect(column * width, -(row + 1) * height, width, height, stroke=0, fill=1)
+
+
+def _middle_mm(piece: Piece) -> tuple[float, float]:
+    """The centre of the cell that lies deepest inside, since a piece may be hollow or bent."""
+    depth = ndimage.distance_transform_edt(np.pad(piece.cells[..., 3] > 0, 1))[1:-1, 1:-1]
+    deepest = np.argwhere(depth == depth.max())
+    row, column = deepest[len(deepest) // 2]
+    width, height = piece.cell_mm
+    return float(column + 0.5) * width, float(row + 0.5) * height
+
+
+def _covers(piece: Piece, top: float, bottom: float, left: float, right: float) -> bool:
+    """Whether any of the piece lies in that part of its box, given in shares."""
+    spans = zip(piece.cells.shape, ((top, bottom), (left, right)), strict=False)
+    rows, columns = (slice(int(n * a + 1e-9), math.ceil(n * b - 1e-9)) for n, (a, b) in spans)
+    return bool(piece.cells[rows, columns, 3].any())
+
+
+class _Tiling:
+    """A piece's box in equal tiles that fit the paper. `printed` leaves out the empty ones."""
+
+    def __init__(self, piece: Piece, sheets: Sheets) -> None:
+        self.across = across = math.ceil(piece.width_mm / (sheets.width - 2 * SIDE_MM))
+        self.down = down = math.ceil(piece.height_mm / (sheets.height - TOP_MM - BOTTOM_MM))
+        self.width_mm = piece.width_mm / across
+        self.height_mm = piece.height_mm / down
+        self.printed = [
+            (row, column)
+            for row, column in product(range(down), range(across))
+            if _covers(piece, row / down, (row + 1) / down, column / across, (column + 1) / across)
+        ]
+
+
 def _placement_page(sheets: Sheets, sticker: Sticker, pieces: list[Piece]) -> None:
     face, pdf = sticker.face, sheets.pdf
     sheets.begin(f"Placement on the {_size_of(face)} {face.name} sign (not to scale)")
@@ -61,76 +123,70 @@ def _placement_page(sheets: Sheets, sticker: Sticker, pieces: list[Piece]) -> No
         for (x1, y1), (x2, y2) in zip(face.outline_mm, np.roll(face.outline_mm, 1, 0), strict=True)
     ])  # fmt: skip
     lines = [
-        f"The sticker covers {sticker.area:.1%} of the face. Cut on the dashed lines, "
-        "and butt the tiles of a piece edge to edge.",
+        f"The sticker covers {sticker.area:.1%} of the face. Each sheet has its piece's number.",
+        "Join a piece's tiles by row and column, then cut it out. Pale parts are sticker too.",
         "Measure from the leftmost and the topmost point of the sign to the piece's own.",
         "",
     ]
     for number, piece in enumerate(pieces, 1):
         x, y = left + piece.left_mm * scale, top - piece.top_mm * scale
-        pdf.setFillGray(1)
-        pdf.circle(x, y, 2.6, fill=1)
-        pdf.setFillGray(0)
-        sheets.text(x - 0.9 * len(str(number)), y - 1.1, str(number))
+        pdf.lines((np.array(_outline(piece)) * scale + (x, y, x, y)).tolist())
+        middle_x, middle_y = _middle_mm(piece)
+        marks.piece_number(sheets, x + middle_x * scale, y - middle_y * scale, number)
+        count = len(_Tiling(piece, sheets).printed)
         lines.append(
             f"Piece {number}: {piece.width_mm:.1f} x {piece.height_mm:.1f} mm, "
-            f"{piece.left_mm:.1f} mm from the left and {piece.top_mm:.1f} mm from the top."
+            f"{piece.left_mm:.1f} mm from the left and {piece.top_mm:.1f} mm from the top, "
+            f"on {count} {'sheet' if count == 1 else 'sheets'}."
         )
+    first_line = top - height - 12
+    pitch = min(5.5, (first_line - BOTTOM_MM) / len(lines))
     for row, line in enumerate(lines):
-        sheets.text(SIDE_MM, top - height - 12 - 5.5 * row, line)
+        sheets.text(SIDE_MM, first_line - pitch * row, line, min(3.0, 0.8 * pitch))
+    marks.key(sheets, _KEY_MM)
     pdf.showPage()
 
 
-def _draw_piece(pdf: Canvas, piece: Piece) -> None:
+def _draw_tile(pdf: Canvas, piece: Piece, tiling: _Tiling, row: int, column: int) -> None:
     """With its top left corner at the origin."""
-    rows, columns = piece.cells.shape[:2]
-    width, height = piece.width_mm / columns, piece.height_mm / rows
-    filled, edges = np.pad(piece.cells[..., 3] > 0, 1), []
-    for row, column in np.argwhere(piece.cells[..., 3] > 0):
-        left, top = column * width, -row * height
-        right, bottom = left + width, top - height
-        pdf.setFillColorRGB(*piece.cells[row, column, :3] / 255)
-        pdf.rect(left, bottom, width, height, stroke=0, fill=1)
-        sides = {
-            (0, 1): (left, top, right, top),
-            (2, 1): (left, bottom, right, bottom),
-            (1, 0): (left, top, left, bottom),
-            (1, 2): (right, top, right, bottom),
-        }
-        edges += [side for (r, c), side in sides.items() if not filled[row + r, column + c]]
-    pdf.lines(edges)
-
-
-def _covers(piece: Piece, top: float, bottom: float, left: float, right: float) -> bool:
-    """Whether any of the piece lies in that part of its box, given in shares."""
-    spans = zip(piece.cells.shape, ((top, bottom), (left, right)), strict=False)
-    rows, columns = (slice(int(n * a + 1e-9), math.ceil(n * b - 1e-9)) for n, (a, b) in spans)
-    return bool(piece.cells[rows, columns, 3].any())
+    width, height = tiling.width_mm, tiling.height_mm
+    # Where no tile follows, the outline reaches a little into the margin.
+    above, below, before, after = (
+        0 if (row + down, column + across) in tiling.printed else _RIM_MM
+        for down, across in ((-1, 0), (1, 0), (0, -1), (0, 1))
+    )
+    box = (-before, -height - below, before + width + after, below + height + above)
+    marks.hatch(pdf, *box)
+    pdf.saveState()
+    window = pdf.beginPath()
+    window.rect(*box)
+    pdf.clipPath(window, stroke=0)
+    pdf.translate(-column * width, row * height)
+    marks.cut_lines(pdf, _outline(piece))
+    _draw_cells(pdf, piece)
+    pdf.restoreState()
+    for rim, edge, outwards in (
+        (above, (0, 0, width, 0), (0, 1)),
+        (below, (0, -height, width, -height), (0, -1)),
+        (before, (0, 0, 0, -height), (-1, 0)),
+        (after, (width, 0, width, -height), (1, 0)),
+    ):
+        if not rim:
+            marks.tile_edge(pdf, edge, outwards)
 
 
 def _tile_pages(sheets: Sheets, number: int, piece: Piece) -> None:
-    pdf = sheets.pdf
-    across = math.ceil(piece.width_mm / (sheets.width - 2 * SIDE_MM))
-    down = math.ceil(piece.height_mm / (sheets.height - TOP_MM - BOTTOM_MM))
-    width, height = piece.width_mm / across, piece.height_mm / down
-    for row, column in product(range(down), range(across)):
-        if not _covers(piece, row / down, (row + 1) / down, column / across, (column + 1) / across):
-            continue
+    tiling = _Tiling(piece, sheets)
+    for row, column in tiling.printed:
         sheets.begin(
-            f"Piece {number}, row {row + 1} of {down}, column {column + 1} of {across}: "
-            f"{width:.1f} x {height:.1f} mm, this way up"
+            f"Piece {number}, row {row + 1} of {tiling.down}, column {column + 1} of "
+            f"{tiling.across}: {tiling.width_mm:.1f} x {tiling.height_mm:.1f} mm, this way up"
         )
-        pdf.translate(SIDE_MM, sheets.height - TOP_MM)
-        pdf.setDash(2, 1.5)
-        pdf.saveState()
-        window = pdf.beginPath()
-        window.rect(0, -height, width, height)
-        pdf.clipPath(window, stroke=0)
-        pdf.translate(-column * width, row * height)
-        _draw_piece(pdf, piece)
-        pdf.restoreState()
-        pdf.rect(0, -height, width, height)
-        pdf.showPage()
+        marks.piece_number(sheets, sheets.width - SIDE_MM - 3, sheets.height - 12.5, number)
+        marks.key(sheets, _KEY_MM)
+        sheets.pdf.translate(SIDE_MM, sheets.height - TOP_MM)
+        _draw_tile(sheets.pdf, piece, tiling, row, column)
+        sheets.pdf.showPage()
 
 
 def _as_sent(sticker: Sticker, printer: Printer) -> Sticker:

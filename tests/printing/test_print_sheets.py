@@ -4,10 +4,12 @@ import numpy as np
 import pypdfium2
 import pytest
 from PIL import Image, ImageCms
+from scipy import ndimage
 
 import physattack
 from physattack.errors import InputError
 from physattack.heldout.simulation import simulated_drives
+from physattack.printing.paper import SIDE_MM, TOP_MM
 from physattack.printing.print_sheets import print_pdf
 from physattack.printing.printers import Printer, printer_from_icc
 from physattack.signs.faces import FACES
@@ -45,6 +47,48 @@ def test_the_rasterised_tiles_add_up_to_true_size(paper, size_mm):
         )
     ruler = tiles[0][-17 * PX_PER_MM : -15 * PX_PER_MM, : 114 * PX_PER_MM].min(2) < 200
     assert extent_mm(ruler)[0] == pytest.approx(100, abs=0.5)
+
+
+def part(tile, left_mm, top_mm, right_mm, bottom_mm):
+    """In grey, measured from the tile's top left corner."""
+    top, bottom = (round((TOP_MM + y) * PX_PER_MM) for y in (top_mm, bottom_mm))
+    left, right = (round((SIDE_MM + x) * PX_PER_MM) for x in (left_mm, right_mm))
+    return tile[top:bottom, left:right].mean(2)
+
+
+def test_scrap_is_hatched_clear_of_a_white_sticker_which_bears_no_mark():
+    cells, cell = np.zeros((32, 32, 4), np.uint8), 900 / 32
+    cells[10:12, 8] = cells[10, 9] = 255
+    tile = pages(print_pdf(Sticker(FACES["stop"], cells), "id", "run"))[1]
+    assert part(tile, 0.2, 0.2, 2 * cell - 0.2, cell - 0.2).min() == 255
+    assert part(tile, 0.2, 0.2, cell - 0.2, 2 * cell - 0.2).min() == 255
+    assert part(tile, cell, cell + 3, cell + 0.5, 2 * cell).min(1).max() < 50
+    assert part(tile, cell + 0.7, cell + 3, cell + 2.3, 2 * cell).min() == 255
+    scrap = part(tile, cell + 3, cell + 3, 2 * cell - 1, 2 * cell - 1)
+    assert (scrap.min(0) < 200).all() and (scrap.min(1) < 200).all()
+    assert np.median(scrap) == 255
+
+
+def test_the_outline_is_solid_and_a_tile_edge_is_a_row_of_triangles():
+    _, first, _ = pages(print_pdf(block(2, 8), "id", "run"))
+    width, height = 4 * 900 / 32, 2 * 900 / 32
+    assert part(first, -0.5, 0, 0, height).min(1).max() < 50
+    marked = part(first, width + 0.3, -3, width + 3, height + 3) < 128
+    assert ndimage.label(marked)[1] == 11
+    assert 0 < marked[:, 1].sum() < marked[:, 11].sum() / 2
+
+
+def test_a_piece_has_its_number_on_itself_in_the_drawing_and_on_its_sheets():
+    cells = np.zeros((32, 32, 4), np.uint8)
+    cells[6:9, 10:13] = cells[20:23, 12:21] = (*BLUE, 255)
+    document = pypdfium2.PdfDocument(print_pdf(Sticker(FACES["stop"], cells), "id", "run"))
+    drawing, *sheets = (page.get_textpage() for page in document)
+    for number, (row, column) in (("1", (7.5, 11.5)), ("2", (21.5, 16.5))):
+        x, y = np.array([40 + 130 * column / 32, 297 - 26 - 130 * row / 32]) * 72 / 25.4
+        assert drawing.get_text_bounded(x - 8, y - 8, x + 8, y + 8).strip() == number
+    texts = [sheet.get_text_range() for sheet in sheets]
+    assert [text[:7] for text in texts] == ["Piece 1", "Piece 2", "Piece 2"]
+    assert all(word in text for text in texts for word in ("Outline", "Tile edge", "Scrap"))
 
 
 def test_every_page_names_the_run_and_carries_the_warning():
