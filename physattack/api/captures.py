@@ -10,8 +10,8 @@ from physattack.api.chain import open_run
 from physattack.captures import contact_sheet as sheets
 from physattack.captures import rehearsal
 from physattack.captures.editor import ManifestEditor
+from physattack.captures.imported_file import Imported, ImportSettings
 from physattack.captures.importer import import_folder
-from physattack.captures.manifest_rows import Imported, ImportSettings
 from physattack.captures.planning import CapturePlan, shot_list, shot_list_pdf
 from physattack.data.images import Pixels, read_image
 from physattack.data.tables import Box

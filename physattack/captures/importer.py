@@ -5,12 +5,14 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from physattack.captures.annotations import SUFFIXES, Label, ReadYaml, labels_by_photo, read_labels
+from physattack.captures.annotations import ReadYaml
+from physattack.captures.box_files import BoxFiles
 from physattack.captures.contact_sheet import contact_sheet
 from physattack.captures.editor import Cells, ManifestEditor
+from physattack.captures.imported_file import Imported, ImportedFile, ImportSettings
 from physattack.captures.inspection import Inspector
-from physattack.captures.manifest import COLUMNS, REQUIRED, file_of
-from physattack.captures.manifest_rows import Imported, ImportedFile, ImportSettings, update_rows
+from physattack.captures.manifest import COLUMNS, REQUIRED, stored_file
+from physattack.captures.manifest_rows import update_rows
 from physattack.captures.matching import match_by_name, match_in_order
 from physattack.data.archive import Archive
 from physattack.data.clips import CLIP_SUFFIXES
@@ -21,30 +23,19 @@ from physattack.files import relative_path
 from physattack.progress import Progress, silent
 
 _TILES_A_SHEET = 96
-_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".gif", ".avif")
-
-
-def _labels(
-    paths: Sequence[Path], read_yaml: ReadYaml, photos: list[Path], result: Imported
-) -> dict[Path, list[Label]]:
-    labels = []
-    for path in paths:
-        try:
-            labels += read_labels(path, read_yaml)
-        except InputError as error:
-            result.problems.append((path.name, str(error).removeprefix(f"{path}: ")))
-    return labels_by_photo(labels, photos)
+_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf")
 
 
 def _write_sheets(tiles: dict[str, str], inspector: Inspector, result: Imported) -> None:
     """Doubtful ones first."""
-    captions = [c for c in tiles if (inspector.folder / tiles[c]).exists()]
-    captions.sort(key=lambda caption: caption.endswith(" "))
+    files = [file for file in tiles if (inspector.folder / file).exists()]
+    files.sort(key=lambda file: tiles[file].endswith(" "))
     for old in inspector.folder.glob("review-*.png"):
         old.unlink()
-    for number, start in enumerate(range(0, len(captions), _TILES_A_SHEET), 1):
-        some = captions[start : start + _TILES_A_SHEET]
-        sheet = contact_sheet([read_image(inspector.folder / tiles[c]) for c in some], some)
+    for number, start in enumerate(range(0, len(files), _TILES_A_SHEET), 1):
+        some = files[start : start + _TILES_A_SHEET]
+        pictures = [read_image(inspector.folder / file) for file in some]
+        sheet = contact_sheet(pictures, [tiles[file] for file in some])
         result.sheets.append(inspector.folder / f"review-{number}.png")
         sheet.save(result.sheets[-1])
 
@@ -54,6 +45,21 @@ def _files_in(folder: Path) -> list[Path]:
         raise InputError(f"{folder}: no such folder.")
     names = [n for n in Archive(folder).names() if not Path(n).parent.name.endswith(".import")]
     return [folder.resolve() / name for name in names]
+
+
+def _named_files(boxes: Sequence[Path], result: Imported) -> dict[Path, str]:
+    """The files of `--boxes`, each as the user would write it."""
+    names = {}
+    for given in boxes:
+        if given.is_file():
+            names[given.resolve()] = given.as_posix()
+        elif not given.is_dir():
+            result.problems.append((given.as_posix(), "no such file or folder."))
+        elif not (inside := _files_in(given)):
+            result.problems.append((given.as_posix(), "the folder is empty."))
+        else:
+            names |= {p: (given / p.relative_to(given.resolve())).as_posix() for p in inside}
+    return names
 
 
 def import_folder(
@@ -76,17 +82,26 @@ def import_folder(
     if not photos:
         raise InputError(f"{folder}: no photos or clips in it.")
     paths = {relative_path(path, home).as_posix(): path for path in photos}
-    others = [p for box in boxes for p in (_files_in(box) if box.is_dir() else [box.resolve()])]
-    labelled = [p for p in dict.fromkeys(every + others) if p.suffix.lower() in SUFFIXES]
-    labels = _labels(labelled, cache(read_yaml), photos, result)
+    others = {path: path.relative_to(folder.resolve()).as_posix() for path in every}
+    others |= _named_files(boxes, result)
+    for path in photos:
+        del others[path]
+    if own_name := others.pop(editor.path.resolve(), None):
+        result.file_tally.add(own_name, None)
+    box_files = BoxFiles(others, photos, cache(read_yaml))
+    result.problems += box_files.problems({path.resolve() for path in boxes})
     inspector = Inspector(home / f"{editor.path.stem}.import")
     for record in inspector.records.values() if not editor.existed else ():
         record.offered, record.filled = [], []
 
     def rows_by_path() -> dict[Path, list[Cells]]:
         rows: dict[Path, list[Cells]] = {}
+        if not editor.rows:  # a new manifest's folder may not exist yet
+            return rows
+        beside = Archive(home)
         for row in editor.rows:
-            rows.setdefault((home / file_of(editor.view(row))).resolve(), []).append(row)
+            file = stored_file(editor.view(row), beside)
+            rows.setdefault((home / file).resolve(), []).append(row)
         return rows
 
     listed, recalled = rows_by_path(), {n: inspector.recall(n, path) for n, path in paths.items()}
@@ -112,8 +127,12 @@ def import_folder(
         for row in file.rows if changed else ():
             for columns in ([*CORNERS, "frame"], ["review"]):
                 file.take_back(row, columns)
-        tiles |= update_rows(file, labels.get(path, []), inspector)
+        outcome = update_rows(file, box_files.by_photo.get(path, []), inspector)
+        result.file_tally.add(name, outcome.skipped)
+        box_files.record(outcome.labels)
+        tiles |= outcome.tiles
         progress("importing", done, len(paths))
+    box_files.count(result.file_tally, result.label_tally)
     editor.save()
     inspector.save()
     _write_sheets(tiles, inspector, result)

@@ -1,28 +1,33 @@
 """What an import learns from a file's pixels, kept so that only changed files are decoded again."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from physattack.captures.contact_sheet import marked
 from physattack.captures.metadata import Metadata, read_metadata
 from physattack.data.clips import is_clip
-from physattack.data.images import encode_png
+from physattack.data.images import Pixels, encode_png
 from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.files import digest, write_atomically, write_json
-from physattack.locator.detections import detections
+from physattack.locator.checking import box_on_sign
+from physattack.locator.detections import DOUBTFUL, Detection, detections, picture
 from physattack.signs.face import Face
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CLIP_TILES = 8
 
 
 @dataclass(frozen=True)
 class Localisation:
-    """Where a sign was found. `tiles` maps captions to pictures; `lost` counts doubtful frames."""
+    """Where a sign was found. `tiles` maps pictures to captions; `lost` counts doubtful frames.
+
+    `followed` has the box in each of a clip's other frames, where it is not doubtful.
+    """
 
     box: Box | None
     frame: int | None
@@ -30,6 +35,7 @@ class Localisation:
     frames: int
     lost: int
     tiles: dict[str, str]
+    followed: Sequence[tuple[int, Box]] = ()
 
 
 @dataclass
@@ -52,10 +58,14 @@ class Inspector:
         self.records: dict[str, FileRecord] = {}
         with suppress(OSError, ValueError, KeyError, TypeError):  # it is only a cache
             saved = json.loads((folder / "index.json").read_text(encoding="utf-8"))
-            if saved["format_version"] == FORMAT_VERSION:
+            if saved["format_version"] <= FORMAT_VERSION:
                 self.records = {
                     name: FileRecord(**values) for name, values in saved["files"].items()
                 }
+            for name, record in self.records.items() if saved["format_version"] == 1 else ():
+                record.searches = {}
+                if is_clip(name):  # its frames were numbered by inexact seeks, so start afresh
+                    record.stamp = []
 
     def recall(self, name: str, path: Path) -> tuple[FileRecord, bool]:
         """The file's memory, and whether the file is not what it was."""
@@ -85,27 +95,54 @@ class Inspector:
         if (key := digest(box, frame or 0, None if box else face)) not in searches:
             self.decoded.add(name)
             searches[key] = asdict(found := self._search(name, path, box, frame, face))
-            if not found.doubt:  # the next import will ask with the box that this one wrote
-                searches[digest(found.box, found.frame or 0, None)] = searches[key]
+            # The next import will ask with the box that this one wrote.
+            searches[digest(found.box, found.frame or 0, found.doubt)] = searches[key]
         return Localisation(**searches[key])
+
+    def check(
+        self, name: str, path: Path, candidates: Sequence[Box], frame: int | None, face: Face
+    ) -> Box | None:
+        """The one of `candidates` that shows the sign, if the picture settles it."""
+        searches = self.records[name].searches
+        if (key := digest("check", candidates, frame or 0, face)) not in searches:
+            self.decoded.add(name)
+            searches[key] = {"box": box_on_sign(picture(path, frame), face, candidates)}
+        chosen = searches[key]["box"]
+        return next((box for box in candidates if chosen and list(box) == list(chosen)), None)
+
+    def show_doubtful(self, name: str, path: Path, box: Box, frame: int | None) -> dict[str, str]:
+        """The tile of just that box, since it is what a person is asked to accept."""
+        searches = self.records[name].searches
+        if (key := digest(box, frame or 0, DOUBTFUL)) not in searches:
+            self.decoded.add(name)
+            seen = Detection(picture(path, frame), box, frame, DOUBTFUL)
+            searches[key] = {"tiles": self._save_tile(name, seen, marked(seen.pixels, box))}
+        return dict(searches[key]["tiles"])
+
+    def _save_tile(self, name: str, seen: Detection, tile: Pixels) -> dict[str, str]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        file = f"{digest(name, seen.frame, seen.box)[:20]}.png"
+        write_atomically(self.folder / file, encode_png(tile))
+        place = f"frame {seen.frame or 0}" if is_clip(name) else ""
+        return {file: f"{name}\n{place} {seen.doubt or ''}"}
 
     def _search(
         self, name: str, path: Path, box: Box | None, frame: int | None, face: Face | None
     ) -> Localisation:
+        # Only a tile of each frame is kept, so that a long clip fits in memory.
         seen = [
-            (s.box, s.frame, s.doubt, marked(s.pixels, s.box))
-            for s in detections(path, box, frame, face)
+            replace(own, pixels=marked(own.pixels, own.box))
+            for own in detections(path, box, frame, face)
         ]
-        doubtful = [item for item in seen if item[2]]
-        ordered = sorted(seen, key=lambda item: item[1] or 0)
-        shown = [*ordered[:: max(1, len(seen) // _CLIP_TILES)], *doubtful[:_CLIP_TILES]]
-        self.folder.mkdir(parents=True, exist_ok=True)
-        tiles = {}
-        for _, index, doubt, tile in shown:
-            caption = f"{name}\n{f'frame {index}' if is_clip(path) else ''} {doubt or ''}"
-            tiles[caption] = f"{digest(name, index, seen[0][0])[:20]}.png"
-            write_atomically(self.folder / tiles[caption], encode_png(tile))
-        return Localisation(*seen[0][:3], len(seen), len(doubtful), tiles)
+        first, doubtful = seen[0], [own for own in seen if own.doubt]
+        ordered = sorted(seen, key=lambda own: own.frame or 0)
+        tiles: dict[str, str] = {}
+        for own in [*ordered[:: max(1, len(seen) // _CLIP_TILES)], *doubtful[:_CLIP_TILES]]:
+            tiles |= self._save_tile(name, own, own.pixels)
+        followed = [(own.frame or 0, own.box) for own in seen[1:] if own.box and not own.doubt]
+        return Localisation(
+            first.box, first.frame, first.doubt, len(seen), len(doubtful), tiles, followed
+        )
 
     def save(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

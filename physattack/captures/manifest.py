@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from physattack.captures.metadata import Metadata, read_metadata
+from physattack.data.archive import Archive
 from physattack.data.splits import Split, parse_split
 from physattack.data.tables import CORNERS, Box, Row, read_table
 from physattack.data.text import read_limited
@@ -74,6 +75,14 @@ def file_of(row: Row) -> str:
     return row.text("file").replace("\\", "/")
 
 
+def stored_file(row: Row, folder: Archive) -> str:
+    """As the disk spells it. A manifest's accents are composed, and macOS's names' are not."""
+    typed = file_of(row)
+    if typed.isascii():
+        return typed
+    return folder.find(typed) or typed
+
+
 def _sticker(row: Row) -> str:
     name, colon, control = (part.strip() for part in row.text("sticker").partition(":"))
     if colon and control.lower() not in ("plain", "random"):
@@ -88,7 +97,7 @@ def _within(row: Row, column: str, low: float, high: float) -> float | None:
     return value
 
 
-def _looked_at(row: Row, folder: Path, lenient: bool) -> tuple[Metadata | None, str | None]:
+def _looked_at(row: Row, folder: Archive, lenient: bool) -> tuple[Metadata | None, str | None]:
     """The file's header, and what is wrong with the row."""
     review, box = row.text("review").lower(), row.box()
     if review not in _REVIEWS:
@@ -96,10 +105,10 @@ def _looked_at(row: Row, folder: Path, lenient: bool) -> tuple[Metadata | None, 
     if not file_of(row):
         return None, NOT_TAKEN
     try:
-        metadata = read_metadata(folder / file_of(row))
+        metadata = read_metadata(folder.path / stored_file(row, folder))
     except InputError as error:
         if not lenient and review != UNREADABLE:
-            raise row.error(str(error).removeprefix(f"{folder}/")) from None
+            raise row.error(str(error).removeprefix(f"{folder.path}/")) from None
         return None, f"{UNREADABLE}: {str(error).rpartition(': ')[2]}"
     width, height = metadata.width, metadata.height
     if box and (min(box) < 0 or box[2] > width or box[3] > height):
@@ -107,7 +116,7 @@ def _looked_at(row: Row, folder: Path, lenient: bool) -> tuple[Metadata | None, 
     return metadata, review if review == DOUBTFUL or (review == NOT_FOUND and not box) else None
 
 
-def _capture(row: Row, folder: Path, lenient: bool) -> Capture:
+def _capture(row: Row, folder: Archive, lenient: bool) -> Capture:
     needed = REQUIRED[1:] if row.text("shot") else REQUIRED
     if missing := [column for column in needed if not row.text(column)]:
         raise row.error(f"'{missing[0]}' is empty.")
@@ -123,7 +132,7 @@ def _capture(row: Row, folder: Path, lenient: bool) -> Capture:
         raise row.error(f"no grade '{grade}'. {did_you_mean(grade, Grade)}")
     frame = _within(row, "frame", 0, 10**6)
     return Capture(
-        file=file_of(row),
+        file=stored_file(row, folder),
         sign=row.name("sign"),
         sticker=_sticker(row),
         device=device,
@@ -152,11 +161,13 @@ def read_manifest(path: Path, lenient: bool = False, sealed: bool = True) -> lis
     `sealed`, rows of that split are passed over.
     """
     captures, problems = [], []
-    for row in read_table(read_limited(path, MAX_BYTES), str(path), SPELLINGS, REQUIRED):
+    rows = read_table(read_limited(path, MAX_BYTES), str(path), SPELLINGS, REQUIRED)
+    folder = Archive(path.parent)
+    for row in rows:
         if not sealed and parse_split(row.text("split")) is Split.SEALED:
             continue
         try:
-            captures.append(_capture(row, path.parent, lenient))
+            captures.append(_capture(row, folder, lenient))
         except InputError as error:
             problems.append(str(error))
     if problems:

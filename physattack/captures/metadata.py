@@ -101,7 +101,7 @@ def read_metadata(path: Path, decode: bool = False) -> Metadata:
     """With `decode`, a photo's pixels are checked too."""
     if is_clip(path):
         clip = Clip(path, str(path))
-        return Metadata(clip.width, clip.height)
+        return Metadata(clip.width, clip.height, clip.orientation)
     image = open_image(read_limited(path, MAX_FILE_BYTES), str(path))
     try:
         metadata = _of_image(image)

@@ -86,6 +86,7 @@ def frames_of(
         inferred=np.isnan(given) | in_clip,
         distance_m=np.where(np.isnan(given), inferred, given),
         in_clip=in_clip,
+        time_s=np.array([shot.time_s for shot in shots], dtype=float),
     )
 
 

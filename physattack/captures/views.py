@@ -28,6 +28,7 @@ class CapturedView:
     """One sign in one photo or frame. `height_px` is the sign's, in the original.
 
     The model's view is prepared from `shown`, and stickers are composited into `photo`.
+    `time_s` is a frame's timestamp in its clip.
     """
 
     capture: Capture
@@ -35,6 +36,7 @@ class CapturedView:
     photo: Photo
     shown: Photo
     height_px: float
+    time_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,10 @@ def _shot(
         whole = _shrunk(whole, _KEPT_FRAME_PX)
         frame = Frame(trace.picture, partial(decode_image, encode_png(whole.pixels), name))
         crop = replace(whole, setting=Setting(frame)).crop(model.preprocessing.margin)
-        return CapturedView(capture, seen.frame, crop, crop, height_px)
+        return CapturedView(capture, seen.frame, crop, crop, height_px, seen.time_s)
     crop = whole.crop(model.preprocessing.margin)
-    return CapturedView(
-        capture, seen.frame, _shrunk(crop, _KEPT_PX), _smaller_of(crop, model), height_px
-    )
+    kept, shown = _shrunk(crop, _KEPT_PX), _smaller_of(crop, model)
+    return CapturedView(capture, seen.frame, kept, shown, height_px, seen.time_s)
 
 
 def _of_capture(

@@ -98,7 +98,13 @@ def import_(
         )  # fmt: skip
     for file, reason in found.problems:
         print(f"{file}: {reason}")
-    print(f"{found.files} files, {found.decoded} decoded; {found.rows} rows in {found.manifest}")
+    print(found.file_tally.summary("Files"))
+    if found.label_tally.found:
+        print(found.label_tally.summary("Labels"))
+    print(
+        f"{found.files} photos and clips, {found.decoded} decoded; "
+        f"{found.rows} rows in {found.manifest}"
+    )
     print(", ".join(f"{name}: {count}" for name, count in found.counts.items() if count))
     for sheet in found.sheets:
         print(f"Check the boxes on {sheet}. Where a doubtful one is right, set its review to ok.")

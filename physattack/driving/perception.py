@@ -20,6 +20,7 @@ NOTHING = -1
 """The label of a frame with no detection, and the belief before any track is confirmed."""
 ALARM = -2
 """The label of a frame that was rejected, by the pipeline or by a safeguard."""
+_STEADY_S = 0.2  # over about this long, a car's speed hardly changes
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,26 @@ def in_time_order(distance_m: Floats) -> bool:
     return bool(abs(spearmanr(distance_m, range(len(distance_m))).statistic) > 0.7)
 
 
+def placed_by_time(time_s: Floats, distance_m: Floats) -> Floats:
+    """Each frame's distance, read from a local straight line through the distances against time.
+
+    A sign's height jitters and grows in steps, but a car moves smoothly. So frames lie as far apart
+    on the road as their timestamps say, at any frame rate, and where the recording car brakes.
+    """
+    placed = np.empty(len(time_s))
+    for number, now_s in enumerate(time_s):
+        # Roots of Gaussian weights, since least squares will square them.
+        roots = np.exp(-(((time_s - now_s) / _STEADY_S) ** 2) / 4)
+        line = np.column_stack([roots, roots * (time_s - now_s)])
+        placed[number] = np.linalg.lstsq(line, roots * distance_m, rcond=None)[0][0]
+    return placed
+
+
+def is_timed(frames: pd.DataFrame) -> bool:
+    """Whether each frame of the drive has a timestamp."""
+    return "time_s" in frames and bool(frames["time_s"].notna().all())
+
+
 @dataclass(frozen=True)
 class Recordings:
     """Arrays are (drives, frames), far to near. Short drives are padded with a distance of -inf.
@@ -82,7 +103,11 @@ class Recordings:
         by_name = {name: rows for name, rows in frames.groupby("drive")}  # noqa: C416
         drives = []
         for rows in (by_name[name] for name in names):
-            if not rows["inferred"].any():
+            if is_timed(rows):
+                rows = rows.sort_values("time_s", kind="stable")
+                time_s, distance_m = rows[["time_s", "distance_m"]].to_numpy(float).T
+                rows = rows.assign(distance_m=placed_by_time(time_s, distance_m))
+            elif not rows["inferred"].any():
                 rows = rows.sort_values("distance_m", ascending=False, kind="stable")
             receding = rows["distance_m"].iloc[0] < rows["distance_m"].iloc[-1]
             # Inferred distances jitter. Sorting them alone keeps the labels' order and their runs.

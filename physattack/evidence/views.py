@@ -75,7 +75,7 @@ _HELD_OUT: Columns = {
 _WHERE_KNOWN = (
     "angle_deg", "distance", "angle", "weather", "light", "printer", "session", "aligned",
     "sign_px", "size", "frame", "height_px", "in_clip", "partner", "predicted_hit", "read_as",
-    "paper_brightness", "placement_error_mm", "plausible",
+    "paper_brightness", "placement_error_mm", "plausible", "time_s",
 )  # fmt: skip
 _BANDS = {
     "distance": ("distance_m", (0, 15, 25, 35, 50, np.inf), "m"),

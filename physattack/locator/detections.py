@@ -1,7 +1,7 @@
 """The sign in a photo, or in each frame of a clip: from the given box, or found."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +20,17 @@ _FRAMES_SEARCHED = 5
 
 @dataclass(frozen=True)
 class Detection:
-    """`frame` is None for a photo. Without a `doubt`, there is a box and it can be relied on."""
+    """`frame` is None for a photo. Without a `doubt`, there is a box and it can be relied on.
+
+    `time_s` is the frame's timestamp, from the start of its clip, where the clip has sound ones.
+    """
 
     pixels: Pixels
     box: Box | None
     frame: int | None = None
     doubt: str | None = None
     score: float = 1.0
+    time_s: float | None = None
 
 
 def _found(pixels: Pixels, face: Face | None, frame: int | None = None) -> Detection:
@@ -58,11 +62,18 @@ def _in_clip(
             )
 
 
+def picture(path: Path, frame: int | None) -> Pixels:
+    """A photo, or that frame of a clip."""
+    return Clip(path, str(path)).frame(frame or 0) if is_clip(path) else read_image(path)
+
+
 def detections(
     path: Path, box: Box | None = None, frame: int | None = None, face: Face | None = None
 ) -> Iterator[Detection]:
     """For a clip: the frame that has the box, then those after it, then those before."""
     if is_clip(path):
-        yield from _in_clip(Clip(path, str(path)), box, frame, face)
+        clip = Clip(path, str(path))
+        for seen in _in_clip(clip, box, frame, face):
+            yield replace(seen, time_s=clip.time_s(seen.frame or 0))
     else:
         yield Detection(read_image(path), box) if box else _found(read_image(path), face)

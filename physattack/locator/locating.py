@@ -192,6 +192,11 @@ def _fitted(pixels: Pixels, template: _Template, box: Box, steps: tuple[float, .
     return Match(tuple(inside.round(1).tolist()), float(scores.max() - cut_off), coloured)
 
 
+def fit_near(pixels: Pixels, face: Face, box: Box) -> Match:
+    """The face's best fit at `box`, allowing for a box that was drawn loosely."""
+    return _fitted(pixels, _template(face), box, (0.05, 0.05, 0.025))
+
+
 def _distinct(matches: list[Match], count: int, most_overlap: float) -> list[Match]:
     """The best `count` that non-maximum suppression leaves."""
     boxes = torch.tensor([match.box for match in matches], dtype=torch.float64).view(-1, 4)

@@ -25,7 +25,7 @@ MARKDOWN, JUNIT = "summary.md", "junit.xml"
 Part = TypeVar("Part")
 _FRAME_COLUMNS = [
     "source", "grade", "variant", "group", "drive", "file", "device", "distance_m", "inferred",
-    "predicted", "read_as", "confidence", "attacked",
+    "predicted", "read_as", "confidence", "attacked", "time_s",
 ]  # fmt: skip
 
 

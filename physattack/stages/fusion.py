@@ -9,7 +9,7 @@ from physattack.driving import analyses
 from physattack.driving.episodes import SPEED_SPREAD, System
 from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Episodes, World
-from physattack.driving.perception import CleanCalibration, Recordings, in_time_order
+from physattack.driving.perception import CleanCalibration, Recordings, in_time_order, is_timed
 from physattack.driving.safeguards import SAFEGUARDS
 from physattack.driving.scenarios import Scenario
 from physattack.driving.vehicle import Vehicle
@@ -167,6 +167,12 @@ def _assumptions(inputs: FusionInputs, drives: Recordings, views: ViewTable) -> 
         notes.append(
             f"Distance is inferred from the sign's height of {inputs.sign_height_mm:.0f} mm, with "
             f"a focal length of {inputs.focal_length_px:g} px where no file gives one."
+        )
+    if "in_clip" in views.rows and (clips := views.rows[views.rows["in_clip"]]).size:
+        timed = [is_timed(rows) for _, rows in clips.groupby("drive")]
+        notes.append(
+            f"The frames of {sum(timed)} of {len(timed)} clips are spaced by their timestamps."
+            + ("" if all(timed) else " The others have none that rise, so size alone places them.")
         )
     return notes
 

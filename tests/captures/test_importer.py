@@ -89,9 +89,9 @@ YOLO = f"1 {330 / 480} {110 / 270} {60 / 480} {60 / 270}"
     [
         {"gt.txt": "file;x1;y1;x2;y2;class\r\na.jpg;300,0;80;360;140;Halt\r\n"},
         {"gt.txt": '"a.ppm","300","80","360","140","Halt"\n,,,\nTotal,1'},
-        {"boxes/a.xml": VOC.format(480, 270, *BOX)},
-        {"a.xml": VOC.format(240, 135, 150, 40, 180, 70)},
-        {"a.xml": VOC.format(270, 480, 80, 120, 140, 180)},
+        {"boxes/a.xml": VOC.format(480, 270, 301, 81, 360, 140)},
+        {"a.xml": VOC.format(240, 135, 151, 41, 180, 70)},
+        {"a.xml": VOC.format(270, 480, 81, 121, 140, 180)},
         {"coco.json": json.dumps(COCO)},
         {"labels/a.txt": YOLO, "classes.txt": "other\nHalt"},
         {"labels/a.txt": YOLO, "data.yaml": "names: [other, Halt]"},

@@ -2,11 +2,11 @@ import cv2
 import numpy as np
 import pytest
 
-from physattack.data.clips import Clip
 from physattack.locator.detections import DOUBTFUL, NOT_FOUND, detections
 from physattack.locator.locating import locate, overlap
 from physattack.signs.countries import sign_named
 from physattack.signs.faces import FACES
+from tests.clips import write_clip
 from tests.samples import save, street
 
 
@@ -73,20 +73,16 @@ def test_a_sign_is_followed_both_ways_from_one_box_or_none(drive, given):
     assert min(overlap(s.box, boxes[s.frame]) for s in seen) > 0.7
 
 
-def test_a_rotated_clip_is_upright(tmp_path):
-    path, frame = tmp_path / "a.mp4", np.zeros((48, 96, 3), np.uint8)
-    frame[:, :20] = 255
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 10, (96, 48))
-    for _ in range(3):
-        writer.write(frame)
-    writer.release()
-    content = bytearray(path.read_bytes())
-    matrix = content.index(b"tkhd") + 44  # a quarter turn clockwise, as phones write it
-    content[matrix : matrix + 20] = np.array([0, 1 << 16, 0, -1 << 16, 0], ">i4").tobytes()
-    path.write_bytes(content)
-    clip = Clip(path, "a")
-    assert (clip.width, clip.height) == (48, 96)
-    assert clip.frame(1)[:15].min() > 200 > clip.frame(1)[30:].max()
+@pytest.mark.parametrize("given", [14, 25])
+def test_a_sign_is_followed_through_a_change_of_rate_with_each_frame_s_time(tmp_path, given):
+    frames, boxes = zip(
+        *(street(FACES["stop"], (380 - 9 * i, 80), 50) for i in range(30)), strict=True
+    )
+    stamps_ms = [33 * i if i < 12 else 396 + 100 * (i - 12) for i in range(30)]
+    path = write_clip(tmp_path / "a.mp4", frames, stamps_ms, preset="ultrafast")
+    seen = sorted(detections(path, boxes[given], given), key=lambda own: own.frame)
+    assert [1000 * own.time_s for own in seen] == pytest.approx(stamps_ms)
+    assert min(overlap(own.box, box) for own, box in zip(seen, boxes, strict=True)) > 0.85
 
 
 @pytest.mark.real_data

@@ -161,9 +161,12 @@ def test_clips_feed_fusion_and_clean_search_photos_feed_the_search(finished_run,
     ]
     table.to_csv(manifest, index=False)
     given = {"patch.sticker": finished_run.path / "patch/sticker.png"}
-    fusion = validated(finished_run, gtsrb, manifest, tmp_path / "a", "fusion", **given).findings[
-        "fusion"
-    ]
+    run = validated(finished_run, gtsrb, manifest, tmp_path / "a", "fusion", **given)
+    fusion, timed = run.findings["fusion"], run.frames().dropna(subset="time_s")
+    numbers = timed["file"].str.partition("#")[2].astype(int)
+    assert len(timed) > 100
+    assert timed["time_s"].tolist() == pytest.approx((numbers / 15).tolist())
+    assert "The frames of 4 of 4 clips are spaced by their timestamps." in fusion.notes
     assert (fusion.grade, fusion.facts["perception_grade"]) == ("simulated", "physical")
     assert (fusion.rates["harm"].groups, fusion.rates["harm_clean"].value) == (2, 0)
     searched = validated(

@@ -1,0 +1,22 @@
+"""Checking a box that someone gave against the picture."""
+
+from collections.abc import Sequence
+
+from physattack.data.images import Pixels
+from physattack.data.tables import Box
+from physattack.locator.locating import POSSIBLE, fit_near, overlap
+from physattack.signs.face import Face
+
+_SAME_SIGN = 0.5
+
+
+def box_on_sign(pixels: Pixels, face: Face, candidates: Sequence[Box]) -> Box | None:
+    """The candidate that shows the sign. None if none does, or if two show different signs."""
+    fits = [(box, fit_near(pixels, face, box)) for box in candidates]
+    on_a_sign = [(box, match) for box, match in fits if match.score >= POSSIBLE]
+    if not on_a_sign:
+        return None
+    sign = max((match for _, match in on_a_sign), key=lambda match: match.score).box
+    if any(overlap(match.box, sign) < _SAME_SIGN for _, match in on_a_sign):
+        return None
+    return max((box for box, _ in on_a_sign), key=lambda box: overlap(box, sign))
