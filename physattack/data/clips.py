@@ -116,7 +116,8 @@ class Clip:
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
-        options = {"format_whitelist": _CONTAINERS}
+        # With a short resync_size, the padding at the end of an MPEG-TS file is an error.
+        options = {"format_whitelist": _CONTAINERS, "resync_size": str(2**30)}
         try:
             with av.open(
                 str(self._path), "r", container_options=options, metadata_errors="ignore"
