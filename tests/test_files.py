@@ -61,7 +61,9 @@ def leaves_the_encoding_to_the_locale(call):
         return False
     if method in ("read_text", "write_text"):
         return len(call.args) < {"read_text": 1, "write_text": 2}[method]
-    if method == "open" and not re.search(r"(?i)image|av$|zip|archive|tar|os$|browser", owner):
+    # A path's `open` takes a mode first. That of Pillow, PyAV or an archive takes a file.
+    opens_a_path = not owner or all(isinstance(first, ast.Constant) for first in call.args[:1])
+    if method == "open" and opens_a_path:
         return not re.search(r"'[rwax]\+?b\+?'", ast.unparse(call))
     return owner == "subprocess" and "text" in keywords
 
