@@ -31,7 +31,7 @@ def main() -> None:
     ]
     training_set = TrainingSet.of(photos + worn, model.preprocessing)
     training_set.weights[len(photos) :] *= 4
-    network = trainable(model, card.file, card.build(), "logits", False)
+    network = trainable(model, card.model_file)
     with TemporaryDirectory() as name:
         folder = Path(name)
         schedule = Schedule(None, 0, steps=100, learning_rate=3e-4)

@@ -16,12 +16,13 @@ from physattack.errors import InputError
 from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.jobs.certify import certify_model
 from physattack.jobs.harden import Hardening, harden_model
-from physattack.models.assembly import assemble, from_callable
+from physattack.models.assembly import assemble
 from physattack.models.classifier import Classifier, Origin, verdict_logits
 from physattack.models.detection.heads import HEADS
 from physattack.models.detection.loading import assemble_detector, source_of_module
 from physattack.models.detection.reader import Detector
 from physattack.models.devices import choose_device
+from physattack.models.torch_modules import from_callable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import load_card
 from physattack.protocol.card_schema import DetectorInterface, ModelInterface
@@ -66,6 +67,15 @@ def wrap_model(
     resize: str = "bilinear",
     jpeg_quality: int | None = None,
     bit_depth: int | None = None,
+    output_name: str | int | None = None,
+    letterbox: str = "none",
+    padding: int = 114,
+    centre_crop_from: int | Sequence[int] | None = None,
+    equalise: str | None = None,
+    equalise_channel: str | None = None,
+    clahe_clip_limit: float | None = None,
+    clahe_tiles: int | None = None,
+    preprocess: Callable[[Pixels], Any] | None = None,
 ) -> Classifier:
     """A module, or a function from a batch to scores, described by the keys of a model card.
 
@@ -75,29 +85,46 @@ def wrap_model(
         classes: `gtsrb`, `us`, `coco` or a catalogue's path; or the names in order, or a count.
         scorer: Gives every figure; `model` then gives only gradients.
         layout: Of the input: `nchw` or `nhwc`.
-        channels: Of the input: `rgb`, `bgr` or `gray`.
+        channels: Of the input: `rgb`, `bgr`, `gray`, `yuv`, `ycrcb` or `ycbcr`.
         scale: 1 or 255. The input is (x·scale − mean) / std, for x in [0, 1].
         mean: One value, or one per channel in the model's own order.
         std: One value, or one per channel in the model's own order.
-        output: `logits` or `probabilities`.
+        output: `probabilities`, `log_probabilities` or `sigmoid`, where neither the model nor its
+            values show it.
         margin: Added to each side of a sign's box, as a share of it.
-        resize: `bilinear`, `bilinear_aliased`, `bicubic`, `nearest` or `area`.
+        resize: `bilinear`, `bilinear_aliased`, `bicubic`, `nearest`, `area`, `opencv_nearest` or
+            `opencv_area`.
         jpeg_quality: A JPEG round trip that the pipeline applies at the model's size.
         bit_depth: A reduction in bit depth that the pipeline applies.
+        output_name: Which of several outputs has the scores: its key, or its place from 0.
+        letterbox: `centre` or `top_left` pads a crop to the input's shape; `none` stretches it.
+        padding: The grey level of a letterbox, from 0 to 255.
+        centre_crop_from: The size before a centre crop: the shorter side, or (height, width).
+        equalise: `histogram` or `clahe`, as OpenCV does them.
+        equalise_channel: `luma` (the default), `lightness`, `value` or `each`.
+        clahe_clip_limit: By default 2.
+        clahe_tiles: Across and down; by default 8.
+        preprocess: Any other step, from one resized RGB image as bytes (H, W, 3) to (H, W, C).
     """
     values = {
         "size": size, "classes": classes, "layout": layout, "channels": channels, "scale": scale,
-        "mean": mean, "std": std, "output": output, "margin": margin, "resize": resize,
-        "jpeg_quality": jpeg_quality, "bit_depth": bit_depth,
+        "mean": mean, "std": std, "margin": margin, "resize": resize,
+        "jpeg_quality": jpeg_quality, "bit_depth": bit_depth, "output_name": output_name,
+        "letterbox": letterbox, "padding": padding, "centre_crop_from": centre_crop_from,
+        "equalise": equalise, "equalise_channel": equalise_channel,
+        "clahe_clip_limit": clahe_clip_limit, "clahe_tiles": clahe_tiles,
+        "output": None if output == "logits" else output,  # the default states nothing
     }  # fmt: skip
-    inputs = check(Document("wrap_model", Path(), values), ModelInterface)
+    given = {key: value for key, value in values.items() if value is not None}
+    inputs = check(Document("wrap_model", Path(), given), ModelInterface)
     if not callable(model):
         raise InputError("wrap_model takes an nn.Module or a function; for a card, use load_model.")
-    source = from_callable(model, inputs.output)
-    scoring = None if scorer is None else from_callable(scorer, inputs.output)
+    scoring = None if scorer is None else from_callable(scorer)
     origin = Origin(getattr(model, "__name__", type(model).__name__))
-    catalogue = inputs.catalogue(Path())
-    return assemble(source, catalogue, inputs.preprocessing, inputs.squeezing, origin, scoring)
+    return assemble(
+        from_callable(model), inputs.catalogue(Path()), inputs.preprocessing(preprocess),
+        inputs.squeezing, origin, scoring, inputs.declared_output,
+    )  # fmt: skip
 
 
 def wrap_detector(
@@ -128,7 +155,7 @@ def wrap_detector(
         source_of_module(model),
         HEADS[name].decode if name else keys.head,
         catalogue,
-        keys.detection_settings(keys.preprocessing),
+        keys.detection_settings(keys.preprocessing()),
         Origin(type(model).__name__),
         None if classifier is None else classifier_of(classifier),
         keys.sign_labels(catalogue),
@@ -167,11 +194,9 @@ def predict(model: Model, images: Sequence[str | Path]) -> list[Prediction]:
             predictions += [replace(p, file=str(file)) for p in detect(classifier, file)]
             continue
         image = classifier.prepare(Photo(str(file), read_image(Path(file)), 0))
-        top = verdict_logits(classifier, image[None])[0].softmax(0).max(0)
-        index = int(top.indices)
-        predictions.append(
-            Prediction(str(file), index, classifier.classes[index], float(top.values))
-        )
+        logits = verdict_logits(classifier, image[None])
+        index, confidence = int(logits.argmax()), float(classifier.confidence(logits))
+        predictions.append(Prediction(str(file), index, classifier.classes[index], confidence))
     return predictions
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from physattack.evidence.pairing import Outcome
+from physattack.models.classifier import Classifier
 
 GoalKind = Literal["untargeted", "targeted", "confidence"]
 
@@ -56,8 +57,14 @@ class Goal:
         if (self.kind == "targeted") != (self.target is not None):
             raise ValueError("A goal has a target if, and only if, it is targeted.")
 
+    def _probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
+
+    def _confidence_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
+        return log_odds(logits, classes)
+
     def accepted(self, logits: Tensor) -> Tensor:
-        return logits[:, : self.missed].softmax(1).amax(1) >= self.reject_below
+        return self._probabilities(logits[:, : self.missed]).amax(1) >= self.reject_below
 
     def _found(self, logits: Tensor) -> Tensor:
         return logits.argmax(1) != (-1 if self.missed is None else self.missed)
@@ -76,7 +83,7 @@ class Goal:
         if self.kind == "targeted":
             return (predicted == self.target) & (predicted != labels) & accepted
         if self.kind == "confidence":
-            return pick(logits.softmax(1), labels) < self.confidence
+            return pick(self._probabilities(logits), labels) < self.confidence
         wrong = (predicted != labels) & accepted & (Outcome.WRONG in self.harmful)
         harmed = wrong | (~accepted & (Outcome.REJECTED in self.harmful))
         if self.missed is None:
@@ -110,16 +117,16 @@ class Goal:
     def margin(self, logits: Tensor, labels: Tensor) -> Tensor:
         """In logits; positive where the goal is met."""
         if self.kind == "confidence":
-            return _odds(self.confidence) - log_odds(logits, labels)
+            return _odds(self.confidence) - self._confidence_odds(logits, labels)
         aim = self._aim(logits, labels)
         if not self.reject_below or self.only_hiding:
             return -lead(logits, labels) if aim is None else lead(logits, aim)
         bar = _odds(self.reject_below)
         if aim is not None:
-            return lead(logits, aim).minimum(log_odds(logits, aim) - bar)
+            return lead(logits, aim).minimum(self._confidence_odds(logits, aim) - bar)
         if self.only_rejection:
-            return bar - log_odds(logits, logits.argmax(1))
-        return (-lead(logits, labels)).maximum(bar - log_odds(logits, labels))
+            return bar - self._confidence_odds(logits, logits.argmax(1))
+        return (-lead(logits, labels)).maximum(bar - self._confidence_odds(logits, labels))
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """A smooth form of the margin, to be maximised: cross-entropy, as log-odds."""
@@ -127,6 +134,29 @@ class Goal:
             return self.margin(logits, labels)
         aim = self._aim(logits, labels)
         return -log_odds(logits, labels) if aim is None else log_odds(logits, aim)
+
+
+@dataclass(frozen=True)
+class SigmoidGoal(Goal):
+    """For a model whose confidence in a class is the sigmoid of that class's logit alone."""
+
+    sigmoid: bool = True
+
+    def _probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def _confidence_odds(self, logits: Tensor, classes: Tensor) -> Tensor:
+        return pick(logits, classes)
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy is blind to a shift of every logit, which moves every confidence."""
+        if self.reject_below or self.kind == "confidence":
+            return self.margin(logits, labels)
+        return super().loss(logits, labels)
+
+
+def goal_type(model: Classifier) -> type[Goal]:
+    return SigmoidGoal if model.traits.sigmoid else Goal
 
 
 def ratio_loss(logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:

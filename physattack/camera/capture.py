@@ -50,6 +50,28 @@ class Exposure:
         return (self.gamma / GAMMA * lit.log()).exp()
 
 
+def _in_proportion(box: Tensor, shape_px: Tensor, model: Preprocessing) -> Tensor:
+    """The edges (N, 2, 2) of what the model's input shows of a `box`.
+
+    A letterbox reaches beyond the box along one axis, and a centre crop shows less of it.
+    """
+    if model.letterbox == "none" and not model.shorter_side:
+        return box
+    near, span = box[:, 0], box[:, 1] - box[:, 0]
+    pitch = torch.stack([(span * shape_px)[:, i] / n for i, n in enumerate(model.size[::-1])], 1)
+    common = pitch.amin(1, True) if model.shorter_side else pitch.amax(1, True)
+    shown = span * common / pitch
+    start = near if model.letterbox == "top_left" else near - (shown - span) / 2
+    return torch.stack([start, start + shown], 1)
+
+
+def _inside(box: Tensor, shown: Tensor, output: int) -> Tensor:
+    """(N, output, 1): 1 for each pixel between the edges `shown` that lies within the `box`."""
+    centres = (torch.arange(output, device=box.device) + 0.5) / output
+    places = shown[:, :1].lerp(shown[:, 1:], centres)
+    return ((places >= box[:, :1]) & (places <= box[:, 1:])).float()[..., None]
+
+
 @dataclass(frozen=True)
 class Sensor:
     """Blur, sampling, noise and JPEG on the sensor's pixels; then the box, and the model's resize.
@@ -65,11 +87,18 @@ class Sensor:
     kept: Tensor
     crop_rows: Tensor
     crop_columns: Tensor
+    bars: Tensor | None = None
 
     @classmethod
     def draw(
-        cls, size: tuple[int, int], conditions: Conditions, model: Preprocessing, rng: Rng
+        cls,
+        size: tuple[int, int],
+        conditions: Conditions,
+        model: Preprocessing,
+        rng: Rng,
+        shape_px: Tensor | None = None,
     ) -> "Sensor":
+        """`shape_px` (N, 2) has each window's true proportions, for a model that keeps them."""
         sides, canvas = size[::-1], canvas_px(max(size))  # across and down, as in the conditions
         full = torch.stack([torch.full_like(conditions.distance_m, n) for n in sides], 1)
         if conditions.sensor_px is None or conditions.blur_px is None or conditions.noise is None:
@@ -85,18 +114,27 @@ class Sensor:
             )
             sigma = kept * conditions.noise.view(-1, 1, 1, 1)
             noise = sigma * rng.normal(len(full), 3, canvas, canvas)
+        box, bars = conditions.box, None
+        shown = box if shape_px is None else _in_proportion(box, shape_px, model)
         crop_columns, crop_rows = (
-            crop_matrix(canvas, n, size_px[:, i], conditions.box[..., i], model.resize)
+            crop_matrix(canvas, n, size_px[:, i], shown[..., i], model.resize)
             for i, n in enumerate(model.size[::-1])
         )
-        return cls(rows, columns, noise, conditions.quality, kept, crop_rows, crop_columns)
+        if shape_px is not None and model.letterbox != "none":
+            across, down = (
+                _inside(box[..., i], shown[..., i], n) for i, n in enumerate(model.size[::-1])
+            )
+            crop_columns, crop_rows = crop_columns * across, crop_rows * down
+            bars = model.padding / 255 * (1 - down * across.mT)[:, None]
+        return cls(rows, columns, noise, conditions.quality, kept, crop_rows, crop_columns, bars)
 
     def __call__(self, images: Tensor) -> Tensor:
         """(..., N, 3, H, W) to the model's size."""
         sensed = separable(images, self.rows, self.columns) + self.noise
         if self.quality is not None:
             sensed = sensed.lerp(jpeg(sensed, self.quality), self.kept)
-        return separable(sensed, self.crop_rows, self.crop_columns).clamp(0, 1)
+        fitted = separable(sensed, self.crop_rows, self.crop_columns).clamp(0, 1)
+        return fitted if self.bars is None else fitted + self.bars
 
 
 def capture(images: Tensor, conditions: Conditions, model: Preprocessing, rng: Rng) -> Tensor:

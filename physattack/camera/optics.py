@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from physattack.models.preprocessing import Resize
+from physattack.models.resizing import Resize
 
 
 def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -50,10 +50,12 @@ def crop_matrix(canvas: int, output: int, size_px: Tensor, edges: Tensor, method
     """
     near, far = (edges * size_px[:, None]).view(-1, 2, 1, 1).unbind(1)
     pitch, pixels = (far - near) / output, torch.arange(canvas, device=edges.device) + 0.5
-    gap = (near + pitch * (torch.arange(output, device=edges.device)[:, None] + 0.5) - pixels).abs()
-    if method == "nearest":
+    within = 0.0 if method == "opencv_nearest" else 0.5  # OpenCV samples a pixel's corner
+    places = near + pitch * (torch.arange(output, device=edges.device)[:, None] + within)
+    gap = (places - pixels).abs()
+    if method in ("nearest", "opencv_nearest"):
         weights = (gap <= 0.501).float()
-    elif method == "area":
+    elif method in ("area", "opencv_area"):
         weights = (pitch / 2 + 0.5 - gap).clamp(0, 1)
     else:
         weights = (1 - gap / (1 if method == "bilinear_aliased" else pitch.clamp(min=1))).relu()

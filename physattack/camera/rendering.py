@@ -97,9 +97,10 @@ class CameraModel:
         grid = _grid(side, misplaced @ scenes.to_face @ to_source)
         # A real photo has its own distance already; sampling it finer avoids blurring it twice.
         native_px = scenes.native_px[:, None] * rng.uniform(1.0, 1.5, count, 1)
+        shape_px = drawn.sensor_px
         drawn = replace(drawn, sensor_px=torch.where(native_px > 0, native_px, drawn.sensor_px))
         exposure = Exposure.draw((side, side), drawn, rng)
-        sensor = Sensor.draw((side, side), drawn, self.model, rng)
+        sensor = Sensor.draw((side, side), drawn, self.model, rng, shape_px)
         low, high = map(math.log, ranges.paper_brightness)
         by_day = (rng.uniform(low, high, count, 1, 1, 1) / GAMMA).exp()
         return ViewNoise(

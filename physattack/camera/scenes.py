@@ -17,7 +17,8 @@ from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.models.classifier import Classifier
 from physattack.models.places import Places, joined, places_at
-from physattack.models.preprocessing import Preprocessing, resize
+from physattack.models.preprocessing import Preprocessing
+from physattack.models.resizing import resize
 from physattack.signs.alignment import Placement, align, pixel_blur
 from physattack.signs.face import Face
 

@@ -9,8 +9,9 @@ from typer import Argument, Exit, Option
 
 import physattack
 from physattack.cli.options import DATA_HELP, MODEL_HELP, AsJson, Device
-from physattack.cli.terminal import print_table, showing_progress
+from physattack.cli.terminal import showing_progress
 from physattack.errors import InputError
+from physattack.progress import announce
 
 Classes = Annotated[
     str | None,
@@ -33,48 +34,31 @@ def init(
     allow_code: Annotated[
         bool, Option("--allow-code", help="Load a format that can run code.")
     ] = False,
+    factory_argument: Annotated[
+        list[str] | None, Option(help="NAME=VALUE, a keyword argument of the factory. Repeatable.")
+    ] = None,
+    weights_key: Annotated[
+        str | None, Option(help="In a checkpoint with several sets of weights, the one to use.")
+    ] = None,
+    examples: Annotated[
+        Path | None,
+        Option(help="A CSV file of a few images and your pipeline's scores, to prove the card."),
+    ] = None,
 ) -> None:
     """Find how a model wants its images, and write its card, a catalogue and a protocol."""
-    from physattack.jobs.init import onboard
-    from physattack.models.diagnosis import card_values
+    from physattack.cli.onboarding import factory_arguments, print_onboarding
+    from physattack.jobs.init import InitRequest, onboard
     from physattack.protocol.class_lists import CardClasses
 
     if (data := data or data_option) is None:
         raise InputError("init needs labelled data: physattack init MODEL DATA.")
-    names = CardClasses.read(classes) if classes else None
+    request = InitRequest(
+        model, data, out, tracks, factory, CardClasses.read(classes) if classes else None, size,
+        allow_code, factory_arguments(factory_argument or []), weights_key, examples,
+    )  # fmt: skip
     with showing_progress() as progress:
-        found = onboard(model, data, out, tracks, factory, names, size, allow_code, progress)
-    if found.detector_trials:
-        shown = ("channels", "scale", "mean", "std")
-        print_table(
-            ["signs found", "mean score", "head", *shown, ""],
-            [
-                [f"{t.found} of {t.count}", f"{t.score:.2f}", t.head,
-                 *map(card_values(t.keys.preprocessing).get, shown), "<- chosen" * (not i)]
-                for i, t in enumerate(found.detector_trials)
-            ],
-        )  # fmt: skip
-        print(f"It is a detector. Set its thresholds in {found.card} to your pipeline's.")
-    if not found.trials:
-        print(f"Wrote {found.protocol} for {found.card}.\nNext: physattack run {found.protocol}")
-        return
-    print_table(
-        ["accuracy", "images", *card_values(found.trials[0].preprocessing), ""],
-        [
-            [
-                f"{t.accuracy:.1%}",
-                t.count,
-                *card_values(t.preprocessing).values(),
-                "<- chosen" * (not i),
-            ]
-            for i, t in enumerate(found.trials)
-        ],
-    )
-    if found.trials[0].as_text:
-        print("The outputs follow the class numbers sorted as text (0, 1, 10, ...).")
-    if found.draft:
-        print(f"Drafted {found.draft}. Check its country, sizes and meanings.")
-    print(f"Wrote {found.card} and {found.protocol}.\nNext: physattack run {found.protocol}")
+        found = onboard(request, progress)
+    print_onboarding(found)
 
 
 def predict(
@@ -83,7 +67,11 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Classify image files, or list what a detector finds in them."""
-    predictions = physattack.predict(model, images)
+    with showing_progress():
+        loaded = physattack.load_model(model)
+        for note in loaded.traits.notes:
+            announce(note)
+        predictions = physattack.predict(loaded, images)
     if as_json:
         rows = [{k: v for k, v in asdict(p).items() if v is not None} for p in predictions]
         print(json.dumps(rows, indent=2))

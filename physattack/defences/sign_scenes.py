@@ -16,7 +16,7 @@ from physattack.camera.scenes import Scenes, drawn_scenes, paste, photo_scenes
 from physattack.data.photos import Photo
 from physattack.defences.training import stored_size
 from physattack.models.classifier import Classifier
-from physattack.models.preprocessing import resize
+from physattack.models.resizing import resize
 from physattack.signs.alignment import align
 from physattack.stickers.constraints import Constraints
 

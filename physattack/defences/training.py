@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.models import reference
 from physattack.models.arithmetic import flushed_denormals
-from physattack.models.preprocessing import Preprocessing, resize
+from physattack.models.preprocessing import Preprocessing
 from physattack.progress import Progress, silent
 
 PREPROCESSING = Preprocessing(
@@ -47,9 +47,9 @@ def training_tensors(
     photos: Sequence[Photo], model: Preprocessing
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Images, labels, and how often each is to be drawn."""
-    stored = stored_size(model)
+    stored = replace(model, size=stored_size(model), resize="bilinear")
     crops = (photo.crop(model.margin).pixels for photo in photos)
-    images = torch.cat([resize(to_tensor(crop)[None], stored) for crop in crops])
+    images = torch.cat([stored.fit(to_tensor(crop)[None]) for crop in crops])
     labels = torch.tensor([photo.label for photo in photos])
     return images, labels, class_weights(labels)
 

@@ -216,9 +216,7 @@ def harden_model(
     protected = [require_class(name, original.classes, "--protect") for name in plan.protect]
     stickers = plan.method == "sticker"
     photos, dataset = _usable(data, original, protected, stickers and bool(protected))
-    fresh_copy = partial(
-        trainable, original, source.file, source.build(), source.card.output, source.card.allow_code
-    )
+    fresh_copy = partial(trainable, original, source.model_file)
     leaning = _leaning(plan, protected, original.classes)
     _lean(fresh_copy(), leaning)  # refusals come before the folder is made
     method = METHODS[plan.method]

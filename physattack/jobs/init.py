@@ -2,20 +2,22 @@
 
 import inspect
 import json
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from physattack.data.datasets import Dataset
 from physattack.data.photos import Photo
 from physattack.driving.scenarios import harm_of
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
+from physattack.jobs.init_classifier import FoundCard, find_card
 from physattack.jobs.init_detector import (
     DetectorTrial,
     class_counts,
@@ -23,18 +25,12 @@ from physattack.jobs.init_detector import (
     detector_trials,
     require_working,
 )
-from physattack.models.assembly import LoadedModel, looks_like_probabilities
 from physattack.models.detection.loading import DetectorSource, load_detector_file
 from physattack.models.diagnosis import card_values
-from physattack.models.discovery import (
-    PreprocessingSearch,
-    PreprocessingTrial,
-    accepted_shapes,
-    output_of,
-    text_order,
-)
-from physattack.models.loading import load_model_file
-from physattack.models.networks import Network
+from physattack.models.examples import read_examples
+from physattack.models.foreign_formats import refuse_foreign_format
+from physattack.models.loading import ModelFile, load_model_file
+from physattack.models.networks import LoadedModel
 from physattack.models.user_code import import_callable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import SHIPPED, CardFile, card_path, locate
@@ -45,21 +41,37 @@ from physattack.study.drives import open_dataset
 from physattack.study.road_frames import read_road_frames
 
 CARD, PROTOCOL = "model.yaml", "protocol.yaml"
-PHOTOS = 600
 _CLASS_COUNTS = ("classes", "num_classes", "n_classes")
 
 
 @dataclass(frozen=True)
-class Onboarding:
-    """`trials` holds every way of preparing images that was tried, the chosen one first.
+class InitRequest:
+    """What the user said of a model and its data. The files go into `out`."""
 
-    A model that had a card already has none. `draft` is a catalogue for the user to check.
+    model: Path
+    data: Path
+    out: Path
+    tracks: Path | None = None
+    factory: str | None = None
+    classes: CardClasses | None = None
+    size: int | None = None
+    allow_code: bool = False
+    factory_arguments: Mapping[str, Any] = field(default_factory=dict)
+    weights_key: str | None = None
+    examples: Path | None = None
+
+
+@dataclass(frozen=True)
+class Onboarding:
+    """A classifier has what was `found`, a detector its trials, and a model with a card neither.
+
+    `draft` is a catalogue for the user to check.
     """
 
     card: Path
     protocol: Path
-    trials: list[PreprocessingTrial]
     draft: Path | None = None
+    found: FoundCard | None = None
     detector_trials: Sequence[DetectorTrial] = ()
 
 
@@ -76,57 +88,14 @@ def _sign(catalogue: Catalogue, tracks: Dataset | None) -> SignClass | None:
 
 def _render(template: str, **values: object) -> str:
     environment = Environment(
-        undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True, autoescape=False
+        loader=FileSystemLoader(SHIPPED),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        autoescape=False,
     )
     environment.filters["quoted"] = lambda value: json.dumps(value, ensure_ascii=False)
-    return environment.from_string((SHIPPED / template).read_text("utf-8")).render(values)
-
-
-def _best_trials(
-    source: LoadedModel,
-    dataset: Dataset,
-    classes: Sequence[str] | None,
-    size: int | None,
-    progress: Progress,
-) -> tuple[list[PreprocessingTrial], Sequence[str], str]:
-    network = source.original
-    shapes = accepted_shapes(network, source.shape, (size, size) if size else None)
-    if not shapes or (scores := output_of(network, shapes[0])) is None:
-        raise InputError("the model runs on no image of a usual size and layout. Give its --size.")
-    if isinstance(network, Network) and looks_like_probabilities(scores):
-        network.output = "probabilities"
-    probabilities = source.softmax or looks_like_probabilities(scores)
-    named = classes or classes_in(dataset, scores.shape[1])
-    if len(named) != scores.shape[1]:
-        raise InputError(f"the model has {scores.shape[1]} outputs; --classes names {len(named)}.")
-    # Drawn from the whole set: class folders come one class after another.
-    picks = np.random.default_rng(0).permutation(len(dataset.entries))[:PHOTOS]
-    dataset.entries = [dataset.entries[pick] for pick in picks]
-    if not (photos := [photo.crop(0.3) for photo in dataset.photos(named)]):
-        raise dataset.nothing_usable()
-    trials = PreprocessingSearch(
-        network, photos, None if classes else text_order(len(named))
-    ).search(shapes, progress)
-    if trials[0].as_text:
-        named = [named[int(number)] for number in sorted(map(str, range(len(named))))]
-    if len({photo.box for photo in photos}) == 1 and photos[0].box is None:
-        trials = [t for t in trials if t.preprocessing.margin == trials[0].preprocessing.margin]
-    return trials, named, "probabilities" if probabilities else "logits"
-
-
-def _loaded(
-    model: Path, factory: str | None, allow_code: bool, outputs: Callable[[], int]
-) -> tuple[LoadedModel, dict[str, int]]:
-    """The model, and the arguments that its factory needs: the number of classes, or none."""
-    build = import_callable(factory) if factory else None
-    try:
-        return load_model_file(model, "logits", build, allow_code), {}
-    except InputError:
-        takes = inspect.signature(build).parameters if build else {}
-        if not (build and (keyword := next((k for k in _CLASS_COUNTS if k in takes), None))):
-            raise
-    arguments = {keyword: outputs()}
-    return load_model_file(model, "logits", partial(build, **arguments), allow_code), arguments
+    return environment.get_template(template).render(values)
 
 
 def _existing_card(model: Path, factory: str | None) -> Path | None:
@@ -143,36 +112,16 @@ def _require_free(*paths: Path) -> None:
         raise InputError(f"{taken[0]} exists already. Move it, or choose another --out.")
 
 
-def _protocol(
-    card: Path,
-    catalogue: Catalogue,
-    data: Path,
-    tracks: Path | None,
-    out: Path,
-    detector: bool = False,
-) -> str:
+def _protocol(request: InitRequest, card: Path, catalogue: Catalogue, detector: bool) -> str:
+    tracks, out = request.tracks, request.out
     drives = open_dataset(tracks, "--tracks", "train") if tracks else None
     sign = _sign(catalogue, drives)
     return _render(
         "protocol.yaml.jinja", model=portable_path(card, out), sign=sign and sign.name,
         scenario=sign and harm_of(sign, None), sized=not sign or sign.sized,
-        test=portable_path(data, out), tracks=tracks and portable_path(tracks, out),
+        test=portable_path(request.data, out), tracks=tracks and portable_path(tracks, out),
         one_camera=detector or bool(drives and drives.entries[0].precropped), detector=detector,
     )  # fmt: skip
-
-
-def _for_card(card: Path, data: Path, out: Path, tracks: Path | None) -> Onboarding:
-    _require_free(out / PROTOCOL)
-    file = CardFile.read(card)
-    catalogue, detector = file.signs_read, file.card.task == "detector"
-    if detector:
-        _framed_signs(data, catalogue)
-    elif next((dataset := Dataset(data)).photos(catalogue.names), None) is None:
-        raise dataset.nothing_usable()
-    protocol = _protocol(card, catalogue, data, tracks, out, detector)
-    out.mkdir(parents=True, exist_ok=True)
-    write_atomically(out / PROTOCOL, protocol)
-    return Onboarding(card, out / PROTOCOL, [])
 
 
 def _framed_signs(data: Path, catalogue: Catalogue) -> list[Photo]:
@@ -181,95 +130,120 @@ def _framed_signs(data: Path, catalogue: Catalogue) -> list[Photo]:
     return frames.signs
 
 
-def _as_detector(
-    model: Path, factory: str | None, allow_code: bool, size: int | None
-) -> tuple[DetectorSource, dict[str, int | None]] | None:
+def _for_card(request: InitRequest, card: Path) -> Onboarding:
+    _require_free(request.out / PROTOCOL)
+    file = CardFile.read(card)
+    if request.classes and request.classes.catalogue.names != file.catalogue.names:
+        raise InputError(f"{card} names other classes than --classes does.")
+    if request.examples:
+        raise InputError(f"{card} is a card already. To prove it, give it the key 'examples'.")
+    catalogue, detector = file.signs_read, file.card.task == "detector"
+    if detector:
+        _framed_signs(request.data, catalogue)
+    elif next((dataset := Dataset(request.data)).photos(catalogue.names), None) is None:
+        raise dataset.nothing_usable()
+    protocol = _protocol(request, card, catalogue, detector)
+    request.out.mkdir(parents=True, exist_ok=True)
+    write_atomically(request.out / PROTOCOL, protocol)
+    return Onboarding(card, request.out / PROTOCOL)
+
+
+def _model_file(request: InitRequest, arguments: Mapping[str, Any]) -> ModelFile:
+    factory = request.factory and import_callable(locate(request.factory, Path())[0])
+    build = partial(factory, **arguments) if factory else None
+    return ModelFile(request.model, build, request.allow_code, request.weights_key)
+
+
+def _loaded(request: InitRequest, classes: Callable[[], int]) -> tuple[LoadedModel, dict[str, Any]]:
+    """The model and its factory's arguments, with the number of classes if it needs that too."""
+    arguments = dict(request.factory_arguments)
+    file = _model_file(request, arguments)
+    try:
+        return load_model_file(file), arguments
+    except InputError:
+        takes = inspect.signature(file.factory).parameters if file.factory else {}
+        keyword = next((name for name in _CLASS_COUNTS if name in takes), None)
+        if keyword is None or keyword in arguments:
+            raise
+    arguments[keyword] = classes()
+    return load_model_file(_model_file(request, arguments)), arguments
+
+
+def _write(
+    request: InitRequest, classes: CardClasses, detector: bool, arguments: Mapping[str, Any],
+    **values: object,
+) -> tuple[Path, Path, Path | None]:  # fmt: skip
+    """The card, the protocol and any draft of a catalogue."""
+    out, factory = request.out, request.factory
+    if factory and (code := locate(factory, Path())[1]):
+        factory = f"{portable_path(code[0], out)}:{factory.rpartition(':')[2]}"
+    classes.require_room(out)
+    protocol = _protocol(request, out / CARD, classes.catalogue, detector)
+    out.mkdir(parents=True, exist_ok=True)
+    card = _render(
+        "detector.yaml.jinja" if detector else "card.yaml.jinja", classes=classes.write(out),
+        file=portable_path(request.model, out), factory=factory, arguments=arguments,
+        weights_key=request.weights_key, allow_code=request.allow_code, **values,
+    )  # fmt: skip
+    write_atomically(out / CARD, card)
+    write_atomically(out / PROTOCOL, protocol)
+    return out / CARD, out / PROTOCOL, None if classes.reference else out / DRAFT
+
+
+def _as_detector(request: InitRequest) -> tuple[DetectorSource, dict[str, int | None]] | None:
     """The model and the heads that can decode it, if it is a detector."""
     try:
-        source = load_detector_file(
-            model, import_callable(factory) if factory else None, allow_code
-        )
+        source = load_detector_file(_model_file(request, request.factory_arguments))
     except InputError:  # loading it as a classifier will say what is wrong
         return None
-    counts = class_counts(source, size)
+    counts = class_counts(source, request.size)
     return (source, counts) if counts else None
 
 
 def _for_detector(
-    source: DetectorSource,
-    heads: dict[str, int | None],
-    model: Path,
-    named: Mapping[str, object],
-    data: Path,
-    out: Path,
-    tracks: Path | None,
-    classes: CardClasses | None,
-    size: int | None,
-    progress: Progress,
+    request: InitRequest, source: DetectorSource, heads: dict[str, int | None], progress: Progress
 ) -> Onboarding:
-    classes = classes or classes_of(source, list(heads.values()))
-    classes.require_room(out)
-    signs = _framed_signs(data, classes.catalogue)
-    trials = detector_trials(source, list(heads), classes.catalogue, signs, size, progress)
-    best = require_working(model, trials)
-    protocol = _protocol(out / CARD, classes.catalogue, data, tracks, out, detector=True)
-    out.mkdir(parents=True, exist_ok=True)
-    values = {"values": card_values(best.keys.preprocessing), "classes": classes.write(out)}
-    card = _render("detector.yaml.jinja", best=best, tried=len(trials), **values, **named)
-    write_atomically(out / CARD, card)
-    write_atomically(out / PROTOCOL, protocol)
-    draft = None if classes.reference else out / DRAFT
-    return Onboarding(out / CARD, out / PROTOCOL, [], draft, trials)
+    if request.examples:
+        raise InputError(f"{request.model} is a detector, and --examples is for a classifier.")
+    classes = request.classes or classes_of(source, list(heads.values()))
+    classes.require_room(request.out)
+    signs = _framed_signs(request.data, classes.catalogue)
+    trials = detector_trials(source, list(heads), classes.catalogue, signs, request.size, progress)
+    best = require_working(request.model, trials)
+    files = _write(
+        request, classes, True, request.factory_arguments, best=best, tried=len(trials),
+        values=card_values(best.keys.preprocessing()),
+    )  # fmt: skip
+    return Onboarding(*files, detector_trials=trials)
 
 
-def onboard(
-    model: Path,
-    data: Path,
-    out: Path,
-    tracks: Path | None = None,
-    factory: str | None = None,
-    classes: CardClasses | None = None,
-    size: int | None = None,
-    allow_code: bool = False,
-    progress: Progress = silent,
-) -> Onboarding:
-    """Write a card, a protocol and perhaps a catalogue into `out`. No file is ever replaced."""
-    if existing := _existing_card(model, factory):
-        if classes and classes.catalogue.names != CardFile.read(existing).catalogue.names:
-            raise InputError(f"{existing} names other classes than --classes does.")
-        return _for_card(existing, data, out, tracks)
-    _require_free(out / CARD, out / PROTOCOL)
-    factory, code = locate(factory, Path()) if factory else (None, [])
-    shown = (
-        f"{portable_path(code[0], out)}:{factory.rpartition(':')[2]}"
-        if factory and code
-        else factory
-    )
-    if found := _as_detector(model, factory, allow_code, size):
-        named = {"file": portable_path(model, out), "factory": shown, "allow_code": allow_code}
-        return _for_detector(*found, model, named, data, out, tracks, classes, size, progress)
-    given, dataset = classes.catalogue.names if classes else None, cache(lambda: Dataset(data))
-    source, arguments = _loaded(
-        model, factory, allow_code, lambda: len(given or classes_in(dataset()))
-    )
-    trials, names, output = _best_trials(source, dataset(), given, size, progress)
-    best, chance = trials[0], 1 / len(names)
+def _for_classifier(request: InitRequest, progress: Progress) -> Onboarding:
+    given = request.classes.catalogue.names if request.classes else None
+    dataset = cache(lambda: Dataset(request.data))
+    examples = read_examples(request.examples) if request.examples else None
+    source, arguments = _loaded(request, lambda: len(given or classes_in(dataset())))
+    found = find_card(source, dataset(), given, request.size, examples, progress)
+    best, chance = found.trials[0], 1 / len(found.names)
     if best.accuracy < chance + 0.3 * (1 - chance):
         raise InputError(
-            f"{model}: no usual preprocessing works; the best of {len(trials)} scores "
-            f"{best.accuracy:.1%}. Check the labels, and order the outputs with --classes."
+            f"{request.model}: no usual preprocessing works; the best of {len(found.trials)} "
+            f"scores {best.accuracy:.1%}. Check the labels, and order the outputs with --classes."
         )
-    classes = classes or CardClasses.of_names(names)
-    classes.require_room(out)
-    protocol = _protocol(out / CARD, classes.catalogue, data, tracks, out)
-    out.mkdir(parents=True, exist_ok=True)
-    card = _render(
-        "card.yaml.jinja", file=portable_path(model, out), factory=shown, arguments=arguments,
-        allow_code=allow_code, values=card_values(best.preprocessing), output=output, best=best,
-        tried=len(trials), classes=classes.write(out),
+    files = _write(
+        request, request.classes or CardClasses.of_names(found.names), False, arguments,
+        found=found, values=card_values(best.preprocessing),
+        doubts=[line for doubt in found.doubts for line in textwrap.wrap(doubt, 96)],
+        examples=request.examples and portable_path(request.examples, request.out),
     )  # fmt: skip
-    write_atomically(out / CARD, card)
-    write_atomically(out / PROTOCOL, protocol)
-    return Onboarding(
-        out / CARD, out / PROTOCOL, trials, None if classes.reference else out / DRAFT
-    )
+    return Onboarding(*files, found=found)
+
+
+def onboard(request: InitRequest, progress: Progress = silent) -> Onboarding:
+    """Write a card, a protocol and perhaps a catalogue. No file is ever replaced."""
+    refuse_foreign_format(request.model)
+    if existing := _existing_card(request.model, request.factory):
+        return _for_card(request, existing)
+    _require_free(request.out / CARD, request.out / PROTOCOL)
+    if detector := _as_detector(request):
+        return _for_detector(request, *detector, progress)
+    return _for_classifier(request, progress)

@@ -14,7 +14,7 @@ from physattack.errors import InputError
 from physattack.models.classifier import Origin
 from physattack.models.detection.heads import HEADS
 from physattack.models.detection.loading import DetectorSource, assemble_detector
-from physattack.models.networks import scores_in
+from physattack.models.outputs import as_tensor, named_outputs
 from physattack.progress import Progress, counted
 from physattack.protocol.card_schema import DetectorInterface
 from physattack.protocol.class_lists import CardClasses
@@ -67,9 +67,8 @@ def class_counts(source: DetectorSource, size: int | None) -> dict[str, int | No
             outputs = source.original(blank if given["layout"] == "nchw" else blank.movedim(1, 3))
     except Exception:  # the user's code, or a runtime with its own error types
         return {}
-    scores = scores_in(outputs)
-    alone = not isinstance(outputs, list | tuple) or len(outputs) == 1
-    if alone and isinstance(scores, torch.Tensor) and scores.ndim == 2 and len(scores) == 1:
+    tensors = list(map(as_tensor, named_outputs(outputs).values()))
+    if all(own is not None and own.ndim <= 2 and own.shape[:-1].numel() == 1 for own in tensors):
         return {}  # six class scores are no table of boxes
     counts: dict[str, int | None] = {}
     for name, head in HEADS.items():
@@ -113,15 +112,15 @@ def detector_trials(
     ways = list(_ways(heads, input_of(source, size)))
     for head, values in counted(ways, "preprocessings", len(ways), progress):
         keys = DetectorInterface.model_validate(values | {"head": head, "classes": 2})
-        if (head, keys.preprocessing) in trials:
+        if (head, keys.preprocessing()) in trials:
             continue
         with suppress(InputError):  # this head does not suit the model
-            settings = keys.detection_settings(keys.preprocessing)
+            settings = keys.detection_settings(keys.preprocessing())
             reader = assemble_detector(plain, HEADS[head].decode, catalogue, settings, Origin())
             logits = torch.cat([own for _, _, own in reader.read(signs)])
             right = logits.argmax(1) == torch.tensor([photo.label for photo in signs])
             score = float((reader.confidence(logits) * right).mean())
-            trials[head, keys.preprocessing] = DetectorTrial(
+            trials[head, keys.preprocessing()] = DetectorTrial(
                 head, keys, int(right.sum()), len(signs), score, "channels" not in values
             )
     return sorted(trials.values(), key=lambda t: -(t.score + _CLEAR_GAIN * t.usual * bool(t.found)))

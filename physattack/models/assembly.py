@@ -1,8 +1,9 @@
 """Building a Classifier: try the original, then find a copy that agrees with it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -19,47 +20,16 @@ from physattack.models.classifier import (
     input_gradient,
 )
 from physattack.models.interception import StraightThrough
-from physattack.models.networks import Network, Output, ScoringFunction, faster_copy, private_copy
+from physattack.models.networks import LoadedModel, Network
+from physattack.models.output_choice import DeclaredOutput, OutputChoice, choose_output
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
+from physattack.models.torch_modules import Unscripted
 from physattack.signs.catalogue import Catalogue
 
 _PROBES = 13  # an odd batch, which shows up a graph that hard-codes its batch size
 _FLOAT_NOISE = 2.5e-5  # in logits: half of the least margin that counts as a success
 _LARGE_PROBES = 5  # for a model so large that it takes one image at a time
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    """A loaded model: the `original`, and ways to make a differentiable copy, fastest first.
-
-    `shape` is its input's, as far as the file says. `softmax` marks one that was taken off its end.
-    `is_module` marks a PyTorch module of the user's.
-    """
-
-    original: nn.Module
-    copies: Sequence[Callable[[], nn.Module | None]] = ()
-    shape: tuple[int | None, ...] = ()
-    softmax: bool = False
-    is_module: bool = False
-
-
-def from_module(module: nn.Module, output: Output) -> LoadedModel:
-    own = private_copy(module)
-    original = Network(own, output)
-
-    def folded() -> nn.Module | None:
-        faster = faster_copy(own)
-        return Network(faster, output) if faster is not None else None
-
-    return LoadedModel(original, (folded, lambda: original), is_module=True)
-
-
-def from_callable(model: Callable[[Any], Any], output: Output) -> LoadedModel:
-    """A module gives gradients too; a plain function only scores."""
-    if isinstance(model, nn.Module):
-        return from_module(model, output)
-    return LoadedModel(Network(ScoringFunction(model), output))
 
 
 def probe_images(size: tuple[int, int]) -> Tensor:
@@ -82,55 +52,74 @@ def disagreement(ours: Tensor, theirs: Tensor) -> float:
     return float(gaps.nan_to_num(nan=1.0).quantile(0.8))
 
 
-def _run_batch(network: nn.Module, inputs: Tensor, name: str, classes: int) -> Tensor:
+@contextmanager
+def _blaming_the_model(name: str, inputs: Tensor) -> Iterator[None]:
     try:
-        with torch.no_grad():
-            logits: Tensor = network(inputs)
-    except InputError:
-        raise
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
     except Exception as error:  # the user's code, or a runtime with its own error types
         raise InputError(
             f"{name}: the model fails on a batch of shape {tuple(inputs.shape)}: "
             f"{first_line(error)} Check size, layout and channels."
         ) from error
-    if logits.shape != (len(inputs), classes):
-        raise InputError(
-            f"{name}: the model gives {logits.shape[-1]} scores per image, "
-            f"but classes lists {classes}."
-        )
-    if logits.isnan().any():
+
+
+@torch.no_grad()
+def _run(network: nn.Module, batches: Sequence[Tensor]) -> Tensor:
+    return torch.cat([network(inputs) for inputs in batches])
+
+
+@dataclass(frozen=True)
+class _Probed:
+    """A model read as `choice` says, its `logits` on the probes, and whether those are `random`."""
+
+    network: Network
+    choice: OutputChoice
+    logits: Tensor
+    random: bool
+
+
+def _probed(
+    source: LoadedModel, batches: Sequence[Tensor], name: str, classes: int, card: DeclaredOutput
+) -> _Probed:
+    with _blaming_the_model(name, batches[0]):
+        choice = choose_output(source, batches, classes, card)
+        network = source.network(choice.format)
+        first, again = (_run(network, batches) for _ in range(2))
+    if first.isnan().any():
         raise InputError(f"{name}: the model's output holds NaN. Check output, scale and std.")
-    return logits
-
-
-def _run(network: nn.Module, batches: Sequence[Tensor], name: str, classes: int) -> Tensor:
-    return torch.cat([_run_batch(network, inputs, name, classes) for inputs in batches])
+    return _Probed(network, choice, first, not torch.allclose(first, again, rtol=1e-5, atol=1e-5))
 
 
 def _differentiated(copy: nn.Module, inputs: Tensor) -> Tensor:
     """Its logits, once a gradient has been taken through them."""
     tracked = inputs.clone().requires_grad_()
     logits: Tensor = copy(tracked)
-    input_gradient(logits[:, 0].sum(), tracked)
+    input_gradient(logits[:, -1].sum(), tracked)
     return logits.detach()
 
 
 def _first_faithful(
-    makers: Iterable[Callable[[], nn.Module | None]],
-    batches: Sequence[Tensor],
-    expected: Tensor | None,
-) -> tuple[nn.Module | None, bool, str]:
+    source: LoadedModel, probed: _Probed, batches: Sequence[Tensor]
+) -> tuple[Network | None, bool, str]:
     """The first copy that differentiates and agrees, and if it has hard steps; or why none."""
-    problem = "it is a scoring function"
-    for make in makers:
+    problem, output = "it is a scoring function", probed.choice.format
+    # A float copy may take batches where the original cannot.
+    outputs = dict.fromkeys([replace(output, one_at_a_time=False), output])
+    # A random model cannot be compared with a copy, so take the last, least altered, one.
+    makers = source.copies[-1:] if probed.random else source.copies
+    for own, make in product(outputs, makers):
         try:
-            if (copy := make()) is None:
+            if (copy := make(own)) is None:
                 continue
             with torch.enable_grad(), StraightThrough() as mode:
                 logits = torch.cat([_differentiated(copy, inputs) for inputs in batches])
+            if isinstance(copy.body, Unscripted) and not mode.steps:
+                continue  # TorchScript itself is faster
+            gap = 0 if probed.random else disagreement(logits, probed.logits)
             # One step of a quantised output can be a few percent of the logits' spread.
-            gap = 0 if expected is None else disagreement(logits, expected)
-            if gap <= (0.05 if mode.steps else 0.002):
+            if gap <= (0.05 if mode.steps or source.rounded else 0.002):
                 return copy, mode.steps > 0, ""
             problem = f"its differentiable copy disagrees with it by {gap:.1%}"
         except Exception as error:  # converters and users' code raise anything
@@ -138,20 +127,20 @@ def _first_faithful(
     return None, False, problem
 
 
-def _in_faster_order(original: nn.Module, batches: Sequence[Tensor], expected: Tensor) -> nn.Module:
+def _in_faster_order(original: Network, batches: Sequence[Tensor], expected: Tensor) -> Network:
     """Channels last, where the network takes that and gives the same logits but for float noise."""
-    if not isinstance(original, Network):
-        return original
     faster = original.channels_last()
     try:
-        logits = _run(faster, batches, "", expected.shape[1])
-    except InputError:  # a network that flattens with view() refuses it
+        logits = _run(faster, batches)
+    except Exception:  # a network that flattens with view() refuses it
         return original
     return faster if (logits - expected).abs().max() < _FLOAT_NOISE else original
 
 
-def looks_like_probabilities(scores: Tensor) -> bool:
-    return bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
+def probe_inputs(preprocessing: Preprocessing) -> list[Tensor]:
+    """Batches of the network's own input."""
+    probes = probe_images(preprocessing.size).split(images_per_pass(preprocessing.size))
+    return [preprocessing.encode(batch).contiguous() for batch in probes]
 
 
 def assemble(
@@ -161,33 +150,32 @@ def assemble(
     squeezing: Squeezing = Squeezing(),  # noqa: B008
     origin: Origin = Origin(),  # noqa: B008
     scorer: LoadedModel | None = None,
+    declared: DeclaredOutput = DeclaredOutput(),  # noqa: B008
 ) -> Classifier:
     """With a `scorer`, every figure comes from it, and `source` gives only gradients."""
-    probes = probe_images(preprocessing.size).split(images_per_pass(preprocessing.size))
-    inputs = [preprocessing.encode(batch).contiguous() for batch in probes]
-    classes = catalogue.names
-    original, notes = source.original, []
+    inputs, classes = probe_inputs(preprocessing), len(catalogue.names)
+    notes = [*source.notes, *preprocessing.notes]
     with torch.random.fork_rng([]), flushed_denormals():
-        first, again = (_run(original, inputs, origin.name, len(classes)) for _ in range(2))
-        random = not torch.allclose(first, again, rtol=1e-5, atol=1e-5)
-        # A random model cannot be compared with a copy, so take the last, least altered, one.
-        makers = source.copies[-1:] if random else source.copies
-        copy, hard_steps, problem = _first_faithful(makers, inputs, None if random else first)
-        steady = not (scorer or random or hard_steps)  # a hard step would magnify float noise
+        scored = own = _probed(source, inputs, origin.name, classes, declared)
+        copy, hard_steps, problem = _first_faithful(source, own, inputs)
+        original = own.network
+        # A hard step would magnify float noise.
+        steady = not (scorer or own.random or hard_steps or source.rounded)
         if steady and source.is_module and preprocessing.layout == "nchw":
-            original = _in_faster_order(original, inputs, first)
+            original = _in_faster_order(original, inputs, own.logits)
         if scorer:
-            original = scorer.original
-            first, again = (_run(original, inputs, "scorer", len(classes)) for _ in range(2))
-            random = random or not torch.allclose(first, again, rtol=1e-5, atol=1e-5)
+            scored = _probed(scorer, inputs, "scorer", classes, replace(declared, name=None))
+            original = scored.network
             notes.append("Figures come from the card's scorer; gradients from its model file.")
-    if looks_like_probabilities(first):
-        # Read as logits these would give confidences near 1/classes, and weak gradients.
-        for network in (original, copy):
-            if isinstance(network, Network) and network.output == "logits":
-                network.output = "probabilities"
-        notes.append("The model's outputs sum to 1, so they are read as probabilities.")
+    notes += scored.choice.notes
     if copy is None:
         notes.append(f"The model gives no gradients, since {problem}. Query attacks are used.")
-    traits = Traits(random, hard_steps, tuple(notes))
+    traits = Traits(
+        random=own.random or scored.random,
+        hard_steps=hard_steps,
+        notes=tuple(notes),
+        output=scored.choice.format,
+        sigmoid=scored.choice.independent,
+        rounded=source.rounded,
+    )
     return Classifier(original, copy, catalogue, preprocessing, squeezing, traits, origin)

@@ -15,6 +15,7 @@ from physattack.models.arithmetic import flushed_denormals, full_precision
 from physattack.models.identity import model_identity
 from physattack.models.interception import StraightThrough
 from physattack.models.networks import Frozen
+from physattack.models.outputs import OutputFormat
 from physattack.models.places import Places, at
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
@@ -40,11 +41,18 @@ def images_per_pass(size: tuple[int, int], device_type: str = "cpu") -> int:
 
 @dataclass(frozen=True)
 class Traits:
-    """What probing found: `random` outputs, and `hard_steps` (sign, rounding) in the copy."""
+    """What probing found: `random` outputs, and `hard_steps` (sign, rounding) in the copy.
+
+    With a `sigmoid` head, a class's confidence is the sigmoid of its own logit. A `rounded` model
+    computes in half precision or in integers.
+    """
 
     random: bool = False
     hard_steps: bool = False
     notes: tuple[str, ...] = ()
+    output: OutputFormat = OutputFormat()  # noqa: RUF009
+    sigmoid: bool = False
+    rounded: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,8 +114,9 @@ class Classifier(Frozen):
 
     @property
     def described(self) -> dict[str, object]:
-        """How it prepares images, for the audit record."""
-        return asdict(self.preprocessing) | asdict(self.squeezing)
+        """How it prepares images and reads scores, for the audit record."""
+        output = {"output": self.traits.output.kind}
+        return self.preprocessing.described | asdict(self.squeezing) | output
 
     def places(self, photos: Sequence[Photo]) -> Places | None:
         """Where the views of these photos belong, for a reader of whole frames."""
@@ -126,7 +135,7 @@ class Classifier(Frozen):
         return self
 
     def confidence(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1).amax(1)
+        return (logits.sigmoid() if self.traits.sigmoid else logits.softmax(1)).amax(1)
 
     def halve_batch(self) -> bool:
         """For when memory has run out. False if it is down to one image already."""
@@ -206,7 +215,8 @@ def verdict_logits(model: Classifier, images: Tensor, places: Places | None = No
     """A random model is judged on its mean probabilities, so one lucky draw is no success."""
     if not model.traits.random:
         return at(model.score, places)(images)
-    return mean_logits(torch.stack([model.score(images) for _ in range(RANDOM_VOTES)]))
+    votes = torch.stack([model.score(images) for _ in range(RANDOM_VOTES)])
+    return votes.sigmoid().mean(0).logit(1e-7) if model.traits.sigmoid else mean_logits(votes)
 
 
 def input_gradient(total: Tensor, inputs: Tensor) -> Tensor:

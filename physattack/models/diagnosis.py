@@ -1,16 +1,21 @@
 """Is a low clean accuracy the model's own, or the card's?"""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from functools import partial
 
 from torch import Tensor
 
 from physattack.data.photos import Photo
 from physattack.models.classifier import Classifier
-from physattack.models.discovery import PreprocessingSearch, accepted_shapes, text_order
-from physattack.models.preprocessing import Preprocessing
+from physattack.models.discovery import (
+    PreprocessingSearch,
+    accepted_shapes,
+    gives_scores,
+    text_order,
+)
+from physattack.models.preprocessing import ALWAYS_STATED, Preprocessing
 
-_BEYOND_SUSPICION = 0.85
+BEYOND_SUSPICION = 0.85
 _CLEAR_GAIN = 0.15
 
 
@@ -22,12 +27,22 @@ def _shown(value: object) -> str:
 
 def card_values(preprocessing: Preprocessing) -> dict[str, str]:
     """As a card would write them."""
-    return {f.name: _shown(getattr(preprocessing, f.name)) for f in fields(preprocessing)}
+    way = preprocessing
+    values = {name: getattr(way, name) for name in ALWAYS_STATED} | {"size": way.input_size}
+    if way.letterbox != "none":
+        values |= {"letterbox": way.letterbox, "padding": way.padding}
+    if way.centre_crop:
+        values["centre_crop_from"] = way.size[0] if way.shorter_side else way.size
+    if way.equalisation:
+        values["equalise"] = way.equalisation.method
+    if way.equalisation and way.equalisation.channel != "luma":
+        values["equalise_channel"] = way.equalisation.channel
+    return {name: _shown(value) for name, value in values.items()}
 
 
 def likely_cause(model: Classifier, photos: Sequence[Photo], accuracy: float) -> str | None:
     """Why `accuracy` is implausible for this model, or None if it is not. `photos` are a sample."""
-    if accuracy >= _BEYOND_SUSPICION:
+    if accuracy >= BEYOND_SUSPICION:
         return None
     own = model.preprocessing
 
@@ -35,10 +50,15 @@ def likely_cause(model: Classifier, photos: Sequence[Photo], accuracy: float) ->
         return model.original(inputs.to(model.device)).cpu()
 
     trials = PreprocessingSearch(network, photos, text_order(len(model.classes)))
-    best = trials.search(accepted_shapes(network, (), own.size))[0]
+    runs = partial(gives_scores, network, len(model.classes))
+    if not (shapes := accepted_shapes(runs, (), own.input_size)):
+        return None  # only the card's own function makes an input that the model takes
+    best = trials.search(shapes)[0]
     if best.accuracy >= accuracy + _CLEAR_GAIN and best.accuracy >= 0.5:
         written, better = card_values(own), card_values(best.preprocessing)
-        changes = [f"'{key}: {value}'" for key, value in better.items() if value != written[key]]
+        changes = [f"'{key}: {new}'" for key, new in better.items() if new != written.get(key)]
+        changes += [f"no '{key}'" for key in written if key not in better]
+        changes += ["no 'preprocess'"] * (own.preprocess is not None)
         changes += [
             "classes in the order of their numbers sorted as text (0, 1, 10, ...)"
         ] * best.as_text

@@ -29,4 +29,5 @@ def fingerprint(model: Classifier) -> str:
         return secrets.token_hex()  # an object in memory can change without trace
     answers = _answers(model)
     repeatable = not model.traits.random or answers == _answers(model)
-    return digest(model.identity, model.origin.code_sha256, answers if repeatable else None)
+    parts = (model.identity, model.origin.code_sha256, answers if repeatable else None)
+    return digest(*parts, "sigmoid") if model.traits.sigmoid else digest(*parts)

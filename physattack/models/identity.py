@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from physattack.files import digest
-from physattack.models.preprocessing import Preprocessing
+from physattack.models.preprocessing import ALWAYS_STATED, Preprocessing
 from physattack.models.squeezing import Squeezing
 
 
@@ -18,4 +18,5 @@ def model_identity(
         f"resize={preprocessing.resize!r}, margin={preprocessing.margin!r})"
     )
     squeezed = f"Squeezing(jpeg_quality={squeezing.jpeg_quality}, bit_depth={squeezing.bit_depth})"
-    return digest(sha256, classes, prepared, squeezed)[:16]
+    later = {k: v for k, v in preprocessing.described.items() if k not in ALWAYS_STATED}
+    return digest(sha256, classes, prepared, squeezed, *([later] if later else []))[:16]

@@ -1,18 +1,29 @@
-"""From a model file of any supported kind to a Source."""
+"""From a model file of any supported kind to a LoadedModel."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from physattack.errors import InputError
-from physattack.models.assembly import LoadedModel, from_module
-from physattack.models.exported import Exported
-from physattack.models.networks import Network, Output
+from physattack.models.foreign_formats import refuse_foreign_format
+from physattack.models.networks import LoadedModel
+from physattack.models.torch_modules import from_module
 from physattack.models.weights import load_program, load_weights, program_kind
 
 MAX_BYTES = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`weights_key` names one of several sets of weights in a checkpoint."""
+
+    path: Path
+    factory: Callable[[], Any] | None = None
+    allow_code: bool = False
+    weights_key: str | None = None
 
 
 def is_onnx(path: Path) -> bool:
@@ -29,30 +40,25 @@ def model_files(path: Path) -> list[Path]:
 
 
 def require_model_file(path: Path) -> None:
+    refuse_foreign_format(path)
     if not path.is_file():
         raise InputError(f"{path}: no such model file.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 30} GiB.")
 
 
-def load_module(path: Path, factory: Callable[[], Any] | None, allow_code: bool) -> nn.Module:
-    if kind := program_kind(path):
-        return load_program(path, kind, allow_code)
-    return load_weights(path, factory, allow_code)
+def load_module(file: ModelFile) -> tuple[nn.Module, tuple[str, ...]]:
+    """With notes on what was chosen from the file."""
+    if kind := program_kind(file.path):
+        return load_program(file.path, kind, file.allow_code), ()
+    return load_weights(file.path, file.factory, file.allow_code, file.weights_key)
 
 
-def load_model_file(
-    path: Path,
-    output: Output = "logits",
-    factory: Callable[[], Any] | None = None,
-    allow_code: bool = False,
-) -> LoadedModel:
-    require_model_file(path)
-    if is_onnx(path):
+def load_model_file(file: ModelFile) -> LoadedModel:
+    require_model_file(file.path)
+    if is_onnx(file.path):
         from physattack.models.onnx_runtime import load_onnx
 
-        return load_onnx(path, output)
-    if not isinstance(module := load_module(path, factory, allow_code), Exported):
-        return from_module(module, output)
-    network = Network(module, output, module.batch_sizes)
-    return LoadedModel(network, (lambda: network,))
+        return load_onnx(file.path)
+    module, notes = load_module(file)
+    return replace(from_module(module), notes=notes)

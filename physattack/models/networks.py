@@ -1,18 +1,17 @@
 """Networks and scoring functions, each as a module from encoded input to logits."""
 
 import copy
-import warnings
-from collections.abc import Callable
-from typing import Any, Literal, Self
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from physattack.errors import InputError, first_line
-from physattack.models.interception import LastSoftmax
-
-Output = Literal["logits", "probabilities", "log_probabilities"]
+from physattack.models.interception import recorded_activations
+from physattack.models.outputs import Output, OutputFormat, scores_per_image
 
 
 class Frozen(nn.Module):
@@ -60,17 +59,8 @@ def private_copy(module: nn.Module) -> nn.Module:
     return own
 
 
-def scores_in(result: Any) -> Any:
-    """The class scores in what a model returned: itself, its `logits`, or its first element."""
-    if isinstance(result, dict) and result:
-        return result.get("logits", next(iter(result.values())))
-    if isinstance(result, tuple | list) and result and getattr(result[0], "ndim", 0) >= 2:
-        return result[0]
-    return getattr(result, "logits", result)
-
-
 class Network(Frozen):
-    """Runs `body` and turns its output into logits.
+    """Runs `body`, which takes inputs of `dtype`, and turns its output into logits.
 
     `batch` is the only batch size that it accepts, or the range of them, if it has such a limit.
     """
@@ -78,39 +68,90 @@ class Network(Frozen):
     def __init__(
         self,
         body: Callable[[Tensor], Any],
-        output: Output = "logits",
+        output: OutputFormat = OutputFormat(),  # noqa: B008
         batch: int | range | None = None,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__()
-        self.body, self.output = body, output
-        self.memory_format: torch.memory_format | None = None
+        self.body, self.output, self.dtype = body, output, dtype
+        self.memory_format = torch.preserve_format
         self.batch_sizes = range(batch, batch + 1) if isinstance(batch, int) else batch
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        if (sizes := self.batch_sizes) is None:
-            return self._logits(inputs)
-        return torch.cat([self._padded_logits(part, sizes) for part in inputs.split(sizes[-1])])
+    @property
+    def smallest_batch(self) -> int:
+        return self.batch_sizes[0] if self.batch_sizes else self.output.least_images
+
+    def with_output(self, output: OutputFormat) -> "Network":
+        return Network(self.body, output, self.batch_sizes, self.dtype)
 
     def channels_last(self) -> "Network":
         """The same body, handed its images in the order that convolutions are fastest on."""
-        same = Network(self.body, self.output, self.batch_sizes)
+        same = self.with_output(self.output)
         same.memory_format = torch.channels_last
         return same
 
-    def _padded_logits(self, inputs: Tensor, sizes: range) -> Tensor:
-        count = len(inputs)
-        missing = max(sizes.start - count, (sizes.start - count) % sizes.step)
-        padding = inputs[:1].expand(missing, *inputs.shape[1:])
-        return self._logits(torch.cat([inputs, padding]))[:count]
+    def forward(self, inputs: Tensor) -> Tensor:
+        scores = [self._scores(batch)[:count] for batch, count in self._batches(inputs)]
+        return self.output.logits_of(torch.cat(scores))
 
-    def _logits(self, inputs: Tensor) -> Tensor:
-        if self.memory_format is not None:
-            inputs = inputs.contiguous(memory_format=self.memory_format)
-        if self.output != "probabilities":
-            return scores_in(self.body(inputs)).flatten(1).float()
-        with LastSoftmax() as softmax:
-            probabilities = scores_in(self.body(inputs))
-        return softmax.logits_of(probabilities).flatten(1).float()
+    def outputs(self, inputs: Tensor) -> dict[str, Tensor]:
+        """Every output that could be scores, as the body gives it."""
+        parts = [(self._run(batch), count) for batch, count in self._batches(inputs)]
+        return {name: torch.cat([part[name][:n] for part, n in parts]) for name in parts[0][0]}
+
+    def _batches(self, inputs: Tensor) -> Iterator[tuple[Tensor, int]]:
+        """Each of a size that the body accepts, with the number of its images that are real."""
+        sizes = self.batch_sizes or range(self.smallest_batch, sys.maxsize)
+        for part in inputs.split(1 if self.output.one_at_a_time else sizes[-1]):
+            missing = max(sizes.start - len(part), (sizes.start - len(part)) % sizes.step)
+            padding = part[:1].expand(missing, *part.shape[1:])
+            yield torch.cat([part, padding]) if missing else part, len(part)
+
+    def _run(self, batch: Tensor) -> dict[str, Tensor]:
+        # A copy, since some models normalise their input in place.
+        own = batch.to(self.dtype, memory_format=self.memory_format, copy=True)
+        return scores_per_image(self.body(own), len(batch))
+
+    def _scores(self, batch: Tensor) -> Tensor:
+        if (place := self.output.intercepted) is not None:
+            with recorded_activations() as activations:
+                self._run(batch)
+            return activations[place].logits.reshape(len(batch), -1)
+        outputs = self._run(batch)
+        return outputs[self.output.name] if self.output.name else next(iter(outputs.values()))
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """A loaded model: the `original`, and ways to make a differentiable copy, fastest first.
+
+    `shape` is its input's, as far as the file says. `cut` has the kind of each output whose final
+    activation was taken off. A `rounded` model computes in half precision or in integers, so that a
+    float copy agrees with it only roughly. `is_module` marks a PyTorch module of the user's, and
+    `is_torch` any model that PyTorch runs.
+    """
+
+    original: Network
+    copies: Sequence[Callable[[OutputFormat], Network | None]] = ()
+    shape: tuple[int | None, ...] = ()
+    cut: Mapping[str, Output] = field(default_factory=dict)
+    rounded: bool = False
+    is_module: bool = False
+    is_torch: bool = False
+    notes: tuple[str, ...] = ()
+
+    def network(self, output: OutputFormat) -> Network:
+        return self.original.with_output(output)
+
+    @torch.no_grad()
+    def probed(self, inputs: Tensor) -> tuple[Network, dict[str, Tensor]]:
+        """Its outputs, an image at a time or else in pairs, and the network that gave them."""
+        alone = self.network(OutputFormat(one_at_a_time=True))
+        try:
+            return alone, alone.outputs(inputs)
+        except Exception:  # squeeze() takes away a batch of one; any other fault is raised again
+            pairs = self.network(OutputFormat(one_at_a_time=True, least_images=2))
+            return pairs, pairs.outputs(inputs)
 
 
 class ScoringFunction:
@@ -120,35 +161,14 @@ class ScoringFunction:
         self._function = function
         self._wants_tensor: bool | None = None
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        batch = inputs.detach().cpu().contiguous().clone()
+    def __call__(self, inputs: Tensor) -> dict[str, Tensor]:
+        batch = inputs.detach().cpu().contiguous()
         if self._wants_tensor is None:
             try:
                 self._function(batch.numpy().copy())
                 self._wants_tensor = False
             except (TypeError, AttributeError, RuntimeError):
                 self._wants_tensor = True
-        scores = scores_in(self._function(batch if self._wants_tensor else batch.numpy()))
-        if not isinstance(scores, Tensor):
-            scores = torch.from_numpy(np.array(scores, dtype=np.float32))
-        return scores.detach().to(inputs.device)
-
-
-class _ChannelsLast(Frozen):
-    def __init__(self, body: nn.Module) -> None:
-        super().__init__()
-        self.body = body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def forward(self, inputs: Tensor) -> Any:
-        return self.body(inputs.contiguous(memory_format=torch.channels_last))
-
-
-def faster_copy(module: nn.Module) -> nn.Module | None:
-    """BatchNorm folded into the convolutions, channels last. The caller must check it."""
-    from torch.fx.experimental.optimization import fuse
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return _ChannelsLast(private_copy(fuse(module)))
-    except Exception:  # tracing runs the user's code, which can raise anything
-        return None
+        result = self._function(batch if self._wants_tensor else batch.numpy())
+        scores = scores_per_image(result, len(batch))
+        return {name: values.detach().to(inputs.device) for name, values in scores.items()}

@@ -1,5 +1,6 @@
 """ONNX files, scored by ONNX Runtime."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from torch import Tensor
 
 from physattack.errors import InputError, first_line
 from physattack.models.arithmetic import flushed_denormals
-from physattack.models.assembly import LoadedModel
-from physattack.models.networks import DeviceBound, Network, Output
+from physattack.models.networks import DeviceBound, LoadedModel, Network
 from physattack.models.onnx_copies import converted, with_any_batch
+from physattack.models.onnx_floats import is_rounded
+from physattack.models.onnx_outputs import expose_logits, with_only
+from physattack.models.outputs import OutputFormat
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -34,23 +37,6 @@ def external_files(path: Path) -> list[Path]:
     return [path.parent / name for name in sorted(names)]
 
 
-def keep_scores(graph: onnx.GraphProto) -> bool:
-    """Leave one output: the class scores, from before a final softmax. Says if there was one."""
-    scores = next((o for o in graph.output if len(o.type.tensor_type.shape.dim) > 1), None)
-    output = onnx.ValueInfoProto()
-    output.CopyFrom(scores or graph.output[0])
-    makers = {name: node for node in graph.node for name in node.output}
-    node = makers.get(output.name)
-    while node is not None and node.op_type == "Identity":
-        node = makers.get(node.input[0])
-    softmax = node is not None and node.op_type == "Softmax"
-    if node is not None and softmax:
-        output.name = node.input[0]
-    del graph.output[:]
-    graph.output.append(output)
-    return softmax
-
-
 def providers_for(device: torch.device) -> list[Any]:
     """CUDA where this build of ONNX Runtime has it, and otherwise the CPU."""
     if device.type != "cuda" or _CUDA not in onnxruntime.get_available_providers():
@@ -66,11 +52,14 @@ def providers_for(device: torch.device) -> list[Any]:
 
 
 class Session(DeviceBound):
-    """`shape` is the input's, with None for each free dimension."""
+    """`shape` is the input's, with None for each free dimension.
 
-    def __init__(self, model: onnx.ModelProto, path: Path, every_output: bool = False) -> None:
+    It returns the outputs by name, or unless `named` as a list.
+    """
+
+    def __init__(self, model: onnx.ModelProto, path: Path, named: bool = True) -> None:
         super().__init__()
-        self._every_output = every_output
+        self._named = named
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = torch.get_num_threads()
@@ -87,6 +76,11 @@ class Session(DeviceBound):
         if len(inputs := self._session.get_inputs()) != 1:
             raise InputError(f"{path}: the model takes {len(inputs)} inputs; expected one image.")
         self._name = inputs[0].name
+        self._outputs = [
+            output.name
+            for output in self._session.get_outputs()
+            if output.type.startswith("tensor(") and output.type != "tensor(string)"
+        ]
         self.shape = tuple(d if isinstance(d, int) and d > 0 else None for d in inputs[0].shape)
         declared = next(i for i in model.graph.input if i.name == self._name)
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
@@ -97,25 +91,26 @@ class Session(DeviceBound):
         if providers != [_CPU] or _CUDA in self._session.get_providers():
             self._session.set_providers(providers)
 
-    def forward(self, inputs: Tensor) -> Tensor | list[Tensor]:
+    def forward(self, inputs: Tensor) -> dict[str, Tensor] | list[Tensor]:
         values = inputs.detach() if self._dtype.kind == "f" else inputs.detach().round()
         batch = values.cpu().contiguous().numpy().astype(self._dtype, copy=False)
-        results = self._session.run(None, {self._name: batch})
+        results = self._session.run(self._outputs, {self._name: batch})
         outputs = [torch.from_numpy(result).to(inputs.device) for result in results]
-        return outputs if self._every_output else outputs[0]
+        return dict(zip(self._outputs, outputs, strict=True)) if self._named else outputs
 
 
-def load_onnx(path: Path, output: Output) -> LoadedModel:
+def load_onnx(path: Path) -> LoadedModel:
     model = read_graph(path)
-    softmax = keep_scores(model.graph)
-    output = "logits" if softmax else output
+    cut = expose_logits(model)
     session = Session(model, path)
     batch = session.shape[0] if session.shape else None
 
-    def copy(fold: bool, any_batch: bool) -> Network:
-        graph = with_any_batch(model, batch) if batch and any_batch else model
-        return Network(converted(graph, fold), output, None if any_batch else batch)
+    def copy(fold: bool, any_batch: bool, output: OutputFormat) -> Network:
+        graph = with_only(model, output.name)
+        graph = with_any_batch(graph, batch) if batch and any_batch else graph
+        only = replace(output, name=None)
+        return Network(converted(graph, fold), only, None if any_batch else batch)
 
     ways = [(True, True), (False, True)] + [(False, False)] * (batch is not None)
     copies = [partial(copy, *way) for way in ways]
-    return LoadedModel(Network(session, output, batch), copies, session.shape, softmax)
+    return LoadedModel(Network(session, batch=batch), copies, session.shape, cut, is_rounded(model))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor
 
-from physattack.models.networks import Network, Output
+from physattack.models.networks import Network
 from physattack.models.onnx_copies import converted, with_any_batch
-from physattack.models.onnx_runtime import Session, keep_scores, read_graph
+from physattack.models.onnx_outputs import expose_logits, with_only
+from physattack.models.onnx_runtime import Session, read_graph
+from physattack.models.outputs import OutputFormat
 
 
 def _homes(
@@ -35,12 +38,13 @@ def _homes(
 
 
 def trainable_graph(
-    path: Path, output: Output, device: torch.device
+    path: Path, output: OutputFormat, device: torch.device
 ) -> tuple[Network, list[Tensor], Callable[[], bytes]]:
     """The network, the weights that may change, and a function that gives the new file."""
     original = read_graph(path)
     scores = copy.deepcopy(original)
-    output = "logits" if keep_scores(scores.graph) else output
+    expose_logits(scores)
+    scores = with_only(scores, output.name)
     batch = Session(scores, path).shape[0]
     body = converted(with_any_batch(scores, batch) if batch else scores, fold=False).to(device)
     if not (homes := _homes(original.graph, list(body.parameters()))):
@@ -53,4 +57,4 @@ def trainable_graph(
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
         return bytes(original.SerializeToString())
 
-    return Network(body, output), [weight for weight, _, _ in homes], export
+    return Network(body, replace(output, name=None)), [weight for weight, _, _ in homes], export

@@ -1,33 +1,38 @@
 """From RGB in [0, 1] to what a network was trained on."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+
+from physattack.data.images import Pixels
+from physattack.models.colours import Channels, Equalisation, PixelStep, in_channels
+from physattack.models.resizing import (
+    LetterboxKind,
+    Resize,
+    centre_of,
+    covering,
+    letterboxed,
+    resize,
+)
 
 Layout = Literal["nchw", "nhwc"]
-Channels = Literal["rgb", "bgr", "gray"]
-Resize = Literal["bilinear", "bilinear_aliased", "bicubic", "nearest", "area"]
 
-_LUMA = (0.299, 0.587, 0.114)
-
-
-def resize(images: Tensor, size: tuple[int, int], method: Resize = "bilinear") -> Tensor:
-    """`bilinear` and `bicubic` antialias, as Pillow does; `bilinear_aliased` is OpenCV's."""
-    if images.shape[-2:] == size:
-        return images
-    if method in ("nearest", "area"):
-        return F.interpolate(images, size, mode="nearest-exact" if method == "nearest" else "area")
-    mode = "bicubic" if method == "bicubic" else "bilinear"
-    resized = F.interpolate(images, size, mode=mode, antialias=method != "bilinear_aliased")
-    return resized.clamp(0, 1) if method == "bicubic" else resized
+ALWAYS_STATED = ("size", "layout", "channels", "scale", "mean", "std", "resize", "margin")
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The network's input is (x * scale - mean) / std, in its own channel order."""
+    """Images are fitted to `size`, where attacks change them, and then encoded for the network.
+
+    Fitting stretches a crop, unless it has a `letterbox` or is resized by its `shorter_side`.
+    Encoding takes the `centre_crop`, and then converts it to `channels`, with any `equalisation`,
+    or hands it to the user's function, `preprocess`. The network's input is that x as
+    (x * scale - mean) / std.
+    """
 
     size: tuple[int, int]
     layout: Layout = "nchw"
@@ -37,6 +42,47 @@ class Preprocessing:
     std: tuple[float, ...] = (1.0,)
     resize: Resize = "bilinear"
     margin: float = 0.1
+    letterbox: LetterboxKind = "none"
+    padding: int = 114
+    shorter_side: bool = False
+    centre_crop: tuple[int, int] | None = None
+    equalisation: Equalisation | None = None
+    preprocess: Callable[[Pixels], Any] | None = None
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        return self.centre_crop or self.size
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """As JSON values. Stored hashes cover these, so a later step appears only if it is set."""
+        stated = (f for f in fields(self) if f.name in ALWAYS_STATED or self._is_set(f.name))
+        values = {field.name: getattr(self, field.name) for field in stated}
+        if self.equalisation:
+            values["equalisation"] = asdict(self.equalisation)
+        if self.preprocess:
+            values["preprocess"] = getattr(self.preprocess, "__name__", "function")
+        return values
+
+    def _is_set(self, name: str) -> bool:
+        return bool(getattr(self, name) != getattr(Preprocessing, name))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the results should know of it."""
+        notes = []
+        if self._step:
+            notes.append(f"Gradients pass straight through {self._step.name}.")
+        if self.letterbox != "none":
+            notes.append("Pixel attacks may also change the bars of the letterbox.")
+        return notes
+
+    def fitting_only(self) -> "Preprocessing":
+        """The same `fit`, for a model that encodes its images itself."""
+        return Preprocessing(
+            self.size, resize=self.resize, margin=self.margin, letterbox=self.letterbox,
+            padding=self.padding, shorter_side=self.shorter_side,
+        )  # fmt: skip
 
     def size_within(self, side: int) -> tuple[int, int]:
         """The size, scaled down in proportion if it is longer than `side`."""
@@ -44,17 +90,29 @@ class Preprocessing:
         return max(1, round(scale * self.size[0])), max(1, round(scale * self.size[1]))
 
     def fit(self, images: Tensor) -> Tensor:
-        """(N, 3, any, any) to (N, 3, H, W), still RGB in [0, 1]."""
+        """(N, 3, any, any) to (N, 3, H, W), still RGB in [0, 1]. A fitted image stays as it is."""
+        if images.shape[-2:] == self.size:
+            return images
+        if self.letterbox != "none":
+            return letterboxed(images, self.size, self.resize, self.letterbox, self.padding / 255)
+        if self.shorter_side:
+            return covering(images, self.size[0], self.resize, self.input_size)
         return resize(images, self.size, self.resize)
+
+    @cached_property
+    def _step(self) -> PixelStep | None:
+        if self.preprocess:
+            return PixelStep("the preprocess function", self.input_size, self.preprocess)
+        if self.equalisation:
+            equalise = partial(self.equalisation, channels=self.channels)
+            return PixelStep("the equalisation", self.input_size, equalise)
+        return None
 
     def encode(self, images: Tensor) -> Tensor:
         """Fitted images to the network's own channels, range and layout."""
-        planes = images.unbind(1)
-        if self.channels == "gray":
-            images = torch.stack([w * plane for w, plane in zip(_LUMA, planes, strict=True)]).sum(0)
-            images = images[:, None]
-        elif self.channels == "bgr":
-            images = images.flip(1)
+        if self.centre_crop:
+            images = centre_of(images, self.centre_crop)
+        images = self._step(images) if self._step else in_channels(images, self.channels)
         if len(self.mean) == len(self.std) == 1:
             images = (images * self.scale - self.mean[0]) / self.std[0]
         else:

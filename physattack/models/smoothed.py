@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from physattack.files import digest
-from physattack.models.classifier import Classifier
+from physattack.models.classifier import Classifier, Traits
 from physattack.models.networks import Frozen
-from physattack.models.preprocessing import Preprocessing
 from physattack.models.squeezing import Squeezing
 
 _GRADIENT_SAMPLES = 2  # a pass; attacks average several passes of any random model
@@ -43,7 +42,7 @@ def smoothed(base: Classifier, sigma: float, samples: int) -> Classifier:
     note = f"The model is smoothed: a vote over {samples} copies with noise of sigma {sigma:g}."
     return Classifier(
         _Vote(base, sigma, samples, soft=False), copy, base.catalogue,
-        Preprocessing(way.size, resize=way.resize, margin=way.margin), Squeezing(),
-        replace(base.traits, random=True, hard_steps=False, notes=(*base.traits.notes, note)),
+        way.fitting_only(), Squeezing(),
+        Traits(random=True, notes=(*base.traits.notes, note)),
         replace(origin, sha256=origin.sha256 and digest(base.identity, sigma, samples)),
     )  # fmt: skip

@@ -1,9 +1,8 @@
 """A copy of a model that can be trained, and saved again in a form that its card can name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save
@@ -12,10 +11,11 @@ from torch import Tensor, nn
 from physattack.errors import InputError, first_line
 from physattack.models.assembly import probe_images
 from physattack.models.classifier import Classifier
-from physattack.models.loading import is_onnx
-from physattack.models.networks import Network, Output, private_copy
+from physattack.models.loading import ModelFile, is_onnx, load_module
+from physattack.models.networks import Network, private_copy
+from physattack.models.outputs import OutputFormat
 from physattack.models.preprocessing import Preprocessing
-from physattack.models.weights import load_weights, program_kind
+from physattack.models.weights import program_kind
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Trainable:
         return None
 
 
-def _from_weights(model: Classifier, body: nn.Module, output: Output) -> Trainable:
+def _from_weights(model: Classifier, body: nn.Module, output: OutputFormat) -> Trainable:
     def export() -> bytes:
         return save(
             {k: v.detach().cpu().contiguous().clone() for k, v in body.state_dict().items()}
@@ -93,7 +93,7 @@ def _runs_channels_last(model: Classifier, network: Network) -> bool:
     return True
 
 
-def _from_onnx(model: Classifier, path: Path, output: Output) -> Trainable:
+def _from_onnx(model: Classifier, path: Path, output: OutputFormat) -> Trainable:
     from physattack.models.onnx_training import trainable_graph
 
     try:
@@ -103,23 +103,20 @@ def _from_onnx(model: Classifier, path: Path, output: Output) -> Trainable:
     return Trainable(model, network, weights, export, ".onnx", False)
 
 
-def trainable(
-    model: Classifier,
-    path: Path,
-    factory: Callable[[], Any] | None,
-    output: Output,
-    allow_code: bool,
-) -> Trainable:
-    """`model` is what `path` loaded as. Neither is changed."""
-    if model.copy is None or model.traits.hard_steps:
-        raise InputError(f"{path}: only a float model with gradients can be hardened.")
-    if isinstance(model.copy, Network) and model.copy.output == "probabilities":
-        output = "probabilities"
+def trainable(model: Classifier, file: ModelFile) -> Trainable:
+    """`model` is what `file` loaded as. Neither is changed."""
+    path = file.path
+    if not isinstance(model.copy, Network) or model.traits.hard_steps or model.traits.rounded:
+        raise InputError(f"{path}: only a float32 model with gradients can be hardened.")
+    if model.traits.sigmoid:
+        raise InputError(
+            f"{path}: hardening trains with a softmax loss, which would change what the scores of "
+            "a sigmoid head mean."
+        )
     if is_onnx(path):
-        return _from_onnx(model, path, output)
-    if factory is None or program_kind(path):
+        return _from_onnx(model, path, replace(model.copy.output, name=model.traits.output.name))
+    if file.factory is None or program_kind(path):
         raise InputError(
             f"{path}: to be hardened, a model must be ONNX, or weights with a factory."
         )
-    body = private_copy(load_weights(path, factory, allow_code))
-    return _from_weights(model, body, output)
+    return _from_weights(model, private_copy(load_module(file)[0]), model.copy.output)

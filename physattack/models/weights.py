@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
 from physattack.errors import InputError, first_line
+from physattack.models.checkpoints import choose_weights
 from physattack.models.exported import Exported
+from physattack.progress import LOGGER
 
 _OPT_IN = "If you trust where it came from, add 'allow_code: true' to the card."
 
@@ -61,47 +63,38 @@ def _read_checkpoint(path: Path, allow_code: bool) -> Any:
         raise InputError(f"{path}: not a readable weights file: {first_line(error)}") from error
 
 
-def _matching(state: Mapping[str, Any], wanted: Mapping[str, Tensor], path: Path) -> dict[str, Any]:
-    """The saved weights under the factory's names, less any wrapper's prefix ('model.')."""
-    needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
-    prefixes = [key.removesuffix(needed[0]) for key in state if needed and key.endswith(needed[0])]
-    fitting = [p for p in prefixes if all(p + key in state for key in needed)] if needed else [""]
-    if len(fitting) > 1 and "" not in fitting:
-        raise InputError(
-            f"{path} holds several copies of the network ({', '.join(fitting)}). Save just one."
-        )
-    if not fitting:
-        missing = [key for key in needed if key not in state]
-        raise InputError(
-            f"{path} does not fit the factory's network: it lacks {', '.join(missing[:3])}; "
-            f"it has {', '.join(list(state)[:3])}."
-        )
-    prefix = min(fitting, key=len)
-    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
-
-
-def load_weights(path: Path, factory: Callable[[], Any] | None, allow_code: bool) -> nn.Module:
-    """safetensors, a state dict or a Lightning checkpoint, into the factory's network."""
-    state = _read_checkpoint(path, allow_code)
-    if isinstance(state, nn.Module):
-        return state
+def _built(factory: Callable[[], Any] | None, path: Path) -> nn.Module:
     if factory is None:
         raise InputError(
             f"{path} holds weights only. Add 'factory: path/to/file.py:callable' to the card."
         )
-    for key in ("state_dict", "model_state_dict", "model", "net"):
-        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
-            state = state[key]
     try:
         with torch.random.fork_rng([]):
             network = factory()
     except Exception as error:
-        raise InputError(f"the factory for {path} failed: {first_line(error)}") from error
-    if not isinstance(network, nn.Module) or not isinstance(state, Mapping):
-        raise InputError(f"{path} must hold named weights, and the factory give an nn.Module.")
+        hint = " Give it its factory_arguments." * isinstance(error, TypeError)
+        raise InputError(f"the factory for {path} failed: {first_line(error)}.{hint}") from error
+    if not isinstance(network, nn.Module):
+        raise InputError(f"the factory for {path} must give an nn.Module.")
+    return network
+
+
+def load_weights(
+    path: Path, factory: Callable[[], Any] | None, allow_code: bool, key: str | None = None
+) -> tuple[nn.Module, tuple[str, ...]]:
+    """safetensors, a state dict or a checkpoint, into the factory's network; and any notes."""
+    checkpoint = _read_checkpoint(path, allow_code)
+    if isinstance(checkpoint, nn.Module):
+        return checkpoint, ()
+    network = _built(factory, path)
+    if not isinstance(checkpoint, Mapping):
+        raise InputError(f"{path} must hold named weights.")
+    weights, notes = choose_weights(checkpoint, network.state_dict(), key, path)
     try:
-        network.load_state_dict(_matching(state, network.state_dict(), path))
+        network.load_state_dict(weights)
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:400]
         raise InputError(f"{path} does not fit the factory's network: {detail}") from error
-    return network
+    for note in notes:
+        LOGGER.warning(note)
+    return network, notes

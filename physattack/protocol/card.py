@@ -1,7 +1,7 @@
 """Reading a model card, and loading the model that it describes."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,17 @@ import yaml
 
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
-from physattack.models.assembly import assemble, from_callable
+from physattack.models.assembly import assemble
 from physattack.models.classifier import Classifier, Origin
 from physattack.models.detection.heads import HEADS
 from physattack.models.detection.loading import assemble_detector, load_detector_file
 from physattack.models.detection.reader import Detector
-from physattack.models.loading import load_model_file, model_files
+from physattack.models.examples import prove, read_examples
+from physattack.models.foreign_formats import refuse_foreign_format
+from physattack.models.loading import ModelFile, load_model_file, model_files
+from physattack.models.preprocessing import Preprocessing
 from physattack.models.smoothed import smoothed
+from physattack.models.torch_modules import from_callable
 from physattack.models.user_code import code_digest, import_callable
 from physattack.protocol.card_schema import Card
 from physattack.protocol.catalogue import (
@@ -48,7 +52,7 @@ def locate(reference: str, folder: Path) -> tuple[str, list[Path]]:
 def card_path(model: str | Path) -> Path:
     if str(model) in SHIPPED_MODELS:
         return SHIPPED / f"{model}.yaml"
-    path = Path(model)
+    refuse_foreign_format(path := Path(model))
     if path.suffix.lower() in _NOT_CARDS:
         raise InputError(
             f"{path} is a model file, not a card. Write its card with "
@@ -73,6 +77,7 @@ class CardFile:
     scorer: str | Path | None
     code: list[Path]
     folder: Path
+    preprocess: str | None = None
 
     @classmethod
     def read(cls, model: str | Path) -> "CardFile":
@@ -82,9 +87,11 @@ class CardFile:
         if card.scorer and ":" in Path(card.scorer).name:
             scorer, more = locate(card.scorer, path.parent)
             code = code + more
+        preprocess, more = locate(card.preprocess, path.parent) if card.preprocess else (None, [])
         name = str(model) if str(model) in SHIPPED_MODELS else f"{path.parent.name}/{path.name}"
         scoring = scorer or (resolve(card.scorer, path.parent) if card.scorer else None)
-        return cls(card, name, resolve(card.file, path.parent), factory, scoring, code, path.parent)
+        file = resolve(card.file, path.parent)
+        return cls(card, name, file, factory, scoring, code + more, path.parent, preprocess)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -109,6 +116,15 @@ class CardFile:
             return None
         return partial(import_callable(self.factory), **self.card.factory_arguments)
 
+    @property
+    def model_file(self) -> ModelFile:
+        return ModelFile(self.file, self.build(), self.card.allow_code, self.card.weights_key)
+
+    def _preprocessing(self) -> Preprocessing:
+        return self.card.preprocessing(
+            import_callable(self.preprocess) if self.preprocess else None
+        )
+
     def derived(self, **changes: Any) -> str:
         """The YAML of a card like this one, for use in any folder."""
         values = self.card.model_dump(mode="json", exclude_unset=True)
@@ -116,7 +132,11 @@ class CardFile:
             "file": str(self.file),
             "factory": self.factory,
             "scorer": self.scorer and str(self.scorer),
+            "preprocess": self.preprocess,
+            "examples": self.card.examples and str(resolve(self.card.examples, self.folder)),
         }
+        if "file" in changes:  # these were true of the old weights only
+            values |= {"weights_key": None, "examples": None}
         if isinstance(self.card.classes, str):
             values["classes"] = catalogue_reference(self.card.classes, self.folder)
         values = {
@@ -134,7 +154,7 @@ class CardFile:
         return behind
 
     def _load_detector(self) -> Detector:
-        card, behind, callables = self.card, self.classifier_card(), [self.factory or ""]
+        card, behind, callables = self.card, self.classifier_card(), [self.factory, self.preprocess]
         files = self.code + model_files(self.file)
         if name := head_name(card.head):
             decode = HEADS[name].decode
@@ -147,18 +167,17 @@ class CardFile:
             )
         classifier = behind.load() if behind else None
         settings, labels = (
-            card.detection_settings(card.preprocessing),
+            card.detection_settings(self._preprocessing()),
             card.sign_labels(self.catalogue),
         )
         second = classifier and (classifier.identity, classifier.origin.code_sha256, labels)
-        sha256 = digest(
-            [file_digest(f) for f in files], name, asdict(settings), card.factory_arguments, second
-        )
+        sums = [file_digest(file) for file in files] + [card.weights_key] * bool(card.weights_key)
+        sha256 = digest(sums, name, settings.described, card.factory_arguments, second)
         drives = card.training.drives
         if classifier and classifier.origin.training_drives is not None:
             drives = {**classifier.origin.training_drives, **(drives or {})}
         origin = Origin(self.name, sha256, drives, code_digest(list(filter(None, callables))))
-        source = load_detector_file(self.file, self.build(), card.allow_code)
+        source = load_detector_file(self.model_file)
         return assemble_detector(
             source, decode, self.catalogue, settings, origin, classifier, labels
         )
@@ -167,19 +186,29 @@ class CardFile:
         card, scorer = self.card, None
         if card.task == "detector":
             return self._load_detector()
-        source = load_model_file(self.file, card.output, self.build(), card.allow_code)
+        source = load_model_file(self.model_file)
         files = self.code + model_files(self.file)
         if isinstance(self.scorer, Path):
-            scorer = load_model_file(self.scorer, card.output, self.build(), card.allow_code)
+            scorer = load_model_file(ModelFile(self.scorer, self.build(), card.allow_code))
             files += model_files(self.scorer)
         elif self.scorer:
-            scorer = from_callable(import_callable(self.scorer), card.output)
+            scorer = from_callable(import_callable(self.scorer))
         sums = [file_digest(file) for file in files]
         sums += [digest(card.factory_arguments)] if card.factory_arguments else []
+        chosen = (card.weights_key, card.output_name)
+        sums += [digest(chosen)] if chosen != (None, None) else []
         sha256 = sums[0] if len(sums) == 1 else digest(sums)
-        callables = [name for name in (self.factory, self.scorer) if isinstance(name, str)]
+        callables = [
+            name for name in (self.factory, self.scorer, self.preprocess) if isinstance(name, str)
+        ]
         origin = Origin(self.name, sha256, card.training.drives, code_digest(callables))
-        plain = assemble(source, self.catalogue, card.preprocessing, card.squeezing, origin, scorer)
+        plain = assemble(
+            source, self.catalogue, self._preprocessing(), card.squeezing, origin, scorer,
+            card.declared_output,
+        )  # fmt: skip
+        if card.examples:
+            proof = prove(plain, read_examples(resolve(card.examples, self.folder)))
+            plain.traits = replace(plain.traits, notes=(*plain.traits.notes, proof))
         if card.smoothing_sigma:
             return smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
         return plain

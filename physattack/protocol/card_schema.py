@@ -2,15 +2,20 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
+from physattack.errors import InputError
+from physattack.models.colours import Channels, Equalisation, Equalise, EqualisedChannel
 from physattack.models.detection.heads import HEADS
-from physattack.models.networks import Output
-from physattack.models.preprocessing import Channels, Layout, Preprocessing, Resize
+from physattack.models.output_choice import DeclaredOutput
+from physattack.models.outputs import Output
+from physattack.models.preprocessing import ALWAYS_STATED, Layout, Preprocessing
+from physattack.models.resizing import LetterboxKind, Resize
 from physattack.models.squeezing import Squeezing
 from physattack.protocol.catalogue import (
     MAX_CLASSES,
@@ -21,7 +26,9 @@ from physattack.protocol.catalogue import (
 from physattack.protocol.detection import DetectionKeys, Task, head_name, with_usual_values
 from physattack.protocol.documents import key_name
 from physattack.protocol.fields import (
+    Byte,
     Listed,
+    Name,
     Number,
     Positive,
     Section,
@@ -32,7 +39,15 @@ from physattack.protocol.fields import (
 from physattack.signs.catalogue import Catalogue
 from physattack.signs.countries import guessed_catalogue
 
-_CLASSIFIERS_ONLY = {"scorer", "smoothing_sigma", "jpeg_quality", "bit_depth", "margin", "output"}
+_CLASSIFIERS_ONLY = {
+    "scorer",
+    "smoothing_sigma",
+    "jpeg_quality",
+    "bit_depth",
+    "margin",
+    "output",
+} | {"output_name", "centre_crop_from", "examples"}
+_CLAHE_KEYS = {"clahe_clip_limit", "clahe_tiles"}
 _SCALAR = re.compile(r"-?\d+(\.\d+)?|true|false", re.I)
 
 Word = keyword()
@@ -45,6 +60,10 @@ def _size(value: Any) -> Any:
     if len(sides) not in (1, 2):
         raise ValueError("expected N or [H, W]")
     return [sides[0], sides[-1]]
+
+
+def _one_or_two(value: Any) -> Any:
+    return _size(value) if isinstance(value, list | tuple) or "x" in str(value).lower() else value
 
 
 def _classes(value: Any) -> Any:
@@ -67,8 +86,12 @@ def _classes(value: Any) -> Any:
     return names
 
 
-def _argument(value: Any) -> Any:
+def factory_argument(value: Any) -> Any:
     """Documents are read as text, so that no name turns into a number. An argument should."""
+    if isinstance(value, list | tuple):
+        return [factory_argument(item) for item in value]
+    if isinstance(value, dict):
+        return {key: factory_argument(item) for key, item in value.items()}
     return yaml.safe_load(value) if isinstance(value, str) and _SCALAR.fullmatch(value) else value
 
 
@@ -110,12 +133,32 @@ class ModelInterface(Section):
     """Subtracted from the input: one value, or one per channel in the model's own order."""
     std: Annotated[tuple[Positive, ...], Listed] = (1.0,)
     """Divides the input: one value, or one per channel in the model's own order."""
-    output: Annotated[Output, keyword(softmax="probabilities")] = "logits"
-    """What the scores are."""
+    output: Annotated[Output, keyword(softmax="probabilities", log_softmax="log_probabilities")] = (
+        "logits"
+    )
+    """What the scores are, where neither the model's last operators nor the values show it."""
+    output_name: Name | None = None
+    """Which of several outputs has the scores: its name or key, or its place from 0."""
     margin: Annotated[Number, Field(ge=0, le=1)] = 0.1
     """Added to each side of a box, as a share of it. From 0.1 up, GTSRB crops are used whole."""
     resize: Annotated[Resize, Word] = "bilinear"
     """`bilinear` and `bicubic` antialias; `bilinear_aliased` is OpenCV's default."""
+    letterbox: Annotated[LetterboxKind, keyword(center="centre")] = "none"
+    """Where a picture lies in the padded input. With `none` it is stretched to fill the input."""
+    padding: Byte = 114
+    """The grey level round a letterboxed picture, from 0 to 255."""
+    centre_crop_from: Annotated[Side | tuple[Side, Side], BeforeValidator(_one_or_two)] | None = (
+        None
+    )
+    """The size before a centre crop to `size`: N for the shorter side, or [height, width]."""
+    equalise: Annotated[Equalise, keyword(hist="histogram")] | None = None
+    """OpenCV's `equalizeHist` or CLAHE, applied after the resize."""
+    equalise_channel: Annotated[EqualisedChannel, Word] = "luma"
+    """What is equalised: grey or YUV's Y, Lab's L, HSV's V, or each of R, G and B."""
+    clahe_clip_limit: Positive = 2.0
+    """CLAHE's `clipLimit`."""
+    clahe_tiles: Annotated[Whole, Field(ge=1, le=64)] = 8
+    """CLAHE's tiles across and down."""
     jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
     """A JPEG round trip that the pipeline applies at the model's size."""
     bit_depth: Annotated[Whole, Field(ge=1, le=8)] | None = None
@@ -127,6 +170,14 @@ class ModelInterface(Section):
         for name, values in (("mean", self.mean), ("std", self.std)):
             if len(values) not in (1, channels):
                 raise ValueError(f"{name} has {len(values)} values for {channels} channels")
+        if self.centre_crop_from and self.letterbox != "none":
+            raise ValueError("give letterbox or centre_crop_from, and not both")
+        if any(side < own for side, own in zip(self._fitted_size, self.size, strict=True)):
+            raise ValueError("centre_crop_from is smaller than size")
+        if self.equalise != "clahe" and (stray := sorted(_CLAHE_KEYS & self.model_fields_set)):
+            raise ValueError(f"{stray[0]} needs 'equalise: clahe'")
+        if self.equalise is None and "equalise_channel" in self.model_fields_set:
+            raise ValueError("equalise_channel needs 'equalise: histogram' or 'equalise: clahe'")
         name, count = Counter(self.classes).most_common(1)[0]
         if count > 1 and not isinstance(self.classes, str):
             raise ValueError(f"classes lists '{name}' {count} times")
@@ -139,8 +190,30 @@ class ModelInterface(Section):
         return guessed_catalogue(self.classes)
 
     @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(**self.model_dump(include=set(Preprocessing.__dataclass_fields__)))
+    def _fitted_size(self) -> tuple[int, int]:
+        larger = self.centre_crop_from
+        return (larger, larger) if isinstance(larger, int) else larger or self.size
+
+    def preprocessing(self, function: Callable[[Any], Any] | None = None) -> Preprocessing:
+        """With the user's `preprocess` function, if there is one."""
+        if function and self.equalise:
+            raise InputError("a preprocess function replaces equalise. Equalise in that function.")
+        settings = (self.equalise_channel, self.clahe_clip_limit, self.clahe_tiles)
+        return Preprocessing(
+            **self.model_dump(include=set(ALWAYS_STATED) - {"size"}),
+            size=self._fitted_size,
+            letterbox=self.letterbox,
+            padding=self.padding,
+            shorter_side=isinstance(self.centre_crop_from, int),
+            centre_crop=self.size if self.centre_crop_from else None,
+            equalisation=Equalisation(self.equalise, *settings) if self.equalise else None,
+            preprocess=function,
+        )
+
+    @property
+    def declared_output(self) -> DeclaredOutput:
+        stated = "output" in self.model_fields_set
+        return DeclaredOutput(self.output if stated else None, self.output_name)
 
     @property
     def squeezing(self) -> Squeezing:
@@ -170,10 +243,16 @@ class Card(DetectorInterface):
     """ONNX, safetensors, a state dict, a Lightning checkpoint, `.pt2` or TorchScript."""
     factory: str | None = None
     """For weights: `path/to/file.py:callable` or `package.module:callable`."""
-    factory_arguments: dict[str, Annotated[Any, BeforeValidator(_argument)]] = Field(
+    factory_arguments: dict[str, Annotated[Any, BeforeValidator(factory_argument)]] = Field(
         default_factory=dict
     )
-    """Keyword arguments for the factory: numbers, true, false or text."""
+    """Keyword arguments for the factory: numbers, true, false, text, or lists of those."""
+    weights_key: Name | None = None
+    """In a checkpoint with several sets of weights, the key of the one to use."""
+    preprocess: str | None = None
+    """`path/to/file.py:callable` for any other step. It takes one resized RGB image as bytes."""
+    examples: Path | None = None
+    """A CSV file of images and the scores that your pipeline gives them, to prove this card."""
     allow_code: bool = False
     """Allows `.pt2`, TorchScript and pickled objects, which can run code as they load."""
     scorer: str | None = None

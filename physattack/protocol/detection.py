@@ -1,21 +1,22 @@
 """The keys of a card that only a detector has."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from physattack.data.classes import require_class
+from physattack.errors import InputError
 from physattack.models.detection.heads import HEADS
-from physattack.models.detection.letterbox import LetterboxKind
 from physattack.models.detection.pipeline import DetectionSettings
 from physattack.models.preprocessing import Preprocessing
 from physattack.protocol.documents import key_name
-from physattack.protocol.fields import Byte, Listed, Name, OpenShare, Section, Whole, keyword
+from physattack.protocol.fields import Listed, Name, OpenShare, Section, Whole, keyword
 from physattack.signs.catalogue import Catalogue
 
 _SAME_HEAD = {"yolov11": "yolov8", "yolo11": "yolov8", "torchvision": "boxes"}
-_FOR_A_CALLABLE = {"resize": "bilinear_aliased"}
+_FOR_A_CALLABLE = {"resize": "bilinear_aliased", "letterbox": "top_left"}
 
 
 def head_name(head: object) -> str | None:
@@ -31,10 +32,6 @@ def with_usual_values(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class DetectionKeys(Section):
-    letterbox: Annotated[LetterboxKind, keyword(center="centre")] = "top_left"
-    """Where a frame lies in the padded input. With `none` it is stretched to fill the input."""
-    padding: Byte = 114
-    """The grey level round a letterboxed frame, from 0 to 255."""
     score_threshold: OpenShare = 0.3
     """A candidate with a lower score is no detection."""
     nms_iou: OpenShare | None = 0.45
@@ -47,8 +44,12 @@ class DetectionKeys(Section):
     """The detector's classes that go on to the classifier. By default those that are signs."""
 
     def detection_settings(self, network: Preprocessing) -> DetectionSettings:
-        own = set(DetectionKeys.model_fields) - {"sign_classes"}
-        return DetectionSettings(network, **self.model_dump(include=own))
+        """Frames are letterboxed before they reach the `network`."""
+        if network.centre_crop:
+            raise InputError("centre_crop_from is for a classifier.")
+        own = self.model_dump(include=set(DetectionKeys.model_fields) - {"sign_classes"})
+        fitted = replace(network, letterbox="none", padding=Preprocessing.padding)
+        return DetectionSettings(fitted, network.letterbox, network.padding, **own)
 
     def sign_labels(self, catalogue: Catalogue) -> list[int]:
         """In COCO only the stop sign has a face. Without faces, every class is taken for a sign."""

@@ -24,7 +24,7 @@ def _close(found: int, reported: int, of: int, model: Classifier) -> bool:
 
 
 def _examples(run: Run, model: Classifier) -> Iterator[Check]:
-    goal = goal_of(run.protocol, model.classes, run.protocol.threat.goal)
+    goal = goal_of(run.protocol, model, run.protocol.threat.goal)
     with np.load(path := run.path / "digital" / "examples.npz") as file:
         labels = torch.from_numpy(file["labels"])
     batches = partial(saved_batches, path, batch=model.batch)

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pandas as pd
 
-from physattack.attacks.goals import Goal
+from physattack.attacks.goals import Goal, goal_type
 from physattack.captures.pairing import conditions_of
 from physattack.data.classes import find_class
 from physattack.data.photos import Photo
@@ -133,13 +133,16 @@ def require_splits(inputs: AssetInputs) -> None:
         inputs.captures.require_held_out(inputs.seen)
 
 
+def _any_error(inputs: AssetInputs) -> Goal:
+    return goal_type(inputs.model)(reject_below=inputs.reject_below, missed=inputs.model.missed)
+
+
 def _independent_groups(
     inputs: AssetInputs, clean: pd.DataFrame, sizes: dict[str, SplitSize]
 ) -> dict[str, int]:
     """For each kind of evidence that this run will have."""
     if inputs.test_set.narrowed:
-        goal = Goal(reject_below=inputs.reject_below, missed=inputs.model.missed)
-        attacked = read_clean(inputs.model, inputs.attacked.photos(), goal)
+        attacked = read_clean(inputs.model, inputs.attacked.photos(), _any_error(inputs))
     else:
         attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
     eligible = attacked[attacked["outcome"] == Outcome.CORRECT]
@@ -182,7 +185,7 @@ def run(inputs: AssetInputs, store: StageStore) -> StageResult[AssetFacts]:
     photos = counted(
         inputs.test_set.photos(), "clean images", inputs.test_set.count, store.progress
     )
-    clean = read_clean(model, photos, Goal(reject_below=inputs.reject_below, missed=model.missed))
+    clean = read_clean(model, photos, _any_error(inputs))
     _require_plausible(inputs, clean)
     splits = pd.DataFrame(
         [(p.name, p.drive, p.device, str(p.split), p.picture) for p in inputs.drives],

@@ -21,7 +21,7 @@ from physattack.evidence.pairing import Outcome, paired_rates, slices, success_r
 from physattack.evidence.rates import Grade, Rate, rate_of
 from physattack.evidence.verdicts import Check, Verdict, judge
 from physattack.models.classifier import Classifier, verdict_logits
-from physattack.models.preprocessing import resize
+from physattack.models.resizing import resize
 from physattack.protocol.schema import Protocol
 from physattack.stages.result import Facts, StageResult
 from physattack.stages.saved_places import save_places
@@ -82,17 +82,17 @@ class DigitalFacts(Facts):
     sheet: list[str]
 
 
-def _curve_specs(protocol: Protocol, classes: tuple[str, ...]) -> list[CurveSpec]:
+def _curve_specs(protocol: Protocol, model: Classifier) -> list[CurveSpec]:
     """Narrower goals come first, since their successes count for the wider ones too."""
     settings, own = protocol.digital, protocol.threat.goal
     goals: dict[str, Goal] = {}
     if protocol.asset.reject_below:
-        any_way = goal_of(protocol, classes, "untargeted")
+        any_way = goal_of(protocol, model, "untargeted")
         goals["wrong_and_accepted"] = replace(any_way, harmful=frozenset({Outcome.WRONG}))
         goals["pushed_into_rejection"] = replace(any_way, harmful=frozenset({Outcome.REJECTED}))
     for kind in _NARROWEST_FIRST:
         if kind in (own, *settings.goals):
-            goals[kind] = goal_of(protocol, classes, kind)
+            goals[kind] = goal_of(protocol, model, kind)
     specs = [CurveSpec(name, goal, "linf", settings.epsilons) for name, goal in goals.items()]
     others = {"l2": settings.l2, "l1": settings.l1, "l0": settings.l0}
     return specs + [
@@ -112,7 +112,7 @@ def inputs_of(study: Study) -> DigitalInputs:
         model=study.model,
         threat=replace(study.threat, access=access),
         images=AttackedImages(study.test_set, settings.samples),
-        curves=_curve_specs(protocol, study.model.classes),
+        curves=_curve_specs(protocol, study.model),
         cascade=CascadeSettings(
             settings.preset,
             settings.steps,

@@ -1,14 +1,13 @@
 """The threat model, as the attacks take it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from physattack.attacks.goals import Goal, GoalKind
+from physattack.attacks.goals import Goal, GoalKind, goal_type
 from physattack.attacks.runner import Access
 from physattack.camera.rng import Rng
-from physattack.data.classes import MISSED_CLASS, find_class, require_class
+from physattack.data.classes import find_class, require_class
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.files import derive_seed
@@ -31,23 +30,19 @@ class ThreatModel:
         return Rng.seeded(derive_seed(self.seed, *purpose), device)
 
 
-def _missed(classes: Sequence[str]) -> int | None:
-    return len(classes) - 1 if classes[-1] == MISSED_CLASS else None
-
-
-def goal_of(protocol: Protocol, classes: Sequence[str], kind: GoalKind) -> Goal:
+def goal_of(protocol: Protocol, model: Classifier, kind: GoalKind) -> Goal:
     """It holds only the settings that this kind of goal uses."""
     threat, target = protocol.threat, None
     if kind == "targeted":
-        target = require_class(threat.target or "", classes, "threat.target")
-    harmful, missed = set(map(Outcome, protocol.harm.outcomes)), _missed(classes)
+        target = require_class(threat.target or "", model.classes, "threat.target")
+    harmful, missed = set(map(Outcome, protocol.harm.outcomes)), model.missed
     if missed is None and harmful == {Outcome.MISSED}:
         raise InputError("harm.outcomes lists only missed, and a classifier cannot miss a sign.")
     if missed is None:
         harmful.discard(Outcome.MISSED)
     elif Outcome.REJECTED in harmful:  # a score under the detector's threshold is its rejection
         harmful.add(Outcome.MISSED)
-    return Goal(
+    return goal_type(model)(
         kind=kind,
         target=target,
         confidence=threat.confidence if kind == "confidence" else Goal.confidence,
@@ -57,9 +52,9 @@ def goal_of(protocol: Protocol, classes: Sequence[str], kind: GoalKind) -> Goal:
     )
 
 
-def any_failure(protocol: Protocol, classes: Sequence[str]) -> Goal:
+def any_failure(protocol: Protocol, model: Classifier) -> Goal:
     """For damage, which has no goal. A detector fails whether it misses the sign or misreads it."""
-    goal = goal_of(protocol, classes, "untargeted")
+    goal = goal_of(protocol, model, "untargeted")
     if goal.missed is None:
         return goal
     return replace(goal, harmful=goal.harmful | {Outcome.WRONG, Outcome.MISSED})
@@ -72,6 +67,9 @@ def _require_confidence(protocol: Protocol, model: Classifier) -> None:
         raise InputError(
             "threat.goal: a detector has no confidence goal. Use harm.outcomes: missed."
         )
+    behind = model.classifier if isinstance(model, Detector) else None
+    if behind and behind.traits.sigmoid and protocol.asset.reject_below:
+        raise InputError("asset.reject_below: behind a detector, it needs a softmax classifier.")
     if alone and protocol.asset.reject_below:
         raise InputError("asset.reject_below is for a classifier. Set the card's score_threshold.")
 
@@ -91,7 +89,7 @@ def threat_of(protocol: Protocol, model: Classifier) -> ThreatModel:
     threat = protocol.threat
     cards = threat.surrogates if threat.knowledge == "transfer" else ()
     return ThreatModel(
-        goal=goal_of(protocol, model.classes, threat.goal),
+        goal=goal_of(protocol, model, threat.goal),
         access=Access(threat.knowledge, surrogates=[_surrogate(card, model) for card in cards]),
         threshold=protocol.acceptance.success,
         seed=protocol.seed,

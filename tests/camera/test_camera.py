@@ -20,7 +20,8 @@ from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import drawn_scenes
 from physattack.data.images import to_pixels, to_tensor
-from physattack.models.preprocessing import Preprocessing, resize
+from physattack.models.preprocessing import Preprocessing
+from physattack.models.resizing import resize
 from physattack.signs.faces import FACES
 
 STOP, MODEL = FACES["stop"], Preprocessing((32, 32))

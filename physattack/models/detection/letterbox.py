@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
 import cv2
 import numpy as np
@@ -10,9 +9,7 @@ import torch
 from torch import Tensor
 
 from physattack.data.images import Pixels, to_pixels, to_tensor
-from physattack.models.preprocessing import Resize, resize
-
-LetterboxKind = Literal["centre", "top_left", "none"]
+from physattack.models.resizing import LetterboxKind, Resize, resize
 
 
 @lru_cache(maxsize=16)

@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,8 +18,9 @@ from physattack.models.detection.heads import Candidates, Decode
 from physattack.models.detection.pipeline import CandidateNetwork, DetectionSettings
 from physattack.models.detection.reader import Detector
 from physattack.models.interception import StraightThrough
-from physattack.models.loading import is_onnx, load_module, require_model_file
-from physattack.models.networks import private_copy
+from physattack.models.loading import ModelFile, is_onnx, load_module, require_model_file
+from physattack.models.networks import Frozen, private_copy
+from physattack.models.torch_modules import input_type
 from physattack.signs.catalogue import Catalogue
 from physattack.signs.faces import FACES
 
@@ -37,11 +37,24 @@ class DetectorSource:
     copies: Sequence[Callable[[], Body]] = ()
     shape: tuple[int | None, ...] = ()
     names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class _InPrecision(Frozen):
+    def __init__(self, body: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.body, self._dtype = body, dtype
+
+    def forward(self, inputs: Tensor) -> Any:
+        return self.body(inputs.to(self._dtype))
 
 
 def source_of_module(module: nn.Module) -> DetectorSource:
     own = private_copy(module)
-    return DetectorSource(own, (lambda: own,))
+    if (dtype := input_type(own)) == torch.float32:
+        return DetectorSource(own, (lambda: own,))
+    original = _InPrecision(own, dtype)
+    return DetectorSource(original, (lambda: private_copy(own).float(), lambda: original))
 
 
 def _metadata_names(text: str) -> tuple[str, ...]:
@@ -52,17 +65,16 @@ def _metadata_names(text: str) -> tuple[str, ...]:
     return ()
 
 
-def load_detector_file(
-    path: Path, factory: Callable[[], Any] | None = None, allow_code: bool = False
-) -> DetectorSource:
-    require_model_file(path)
+def load_detector_file(file: ModelFile) -> DetectorSource:
+    require_model_file(path := file.path)
     if not is_onnx(path):
-        return source_of_module(load_module(path, factory, allow_code))
+        module, notes = load_module(file)
+        return replace(source_of_module(module), notes=notes)
     from physattack.models.onnx_copies import converted
     from physattack.models.onnx_runtime import Session, read_graph
 
     model = read_graph(path)
-    session = Session(model, path, every_output=True)
+    session = Session(model, path, named=False)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     # Always one frame at a time: some converted copies are silently wrong for a larger batch.
     copies = [partial(converted, model, fold) for fold in (True, False)]
@@ -156,7 +168,7 @@ def assemble_detector(
         if gradients
         else [f"The model gives no gradients, since {problem}. Query attacks are used."]
     )
-    traits = Traits(False, hard_steps, tuple(notes))
+    traits = Traits(False, hard_steps, (*source.notes, *notes))
     return Detector(
         original, gradients, catalogue, settings, traits, origin, classifier, sign_labels
     )

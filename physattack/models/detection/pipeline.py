@@ -10,9 +10,10 @@ from torch.nn import functional as F
 from torchvision.ops import batched_nms, box_iou
 
 from physattack.models.detection.heads import Candidates, Decode, in_coco_order, ready_boxes
-from physattack.models.detection.letterbox import Letterbox, LetterboxKind
+from physattack.models.detection.letterbox import Letterbox
 from physattack.models.networks import Frozen
 from physattack.models.preprocessing import Preprocessing
+from physattack.models.resizing import LetterboxKind
 
 LEAST_SCORE = 1e-6
 
@@ -31,6 +32,11 @@ class DetectionSettings:
     nms_iou: float | None
     match_iou: float
     tiles: int
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """As JSON values. A detector's stored hash covers these."""
+        return dict(vars(self)) | {"network": self.network.described}
 
     def letterbox_of(self, frame: tuple[int, ...]) -> Letterbox:
         way = self.network

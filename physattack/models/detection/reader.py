@@ -8,7 +8,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
@@ -38,7 +38,8 @@ from physattack.models.detection.pipeline import (
 from physattack.models.detection.tiling import ChangedInput, tiled_log_odds
 from physattack.models.interception import StraightThrough
 from physattack.models.places import Place, Places
-from physattack.models.preprocessing import Preprocessing, resize
+from physattack.models.preprocessing import Preprocessing
+from physattack.models.resizing import resize
 from physattack.models.squeezing import Squeezing
 from physattack.signs.catalogue import Catalogue, SignClass
 
@@ -109,7 +110,7 @@ class Detector(Classifier):
 
     @property
     def described(self) -> dict[str, object]:
-        own = asdict(self.settings)
+        own = self.settings.described
         network = {key: value for key, value in own.pop("network").items() if key != "margin"}
         return network | own | {"classifier": self.classifier and self.classifier.origin.name}
 

@@ -13,7 +13,7 @@ from physattack.evidence.views import CONTROLS, Variant
 from physattack.heldout.prints import Print
 from physattack.heldout.views import RenderedView, photo_readings
 from physattack.models.classifier import Classifier
-from physattack.models.preprocessing import resize
+from physattack.models.resizing import resize
 from physattack.stages.validate.inputs import ValidateInputs
 
 SHEET_ROWS = (Variant.NONE, Variant.STICKER, *CONTROLS)

@@ -81,7 +81,7 @@ def inputs_of(study: Study) -> WearInputs | NotTested:
     return WearInputs(
         model=study.model,
         training_drives=study.model.origin.training_drives,
-        goal=any_failure(protocol, study.model.classes),
+        goal=any_failure(protocol, study.model),
         threshold=study.threat.threshold,
         seed=derive_seed(protocol.seed, "wear"),
         sign=study.sign,

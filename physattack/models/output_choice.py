@@ -1,0 +1,190 @@
+"""Which of a model's outputs holds the class scores, and what those scores are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from physattack.errors import InputError
+from physattack.models.interception import recorded_activations
+from physattack.models.networks import LoadedModel, Network
+from physattack.models.outputs import Output, OutputFormat
+
+_ALONE_PROBES = 4
+_BATCH_NOISE = 1e-4
+"""As a share of the largest logit. Float sums in another order differ by a hundredth of this."""
+_SIGMOID_OFF = 0.02
+"""A sigmoid head gives less than this to some class. Small logits that stay above it need not."""
+_RANGES = {torch.uint8: (0.0, 255.0), torch.int8: (-128.0, 127.0)}
+_ACTIVATIONS = {
+    "probabilities": "softmax",
+    "sigmoid": "sigmoid",
+    "log_probabilities": "log-softmax",
+}
+
+
+@dataclass(frozen=True)
+class DeclaredOutput:
+    """What a card says, where it says anything."""
+
+    kind: Output | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class OutputChoice:
+    """`reason` says why the scores are taken for their kind. `remarks` are whatever else was found.
+
+    With `independent` scores, each class has a sigmoid of its own.
+    """
+
+    format: OutputFormat
+    reason: str
+    independent: bool
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """For every result. Plain logits need no word."""
+        if self.format.kind == "logits":
+            return self.remarks
+        return (f"The scores are {self.format.kind_in_words}, since {self.reason}.", *self.remarks)
+
+
+def _listed(outputs: Mapping[str, Tensor]) -> str:
+    return ", ".join(f"'{name}' ({scores.shape[1]})" for name, scores in outputs.items())
+
+
+def fitting_outputs(outputs: Mapping[str, Tensor], classes: int) -> list[str]:
+    """Those with a score for each class, or failing that with one score for two classes."""
+    fitting = [name for name, scores in outputs.items() if scores.shape[1] == classes]
+    return fitting or [n for n, scores in outputs.items() if (scores.shape[1], classes) == (1, 2)]
+
+
+def same_scores(one: Tensor, other: Tensor) -> bool:
+    """Whether they rank the classes alike, as logits and their softmax do."""
+    if one.shape[1] == 1:
+        one, other = one.T, other.T
+    order = one.float().argsort(dim=1, stable=True)
+    return bool((other.float().gather(1, order).diff(dim=1) >= 0).all())
+
+
+def _chosen_name(
+    outputs: Mapping[str, Tensor], classes: int, wanted: str | None
+) -> tuple[str, str]:
+    """The name, and a note if there was a choice."""
+    if wanted is not None and wanted not in outputs:
+        raise InputError(f"output_name is '{wanted}', but the outputs are {_listed(outputs)}.")
+    candidates = outputs if wanted is None else {wanted: outputs[wanted]}
+    if not (fitting := fitting_outputs(candidates, classes)):
+        widths = " or ".join(str(scores.shape[1]) for scores in candidates.values()) or "no"
+        raise InputError(f"the model gives {widths} scores per image, but classes lists {classes}.")
+    name = "logits" if "logits" in fitting else fitting[0]
+    if len(candidates) == 1:
+        return name, ""
+    note = f"The model's outputs are {_listed(outputs)}. The scores are taken from '{name}'."
+    if rivals := [other for other in fitting if not same_scores(outputs[name], outputs[other])]:
+        note += f" If your pipeline reads '{rivals[0]}', give that as output_name in the card."
+    return name, note
+
+
+def _sums_to_one(shares: Tensor) -> bool:
+    """On an 8-bit grid, each class can be out by half a step."""
+    on_grid = any(((shares * top).round() - shares * top).abs().max() < 0.13 for top in (255, 256))
+    slack = 0.02 + on_grid * min(0.25, shares.shape[1] / 512)
+    return bool((shares >= 0).all() and ((shares.sum(1) - 1).abs() <= slack).all())
+
+
+def format_of_values(scores: Tensor, declared: Output | None = None) -> tuple[OutputFormat, str]:
+    """From the values (N, K) alone, and why."""
+    zero, one = _RANGES.get(scores.dtype, (0.0, 1.0))
+    values, single = scores.double(), scores.shape[1] == 1
+    for low, high in dict.fromkeys([(zero, one), (0.0, 100.0), (0.0, 255.0)]):
+        if not single and declared != "sigmoid" and _sums_to_one((values - low) / (high - low)):
+            return OutputFormat("probabilities", zero=low, one=high), f"they sum to {high - low:g}"
+    if declared not in (None, "logits"):
+        return OutputFormat(declared, zero=zero, one=one), "the card says so"
+    if not single and (values.logsumexp(1).abs() < 0.02).all():
+        return OutputFormat("log_probabilities"), "their exponentials sum to 1"
+    bounded = scores.is_floating_point() and bool(((values >= 0) & (values <= 1)).all())
+    if bounded and declared is None and (single or values.min() < _SIGMOID_OFF):
+        return OutputFormat("sigmoid"), "they lie between 0 and 1, and do not sum to 1"
+    return OutputFormat(), "no softmax or sigmoid shows in the model or in their values"
+
+
+def _doubt(scores: Tensor) -> str:
+    """For scores that are taken as logits."""
+    if not scores.is_floating_point():
+        return (
+            "The scores are whole numbers with no scale, and are read as logits. The predicted "
+            "class is right, but no confidence is."
+        )
+    if ((scores >= 0) & (scores <= 1)).all():
+        return (
+            "The scores all lie between 0 and 1, and are read as logits. If they come from a "
+            "sigmoid, write 'output: sigmoid' in the card."
+        )
+    return ""
+
+
+def _intercepted(network: Network, inputs: Tensor, name: str) -> OutputFormat | None:
+    """The softmax or sigmoid whose result is the output, but for its scale and number type."""
+    with recorded_activations() as activations:
+        scores = network.outputs(inputs[:1])[name][0]
+    zero_based = scores.double() + 128 * (scores.dtype == torch.int8)
+    for place, activation in reversed(list(enumerate(activations))):
+        if activation.result.numel() != len(scores) * network.smallest_batch:
+            continue
+        result = activation.result.flatten()[: len(scores)].double()
+        if any((zero_based / top - result).abs().max() < 0.01 for top in (1, 100, 255)):
+            return OutputFormat(activation.kind, intercepted=place)
+    return None
+
+
+def _kind(
+    source: LoadedModel, network: Network, inputs: Tensor, name: str, scores: Tensor,
+    declared: Output | None,
+) -> tuple[OutputFormat, str]:  # fmt: skip
+    found = OutputFormat(source.cut[name], cut=True) if name in source.cut else None
+    could_be_squashed = not scores.is_floating_point() or bool((scores >= 0).all())
+    if found is None and source.is_torch and could_be_squashed:
+        found = _intercepted(network, inputs, name)
+    if found:
+        return found, f"the model ends in a {_ACTIVATIONS[found.kind]}"
+    return format_of_values(scores, declared)
+
+
+def _depends_on_batch(network: Network, batch: Tensor) -> bool:
+    """Dynamic quantisation takes its range from the whole batch, and some models take no batch."""
+    alone = network.with_output(replace(network.output, one_at_a_time=True))
+    first, again = (alone(batch) for _ in range(2))
+    try:
+        gap = (network(batch) - first).abs().max()
+    except Exception:  # the user's code, or a runtime with its own error types
+        return True
+    repeats = torch.allclose(first, again, rtol=1e-5, atol=1e-5)
+    return bool(repeats and gap > _BATCH_NOISE * first.abs().max())
+
+
+@torch.no_grad()
+def choose_output(
+    source: LoadedModel, probes: Sequence[Tensor], classes: int, declared: DeclaredOutput
+) -> OutputChoice:
+    """`probes` are batches of the network's own input."""
+    inputs = torch.cat(list(probes))
+    network, outputs = source.probed(inputs)
+    name, which = _chosen_name(outputs, classes, declared.name)
+    found, reason = _kind(source, network, inputs, name, outputs[name], declared.kind)
+    found = replace(found, name=name, least_images=network.output.least_images)
+    notes = [which]
+    if found.kind == "logits":
+        notes.append(_doubt(outputs[name]))
+    if outputs[name].shape[1] == 1:
+        notes.append("The model gives one score, which is taken as that of the second class.")
+    sample = probes[0][:: max(1, len(probes[0]) // _ALONE_PROBES)]
+    if len(sample) > 1 and _depends_on_batch(source.network(found), sample):
+        found = replace(found, one_at_a_time=True)
+        notes.append("A batch changes the model's scores, so each image is scored on its own.")
+    independent = found.kind == "sigmoid" and outputs[name].shape[1] > 1
+    return OutputChoice(found, reason, independent, tuple(filter(None, notes)))
