@@ -13,12 +13,6 @@ from physattack.cli.terminal import print_table, showing_progress
 Seed = Annotated[int, Option(min=0, max=2**62)]
 
 
-def _print_skips(skipped: list[dict[str, str]]) -> None:
-    if skipped:
-        first = skipped[0]
-        print(f"{len(skipped)} files were skipped, such as {first['file']}: {first['reason']}")
-
-
 def _print_classes(result: dict[str, Any], out: Path) -> None:
     """The classes that any of the models reads differently."""
     if result.get("images") != "test":
@@ -36,7 +30,6 @@ def _print_classes(result: dict[str, Any], out: Path) -> None:
     ]
     if rows:
         print_table(["clean accuracy of", "images", *models], rows)
-    _print_skips(result["skipped"])
     limit = f"{result['max_class_drop']:.0%}"
     for row in (fallen := [row for row in classes if row["fell"]]):
         print(f"Warning: {row['in words']}. A gate fails a class that loses over {limit}.")
@@ -128,6 +121,5 @@ def certify(
         for point in found["curve"]
     ]
     print_table(["radius", "certified accuracy"], rows)
-    _print_skips(found["skipped"])
     print(f"mean radius {found['mean_radius']:.3f}\n{found['scope']}")
     print(f"report: {out / 'report.html'}\nsmoothed model: {out / 'smoothed.yaml'}")

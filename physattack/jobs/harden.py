@@ -29,7 +29,7 @@ from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.files import write_atomically, write_json
 from physattack.jobs.folder import job_folder
 from physattack.jobs.harden_costs import accuracies, class_rows, clean_tables
-from physattack.jobs.train import GTSRB_CREDIT
+from physattack.jobs.train import GTSRB_CREDIT, KEPT_FROM_TRAINING
 from physattack.models.arithmetic import flushed_denormals
 from physattack.models.classifier import Classifier
 from physattack.models.devices import with_smaller_batches, with_smaller_passes
@@ -76,19 +76,22 @@ class Hardening:
 def _usable(
     data: Path, model: Classifier, protected: Sequence[int], pool: bool
 ) -> tuple[list[Photo], Dataset]:
-    """Less the held-out drives of the protected classes; of every class, if none is named.
+    """Less the held-out drives of the protected classes; of every class, if none is named. And less
+    the rows that a split column marks for tuning or testing.
 
     A `pool` gets no tuning drives either. The model learns to resist on its training drives far
     better than on others, so a later search could not tell its best sticker on those.
     """
-    dataset = Dataset(data, "train")
+    dataset = Dataset(data, "train", classes=model.classes)
     spared = (Split.HELD_OUT, Split.TUNING) if pool else (Split.HELD_OUT,)
     photos = [
         photo.crop(model.preprocessing.margin) for photo in dataset.photos(model.classes)
         if photo.split not in spared or (protected and photo.label not in protected)
     ]  # fmt: skip
+    photos = [photo for photo in photos if photo.name not in dataset.reserved]
     if not photos:
         raise dataset.nothing_usable("images outside the held-out split")
+    dataset.announce_counts(photos, KEPT_FROM_TRAINING)
     return photos, dataset
 
 
@@ -170,23 +173,26 @@ def _measure(
     """Every class on all of `images`, and the quick attacks on `attacked` of them."""
     models = {name: load_card(card).to(device) for name, card in cards.items()}
 
-    def read() -> tuple[dict[str, pd.DataFrame], list[dict[str, str]], list[dict[str, Any]]]:
+    def read() -> tuple[dict[str, pd.DataFrame], dict[str, Any], list[dict[str, Any]]]:
         tables = clean_tables(models, images, leaning)
-        skipped = [asdict(item) for item in images.skipped]
+        files = {
+            "files": asdict(images.announce_counts() if attacked else images.file_counts()),
+            "skipped": [asdict(item) for item in images.skipped],
+        }
         rows = [
             {"model": name} | row
             for name, model in models.items() if attacked
             for row in accuracies(model, images, tables[name], attacked, progress)
         ]  # fmt: skip
-        return tables, skipped, rows
+        return tables, files, rows
 
     with flushed_denormals():
-        tables, skipped, rows = with_smaller_passes(read, "harden", *models.values())
+        tables, files, rows = with_smaller_passes(read, "harden", *models.values())
     return {
         "accuracy": rows,
         "classes": class_rows(tables, models["hardened"].classes, max_class_drop),
         "max_class_drop": max_class_drop,
-        "skipped": skipped,
+        **files,
     }
 
 
@@ -211,8 +217,9 @@ def harden_model(
     original = source.load().to(device)
     if source.card.scorer or source.card.smoothing_sigma:
         raise InputError(f"{model}: harden the float model alone, without a scorer or smoothing.")
-    if test and next(Dataset(test).photos(original.classes), None) is None:
-        raise InputError(f"{test}: no usable images.")
+    test_set = Dataset(test, classes=original.classes) if test else None
+    if test_set and next(test_set.photos(original.classes), None) is None:
+        raise test_set.nothing_usable()
     protected = [require_class(name, original.classes, "--protect") for name in plan.protect]
     stickers = plan.method == "sticker"
     photos, dataset = _usable(data, original, protected, stickers and bool(protected))
@@ -268,7 +275,7 @@ def harden_model(
         if test is None and (out / RESULT).exists():
             return pd.DataFrame()  # an earlier call may have measured more
         cards = {"original": model, "control": out / "control.yaml", "hardened": out / "model.yaml"}
-        images, attacked = (Dataset(test), samples) if test else (dataset, 0)
+        images, attacked = (test_set, samples) if test_set else (dataset, 0)
         result = _measure(cards, images, attacked, leaning, max_class_drop, device, progress)
         measured_on = "test" if test else "training"
         write_json(out / RESULT, {"format_version": FORMAT_VERSION, "images": measured_on} | result)
