@@ -7,7 +7,7 @@ import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from physattack.files import write_atomically
-from physattack.report import ci, driving, figures, words
+from physattack.report import approach, ci, driving, figures, words
 from physattack.runs.results import JUNIT, MARKDOWN, Run
 from physattack.stickers.sticker import Sticker
 
@@ -44,5 +44,6 @@ def write_report(run: Run) -> Path:
 
     write_atomically(run.path / MARKDOWN, ci.markdown(run))
     write_atomically(run.path / JUNIT, ci.junit(run))
-    helpers = {"saved_picture": saved_picture, "on_face": on_face, "charts": driving}
-    return render("report.html", run.report, run=run, **run.summary, **helpers)
+    pictures = {"saved_picture": saved_picture, "on_face": on_face}
+    modules = {"charts": driving, "approach": approach}
+    return render("report.html", run.report, run=run, **run.summary, **pictures, **modules)

@@ -1,0 +1,1 @@
+"""One held-out approach to the sign, frame by frame, as the report steps through it."""
