@@ -37,7 +37,7 @@ def main() -> None:
         schedule = Schedule(None, 0, steps=100, learning_rate=3e-4)
         fine_tune(network, training_set, schedule, folder / "checkpoint", lambda *_: None)
         (folder / "fixed.safetensors").write_bytes(network.export())
-        (folder / "fixed.yaml").write_text(card.derived(file="fixed.safetensors"))
+        (folder / "fixed.yaml").write_text(card.derived(file="fixed.safetensors"), "utf-8")
         again = physattack.retest(run.path, folder / "fixed.yaml", folder / "run")
         rates = again.findings["retest"].rates
         print_table(

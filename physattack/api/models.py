@@ -10,6 +10,7 @@ from torch import nn
 
 from physattack.data.images import Pixels, read_image
 from physattack.data.photos import Photo
+from physattack.data.picture_folders import read_pictures
 from physattack.data.tables import Box
 from physattack.defences.smoothing import Sampling
 from physattack.errors import InputError
@@ -187,16 +188,16 @@ def classifier_of(model: Model) -> Classifier:
 
 
 def predict(model: Model, images: Sequence[str | Path]) -> list[Prediction]:
-    """Classify each file as one crop of a sign. A detector gives a row for each detection."""
+    """Classify each file, or each in a folder, as one crop. A detector gives a row a detection."""
     classifier, predictions = classifier_of(model), []
-    for file in images:
+    for file, pixels in read_pictures(images):
         if isinstance(classifier, Detector):
-            predictions += [replace(p, file=str(file)) for p in detect(classifier, file)]
+            predictions += [replace(p, file=file) for p in detect(classifier, pixels)]
             continue
-        image = classifier.prepare(Photo(str(file), read_image(Path(file)), 0))
+        image = classifier.prepare(Photo(file, pixels, 0))
         logits = verdict_logits(classifier, image[None])
         index, confidence = int(logits.argmax()), float(classifier.confidence(logits))
-        predictions.append(Prediction(str(file), index, classifier.classes[index], confidence))
+        predictions.append(Prediction(file, index, classifier.classes[index], confidence))
     return predictions
 
 

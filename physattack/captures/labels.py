@@ -101,10 +101,6 @@ class Label:
             raise InputError(f"{self.source}: its box {list(self.box)} is not in the picture.")
         return found
 
-    def upright(self, photo: Metadata) -> Box:
-        """The likelier reading, with no look at the picture."""
-        return next(iter(self.readings(photo).values()))
-
 
 @dataclass(frozen=True)
 class UnreadShape:

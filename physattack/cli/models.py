@@ -66,7 +66,7 @@ def predict(
     images: Annotated[list[Path], Argument(help="Crops, one sign each; or frames for a detector.")],
     as_json: AsJson = False,
 ) -> None:
-    """Classify image files, or list what a detector finds in them."""
+    """Classify image files or folders of them, or list what a detector finds in them."""
     with showing_progress():
         loaded = physattack.load_model(model)
         for note in loaded.traits.notes:

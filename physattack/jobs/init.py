@@ -17,7 +17,7 @@ from physattack.data.photos import Photo
 from physattack.driving.scenarios import harm_of
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
-from physattack.jobs.init_classifier import FoundCard, find_card
+from physattack.jobs.init_classifier import PHOTOS, FoundCard, find_card
 from physattack.jobs.init_detector import (
     DetectorTrial,
     class_counts,
@@ -114,8 +114,10 @@ def _require_free(*paths: Path) -> None:
 
 def _protocol(request: InitRequest, card: Path, catalogue: Catalogue, detector: bool) -> str:
     tracks, out = request.tracks, request.out
-    drives = open_dataset(tracks, "--tracks", "train") if tracks else None
+    drives = open_dataset(tracks, "--tracks", "train", classes=catalogue.names) if tracks else None
     sign = _sign(catalogue, drives)
+    if drives:
+        drives.announce_counts()
     return _render(
         "protocol.yaml.jinja", model=portable_path(card, out), sign=sign and sign.name,
         scenario=sign and harm_of(sign, None), sized=not sign or sign.sized,
@@ -125,7 +127,7 @@ def _protocol(request: InitRequest, card: Path, catalogue: Catalogue, detector: 
 
 
 def _framed_signs(data: Path, catalogue: Catalogue) -> list[Photo]:
-    if not (frames := read_road_frames(data, catalogue.names)).signs:
+    if not (frames := read_road_frames(data, catalogue)).signs:
         raise InputError(f"{data}: none of its {frames.others} boxes is of a class of the model.")
     return frames.signs
 
@@ -140,8 +142,11 @@ def _for_card(request: InitRequest, card: Path) -> Onboarding:
     catalogue, detector = file.signs_read, file.card.task == "detector"
     if detector:
         _framed_signs(request.data, catalogue)
-    elif next((dataset := Dataset(request.data)).photos(catalogue.names), None) is None:
-        raise dataset.nothing_usable()
+    else:
+        dataset = Dataset(request.data, classes=catalogue.names)
+        if not sum(1 for _ in dataset.sample(catalogue.names, PHOTOS)):
+            raise dataset.nothing_usable()
+        dataset.announce_counts()
     protocol = _protocol(request, card, catalogue, detector)
     request.out.mkdir(parents=True, exist_ok=True)
     write_atomically(request.out / PROTOCOL, protocol)
@@ -219,7 +224,7 @@ def _for_detector(
 
 def _for_classifier(request: InitRequest, progress: Progress) -> Onboarding:
     given = request.classes.catalogue.names if request.classes else None
-    dataset = cache(lambda: Dataset(request.data))
+    dataset = cache(lambda: Dataset(request.data, classes=given or ()))
     examples = read_examples(request.examples) if request.examples else None
     source, arguments = _loaded(request, lambda: len(given or classes_in(dataset())))
     found = find_card(source, dataset(), given, request.size, examples, progress)

@@ -187,5 +187,6 @@ def find_card(
             refusals.append(refusal)
     if not found:
         raise refusals[0]
+    dataset.announce_counts()
     best = max(found, key=lambda card: card.trials[0].accuracy)
     return best if len(outputs) > 1 else replace(best, output_name=None)

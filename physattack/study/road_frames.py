@@ -5,14 +5,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from physattack.captures.annotations import SUFFIXES, Label, labels_by_photo, read_labels
-from physattack.captures.metadata import read_metadata
+from physattack.captures.annotations import FORMATS, SUFFIXES, labels_by_photo, read_label_file
+from physattack.captures.labels import Label
+from physattack.data.tables import Box
+from physattack.locator.checking import box_on_sign
+from physattack.signs.catalogue import Catalogue, SignClass
+from collections import Counter
+from physattack.captures.metadata import Metadata, read_metadata
 from physattack.data.archive import Archive
 from physattack.data.assembling import seam, set_into
 from physattack.data.classes import GTSRB_CLASSES, find_class, gtsrb_labels
 from physattack.data.file_counts import FileCounts, PassedOver, Skipped
 from physattack.data.frames import Frame, Setting
-from physattack.data.images import read_image
+from physattack.data.images import Pixels, read_image
 from physattack.data.listing import is_picture
 from physattack.data.photos import GTSRB_MARGIN, Photo, by_drive
 from physattack.data.splits import Split, parse_split, split_of
@@ -96,20 +101,36 @@ def _require_apart(backgrounds: Sequence[Background]) -> None:
     )
 
 
-def read_road_frames(folder: Path, classes: Sequence[str], unsealed: bool = False) -> RoadFrames:
+def _upright_box(label: Label, sign: SignClass, pixels: Pixels, photo: Metadata) -> Box:
+    """A label file does not say whether its tool obeyed EXIF orientation, so the picture must."""
+    readings = list(dict.fromkeys(label.readings(photo).values()))
+    if len(readings) == 1 or label.known_upright(photo):
+        return readings[0]
+    if sign.likeness and (box := box_on_sign(pixels, sign.likeness, readings)):
+        return box
+    raise InputError(
+        f"its EXIF orientation turns it, and the picture does not show whether the box of "
+        f"{label.name} was drawn before or after that. Save it upright, and check its boxes."
+    )
+
+
+def read_road_frames(folder: Path, catalogue: Catalogue, unsealed: bool = False) -> RoadFrames:
     if not folder.is_dir():
         raise InputError(f"data.frames: {folder} is no folder of frames with their boxes.")
     files = [folder / name for name in Archive(folder).names()]
     pictures = [path for path in files if is_picture(path.name)]
-    lists = (path for path in files if path.suffix.lower() in SUFFIXES)
-    labels = [own for path in lists for own in read_labels(path, lambda p: read_document(p).values)]
+    label_files = [
+        found for path in files if path.suffix.lower() in SUFFIXES
+        if (found := read_label_file(path, lambda own: read_document(own).values))
+    ]  # fmt: skip
+    labels = [label for found in label_files for label in found.labels]
     if not (by_picture := labels_by_photo(labels, pictures)):
         raise InputError(
             f"data.frames: {folder} has {len(pictures)} pictures and no box for any of them. Boxes "
-            "may be in GTSDB's gt.txt, Pascal VOC, YOLO or COCO. For clips, use 'captures import'."
+            f"may be in {FORMATS}. For clips, use 'captures import'."
         )
-    output_of, signs, backgrounds, skipped = _outputs(labels, classes), [], [], []
-    sealed = []
+    output_of = _outputs(labels, catalogue.names)
+    signs, backgrounds, skipped, sealed = [], [], [], []
     for path in pictures:
         drive, split = _drive_and_split(name := path.relative_to(folder))
         if split is Split.SEALED and not unsealed:
@@ -120,7 +141,10 @@ def read_road_frames(folder: Path, classes: Sequence[str], unsealed: bool = Fals
             whole = Photo(
                 name.as_posix(), read_image(path), 0, None, drive or name.as_posix(), split=split
             )
-            boxes = [(n, own.upright(read_metadata(path))) for own, n in known if n is not None]
+            boxes = [
+                (label, _upright_box(own, catalogue[label], whole.pixels, read_metadata(path)))
+                for own, label in known if label is not None
+            ]  # fmt: skip
         except InputError as error:
             skipped.append(Skipped(name.as_posix(), str(error).removeprefix(f"{path}: ")))
             continue
@@ -146,6 +170,8 @@ def read_road_frames(folder: Path, classes: Sequence[str], unsealed: bool = Fals
     notes = [f"Boxes of no class of the model: {others}."] if others else []
     if (unmatched := len(labels) - len(matched)) > 0:
         notes.append(f"Boxes for pictures that are not in the folder: {unmatched}.")
+    unread = Counter(shape.kind for found in label_files for shape in found.unread)
+    notes += [f"Shapes that give no box, each being {kind}: {n}." for kind, n in unread.items()]
     counts = FileCounts.of(used, set(map(str, sources)), unused, notes)
     announce(counts.described(folder))
     return RoadFrames(signs, backgrounds, skipped, others, counts)

@@ -134,9 +134,9 @@ class Study:
     @cached_property
     def frames(self) -> RoadFrames:
         folder = self.protocol.data.frames
-        return (
-            read_road_frames(folder, self.model.classes, self.sign_off) if folder else RoadFrames()
-        )
+        if folder is None:
+            return RoadFrames()
+        return read_road_frames(folder, self.model.catalogue, self.sign_off)
 
     @cached_property
     def test_set(self) -> TestSet:

@@ -75,5 +75,23 @@ def test_road_frames_count_their_pictures_and_lists(tmp_path, reference):
     files = sum(path.is_file() for path in folder.rglob("*"))
     (folder / "damaged.png").write_text("")
     (folder / "README.md").write_text("")
-    counts = read_road_frames(folder, reference.classes).files
+    counts = read_road_frames(folder, reference.catalogue).files
     assert (counts.found, counts.used, counts.skipped) == (files + 2, files, 2)
+
+
+def test_harden_keeps_a_lists_test_rows_from_training(split_list, tmp_path, capsys):
+    plan = ["--method", "noise", "--epochs", 0.1, "--protect", "stop"]
+    assert command("harden", "reference", split_list, "--out", tmp_path / "out", *plan) == 0
+    assert "13 files found, 7 used (1 of them labels), 6 skipped." in capsys.readouterr().err
+    assert "fine-tuned on 6 images" in (tmp_path / "out/model.yaml").read_text()
+
+
+def test_init_and_predict_print_their_counts(data, tmp_path, capsys):
+    card = ROOT / "physattack/shipped/reference.yaml"
+    assert command("init", card, data, "--out", tmp_path / "out") == 0
+    assert "15 files found, 12 used, 3 skipped." in capsys.readouterr().err
+    assert command("predict", "reference", data, "--json") == 0
+    printed = capsys.readouterr()
+    assert "15 files found, 13 used, 2 skipped." in printed.err
+    found = {row["file"]: row["class_id"] for row in json.loads(printed.out)}
+    assert (len(found), found[str(data / "14/0.png")]) == (13, 14)
