@@ -1,6 +1,7 @@
 """An ONNX graph's outputs, taken from before any final softmax or sigmoid."""
 
 import copy
+from graphlib import TopologicalSorter
 
 import onnx
 from onnx import TensorProto, helper
@@ -74,6 +75,19 @@ def _inputs_of(node: onnx.NodeProto) -> set[str]:
     """With what the branches of an If or the body of a Loop read."""
     inner = (own for attribute in node.attribute for own in attribute.g.node)
     return set(node.input).union(*map(_inputs_of, inner))
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after those that feed it. ONNX Runtime's float16 converter does not."""
+    maker = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    feeders = {
+        place: sorted(maker[name] for name in _inputs_of(node) if name in maker)
+        for place, node in enumerate(graph.node)
+    }
+    if any(feeder > place for place, own in feeders.items() for feeder in own):
+        nodes = [copy.deepcopy(graph.node[i]) for i in TopologicalSorter(feeders).static_order()]
+        del graph.node[:]
+        graph.node.extend(nodes)
 
 
 def _drop_unused(graph: onnx.GraphProto) -> None:

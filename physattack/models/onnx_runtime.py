@@ -15,7 +15,7 @@ from physattack.models.arithmetic import flushed_denormals
 from physattack.models.networks import DeviceBound, LoadedModel, Network
 from physattack.models.onnx_copies import converted, with_any_batch
 from physattack.models.onnx_floats import is_rounded
-from physattack.models.onnx_outputs import expose_logits, with_only
+from physattack.models.onnx_outputs import expose_logits, sort_nodes, with_only
 from physattack.models.outputs import OutputFormat
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -24,6 +24,7 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 def read_graph(path: Path, weights: bool = True) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=weights)
+        sort_nodes(model.graph)
     except Exception as error:  # protobuf and onnx have error types of their own
         raise InputError(f"{path}: not a readable ONNX file: {first_line(error)}") from error
     if not model.graph.output:

@@ -46,4 +46,5 @@ def write_report(run: Run) -> Path:
     write_atomically(run.path / JUNIT, ci.junit(run))
     pictures = {"saved_picture": saved_picture, "on_face": on_face}
     modules = {"charts": driving, "approach": approach}
-    return render("report.html", run.report, run=run, **run.summary, **pictures, **modules)
+    values = run.summary | {"run": run, "detector": run.audit.of_a_detector}
+    return render("report.html", run.report, **values, **pictures, **modules)

@@ -63,6 +63,10 @@ class Audit(_Record):
     earlier_runs: dict[str, str] | None = None
     held_out_uses: dict[str, int | None] = {}
 
+    @property
+    def of_a_detector(self) -> bool:
+        return "score_threshold" in self.preprocessing
+
 
 @dataclass(frozen=True)
 class Decision:

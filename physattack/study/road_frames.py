@@ -1,5 +1,6 @@
 """`data.frames`: whole road frames with their boxes, as photos of signs and as backgrounds."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -7,10 +8,6 @@ from pathlib import Path
 
 from physattack.captures.annotations import FORMATS, SUFFIXES, labels_by_photo, read_label_file
 from physattack.captures.labels import Label
-from physattack.data.tables import Box
-from physattack.locator.checking import box_on_sign
-from physattack.signs.catalogue import Catalogue, SignClass
-from collections import Counter
 from physattack.captures.metadata import Metadata, read_metadata
 from physattack.data.archive import Archive
 from physattack.data.assembling import seam, set_into
@@ -21,12 +18,15 @@ from physattack.data.images import Pixels, read_image
 from physattack.data.listing import is_picture
 from physattack.data.photos import GTSRB_MARGIN, Photo, by_drive
 from physattack.data.splits import Split, parse_split, split_of
+from physattack.data.tables import Box
 from physattack.data.traces import Trace
 from physattack.errors import InputError
 from physattack.files import derive_seed
 from physattack.heldout.leakage import require_apart
+from physattack.locator.checking import box_on_sign
 from physattack.progress import announce
 from physattack.protocol.documents import read_document
+from physattack.signs.catalogue import Catalogue, SignClass
 
 _KEPT_MARGIN = 3 * GTSRB_MARGIN
 _COMPARED_FRAMES, _COMPARED_CROPS = 12, 6

@@ -6,9 +6,19 @@ import pytest
 import yaml
 
 from physattack.runs.results import Run
+from physattack.signs.faces import FACES
 from physattack.study.road_frames import read_road_frames
 from tests.conftest import ROOT
-from tests.samples import as_flags, command, quick_settings, save, write_class_folders, write_frames
+from tests.samples import (
+    as_flags,
+    command,
+    exif,
+    quick_settings,
+    save,
+    street,
+    write_class_folders,
+    write_frames,
+)
 
 
 @pytest.fixture
@@ -95,3 +105,22 @@ def test_init_and_predict_print_their_counts(data, tmp_path, capsys):
     assert "15 files found, 13 used, 2 skipped." in printed.err
     found = {row["file"]: row["class_id"] for row in json.loads(printed.out)}
     assert (len(found), found[str(data / "14/0.png")]) == (13, 14)
+
+
+@pytest.mark.parametrize("drawn_upright", [True, False])
+def test_a_box_on_a_turned_road_frame_lands_on_its_sign(tmp_path, reference, drawn_upright):
+    upright, (x1, y1, x2, y2) = street(FACES["stop"], (90, 60), 48)
+    height, width = upright.shape[:2]
+    given = (
+        (x1, y1, x2, y2) if drawn_upright else (width - x2, height - y2, width - x1, height - y1)
+    )
+    for name, pixels in (("sign.jpg", upright), ("bare.jpg", 0 * upright + 120)):
+        save(tmp_path / name, pixels[::-1, ::-1].copy(), exif=exif(orientation=3), quality=95)
+    (tmp_path / "gt.txt").write_text(
+        "\n".join(";".join(map(str, [name, *given, 14])) for name in ("sign.jpg", "bare.jpg"))
+    )
+    frames = read_road_frames(tmp_path, reference.catalogue)
+    (sign,) = frames.signs
+    red, green, _ = sign.crop(0).pixels.mean((0, 1))
+    assert red > green + 50
+    assert [(item.file, "EXIF" in item.reason) for item in frames.skipped] == [("bare.jpg", True)]

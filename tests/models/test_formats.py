@@ -1,5 +1,4 @@
 import copy
-import warnings
 
 import numpy as np
 import onnx
@@ -12,51 +11,21 @@ from torch import nn
 
 import physattack
 from physattack.errors import InputError
-from physattack.models.classifier import input_gradient
-
-FACTORY = """
-from torch import nn
-
-def build():
-    return nn.Sequential(
-        nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(4 * 6 * 10, 3)
-    )
-"""
-IMAGES = torch.rand(5, 3, 8, 12, generator=torch.Generator().manual_seed(0))
+from tests.models.networks import (
+    FACTORY,
+    IMAGES,
+    assert_same,
+    card,
+    export,
+    gradient,
+    small_network,
+)
 
 
 @pytest.fixture
 def network(tmp_path):
     (tmp_path / "net.py").write_text(FACTORY)
-    torch.manual_seed(0)
-    exec(FACTORY, names := {})
-    built = names["build"]()
-    built(IMAGES)  # moves the BatchNorm statistics off their defaults
-    return built.eval()
-
-
-def card(folder, file, extra=""):
-    (folder / "card.yaml").write_text(f"file: {file}\nsize: [8, 12]\nclasses: [a, b, c]\n{extra}")
-    return folder / "card.yaml"
-
-
-def export(network, path, batch=None, dynamo=False):
-    example = (torch.zeros(batch or 2, 3, 8, 12),)
-    free = {} if batch else {"dynamic_axes": {"x": {0: "batch"}}}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(network, example, path, input_names=["x"], dynamo=dynamo, **free)
-
-
-def gradient(model):
-    tracked = IMAGES.clone().requires_grad_()
-    return input_gradient(model(tracked).log_softmax(1)[:, 0].sum(), tracked)
-
-
-def assert_same(model, network):
-    torch.testing.assert_close(
-        model(IMAGES).log_softmax(1), network(IMAGES).log_softmax(1), atol=1e-4, rtol=1e-4
-    )
-    torch.testing.assert_close(gradient(model), gradient(network), atol=1e-4, rtol=1e-3)
+    return small_network()
 
 
 @pytest.mark.parametrize(("batch", "dynamo"), [(None, False), (1, False), (4, False), (1, True)])
