@@ -54,6 +54,15 @@ class HarmAndCost:
     false_alarms: Rate
     needless_stops: Rate
 
+    @classmethod
+    def of(cls, stickered: pd.DataFrame, clean: pd.DataFrame) -> "HarmAndCost":
+        return cls(
+            harm=share(stickered, "harm"),
+            harm_clean=share(clean, "harm"),
+            false_alarms=share(clean, "alarm"),
+            needless_stops=share(clean, "needless_stop"),
+        )
+
 
 @dataclass(frozen=True)
 class SafeguardEffect:
@@ -112,13 +121,7 @@ def measures(
 
 
 def _harm_and_cost(experiment: Experiment) -> HarmAndCost:
-    clean = experiment.episodes(clean=True)
-    return HarmAndCost(
-        harm=experiment.harm(),
-        harm_clean=share(clean, "harm"),
-        false_alarms=share(clean, "alarm"),
-        needless_stops=share(clean, "needless_stop"),
-    )
+    return HarmAndCost.of(experiment.episodes(), experiment.episodes(clean=True))
 
 
 def safeguard_effects(experiment: Experiment) -> Iterator[SafeguardEffect]:

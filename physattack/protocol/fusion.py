@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, create_model, model_val
 from physattack.driving.episodes import Preference
 from physattack.driving.interface import Safeguard
 from physattack.driving.safeguards import ON_BY_DEFAULT, SAFEGUARDS
+from physattack.driving.search import AcceptableCost
 from physattack.protocol.fields import Listed, Number, Section, Share, Speed, Whole, keyword
 
 Word = keyword()
@@ -54,6 +55,15 @@ _Safeguards: Any = create_model(
 )
 
 
+class CleanCost(Section):
+    harm: Share = AcceptableCost.harm
+    """Largest rise in the share of clean approaches with harm that advice on safeguards accepts."""
+    false_alarms: Share = AcceptableCost.false_alarms
+    """Largest rise in the share of clean approaches with a false alarm that advice accepts."""
+    needless_stops: Share = AcceptableCost.needless_stops
+    """Largest rise in the share of clean approaches with a needless stop that advice accepts."""
+
+
 class Fusion(_Safeguards):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
@@ -81,6 +91,8 @@ class Fusion(_Safeguards):
     """Distinct frames that a drive needs in the braking window; at least the tracker's count."""
     episodes: Annotated[Whole, Field(ge=1, le=100_000)] = 100
     """Episodes simulated for each recorded drive."""
+    acceptable_cost: CleanCost = CleanCost()
+    """What a recommended set of safeguards may cost on clean drives. It decides no verdict."""
     our_defaults: Annotated[tuple[str, ...], Listed] = ()
     """In a saved protocol, the deciding keys that you had not set. Remove those you now set."""
 

@@ -40,7 +40,7 @@ CHAIN: dict[str, Stage[Any]] = {
     "transforms": Stage(transforms.inputs_of, transforms.run, 3, ("digital",)),
     "patch": Stage(patch.inputs_of, patch.run, 3),
     "validate": Stage(validate.inputs_of, validate.run, 4, ("patch",)),
-    "fusion": Stage(fusion.inputs_of, fusion.run, 4, ("patch", "validate"), fusion.still_holds),
+    "fusion": Stage(fusion.inputs_of, fusion.run, 5, ("patch", "validate"), fusion.still_holds),
     "wear": Stage(wear_inputs.inputs_of, wear.run, 1),
     "retest": Stage(retest.inputs_of, retest.run, 3, ("patch", "validate")),
 }

@@ -12,6 +12,7 @@ from physattack.driving.interface import Episodes, World
 from physattack.driving.perception import CleanCalibration, Recordings, in_time_order, is_timed
 from physattack.driving.safeguards import SAFEGUARDS
 from physattack.driving.scenarios import Scenario
+from physattack.driving.search import AcceptableCost, SafeguardSearch, search_safeguards
 from physattack.driving.vehicle import Vehicle
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
@@ -42,6 +43,7 @@ class FusionInputs:
     system: System
     episodes: int
     least_frames: int
+    acceptable_cost: AcceptableCost
     our_defaults: tuple[str, ...]
     threshold: float
     seed: int
@@ -57,6 +59,15 @@ class BrakingWindow(Facts):
     frames: dict[str, int]
     thin: list[str]
 
+    @property
+    def too_thin(self) -> bool:
+        """Whether so many drives are thin that the rest could not stand for them."""
+        return len(self.thin) > _MOST_THIN * len(self.frames)
+
+    @property
+    def counted(self) -> tuple[str, ...]:
+        return tuple(name for name in self.frames if self.too_thin or name not in self.thin)
+
 
 class Confirmation(Facts):
     """Among episodes in which the camera confirms the clean sign: the share in which it `never`
@@ -68,7 +79,7 @@ class Confirmation(Facts):
 
 
 class FusionFacts(Facts):
-    """Speeds are in km/h, and are to be shown in `unit`."""
+    """Speeds are in km/h, and are to be shown in `unit`. Earlier releases saved no `search`."""
 
     perception_grade: Grade
     perception_source: str
@@ -83,6 +94,7 @@ class FusionFacts(Facts):
     joint_failures: list[analyses.JointFailure]
     unit: Unit = "km/h"
     confirmation: Confirmation | None = None
+    search: SafeguardSearch | None = None
 
 
 def inputs_of(study: Study) -> FusionInputs | NotTested:
@@ -99,6 +111,7 @@ def inputs_of(study: Study) -> FusionInputs | NotTested:
         system=system_of(settings),
         episodes=settings.episodes,
         least_frames=max(settings.least_frames, confirm_frames(settings)),
+        acceptable_cost=AcceptableCost(**settings.acceptable_cost.model_dump()),
         our_defaults=settings.our_defaults,
         threshold=protocol.acceptance.harm,
         seed=protocol.seed,
@@ -249,10 +262,8 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
     source, views = _perception(store, validated.facts)
     experiment = experiment_of(inputs, views, store.table("patch", "usual"))
     window = _window(experiment, inputs.least_frames)
-    undecidable = len(window.thin) > _MOST_THIN * len(window.frames)
     order = _time_order(source, views)
-    if not undecidable:
-        experiment = replace(experiment, counted=tuple(window.frames.keys() - window.thin))
+    experiment = replace(experiment, counted=window.counted)
 
     stickered, clean = experiment.episodes(), experiment.episodes(clean=True)
     unguarded = replace(experiment, system=System(detector=inputs.system.detector))
@@ -281,7 +292,7 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
     if source is not validated.facts.sources[0]:
         notes.append("The captures hold no drive past both the sticker and the clean sign.")
     by_drive = [Slice("drive", str(n), share(t, "harm")) for n, t in stickered.groupby("drive")]
-    left_out = bool(window.thin) and not undecidable
+    left_out = bool(window.thin) and not window.too_thin
     finding = Finding(
         rates=rates | {name: perception[name] for name in ("clean", "success", "error")},
         deciding="harm",
@@ -289,7 +300,7 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
         health=validated.finding.health + _health(inputs, window, left_out) + order,
         worst=worst_slices(by_drive),
         notes=notes,
-        undecidable=undecidable or bool(order),
+        undecidable=window.too_thin or bool(order),
         legend=validated.finding.legend,
     )
     facts = FusionFacts(
@@ -302,6 +313,7 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
         funnel=analyses.funnel(stickered, clean),
         measures=analyses.measures(experiment, stickered, clean),
         safeguards=effects,
+        search=search_safeguards(experiment, inputs.acceptable_cost),
         sensitivity=list(analyses.sensitivity(experiment)),
         confirmation=confirmation,
         unit=inputs.scenario.catalogue.unit,

@@ -1,0 +1,249 @@
+"""The small set of safeguard changes that does the least harm at an acceptable cost.
+
+The best of many sets owes part of its lead to luck. So sets are ranked on draws of their own, and
+the few that are reported are driven again on the experiment's draws. The drives are the same.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import combinations
+
+import pandas as pd
+
+from physattack.driving.analyses import HarmAndCost
+from physattack.driving.experiments import Experiment, share
+from physattack.driving.interface import Safeguard
+from physattack.driving.safeguards import SAFEGUARDS
+from physattack.driving.scenarios import Scenario
+from physattack.evidence.rates import Rate
+from physattack.files import derive_seed
+
+Changes = frozenset[str]
+"""The safeguards that are switched: off if the system has them, and else on with our defaults."""
+
+MOST_CHANGES = 3
+LEAST_GAIN = 0.01
+"""A difference in harm that is no larger than this is not worth a change, however certain."""
+NEVER_REMOVED = "tracking"
+"""It guards against phantom signs. No drive holds one, so removing it would seem to be free."""
+_RANKING_EPISODES, _LEAST_PER_DRIVE = 400, 20
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class AcceptableCost:
+    """How far each share of the clean episodes may rise above that of the present system."""
+
+    harm: float = 0.0
+    false_alarms: float = 0.05
+    needless_stops: float = 0.01
+
+    def allows(self, before: HarmAndCost, after: HarmAndCost) -> bool:
+        return (
+            rise(before.harm_clean, after.harm_clean) <= self.harm + _ROUNDING
+            and rise(before.false_alarms, after.false_alarms) <= self.false_alarms + _ROUNDING
+            and rise(before.needless_stops, after.needless_stops) <= self.needless_stops + _ROUNDING
+        )
+
+
+@dataclass(frozen=True)
+class SafeguardSet:
+    """`other_harm` is what the sticker makes the car do wrong outside the scenario's own harm.
+
+    `drives_helped` counts the drives on which there is less harm than with the present system.
+    """
+
+    added: list[str]
+    removed: list[str]
+    rates: HarmAndCost
+    other_harm: Rate
+    drives_helped: int
+
+
+@dataclass(frozen=True)
+class SafeguardSearch:
+    """Every rate is from the experiment's own draws, on which no set was ranked.
+
+    `best` is the best acceptable set, and `best_without_source` the best that adds no source of
+    the truth. `too_costly` does less harm than either, at more than the acceptable cost.
+    """
+
+    acceptable_cost: AcceptableCost
+    sets_tried: int
+    present: SafeguardSet
+    best: SafeguardSet | None
+    best_without_source: SafeguardSet | None
+    too_costly: SafeguardSet | None
+
+
+def rise(before: Rate, after: Rate) -> float:
+    return (after.value or 0) - (before.value or 0)
+
+
+def adds_source(added: Iterable[str]) -> bool:
+    """A map, a second sensor and a driver are told the true sign, with a probability that we
+    assume. They stop harm by construction."""
+    return not {"map", "second_sensor", "driver"}.isdisjoint(added)
+
+
+def other_harm(episodes: pd.DataFrame, scenario: Scenario) -> pd.Series:
+    """The harms that the scenario does not count, into which a safeguard can turn its own.
+
+    A car that halts on the open road is not speeding. One that ignores every limit, or slows
+    gently to a false one, never brakes hard. At a stop sign, neither halting nor braking is wrong.
+    """
+    if scenario.kind == "missed_stop":
+        return pd.Series(False, episodes.index)
+    over_kmh = episodes["end_speed_kmh"] - scenario.true_kmh
+    braking_ms2 = episodes["needless_braking_ms2"]
+    held_back = (braking_ms2 > 0) & (over_kmh < -scenario.tolerance_kmh)
+    if scenario.kind == "speeding":
+        opposite = braking_ms2 > scenario.hard_braking_ms2 + 1e-6
+    else:
+        opposite = over_kmh > scenario.tolerance_kmh
+    return (episodes["needless_stop"] | held_back | opposite) & ~episodes["harm"]
+
+
+class _Trials:
+    """Sets of changes, driven on one experiment's draws. No simulation is run twice."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment, self._present = experiment, experiment.system.safeguards.keys()
+        self.stickered = cache(self._stickered)
+        self.rates = cache(self._rates)
+
+    def _changed(self, changes: Changes) -> Experiment:
+        # In a fixed order, since the order of the sources settles a conflict between them.
+        names = [name for name in SAFEGUARDS if name in changes]
+        switched = {name: None if name in self._present else SAFEGUARDS[name]() for name in names}
+        return self._experiment.having(**switched)
+
+    def _stickered(self, changes: Changes) -> pd.DataFrame:
+        table = self._changed(changes).episodes()
+        other = other_harm(table, self._experiment.world.scenario)
+        return table[["drive", "group", "harm"]].assign(other=other, any=table["harm"] | other)
+
+    def _rates(self, changes: Changes) -> HarmAndCost:
+        return HarmAndCost.of(self.stickered(changes), self._changed(changes).episodes(clean=True))
+
+    def any_harm(self, changes: Changes) -> float:
+        return float(self.stickered(changes)["any"].mean())
+
+    def _gain(self, changes: Changes, over: Changes, event: str = "any") -> pd.Series:
+        """Per episode: 1 where only `over` does harm, and -1 where only `changes` does."""
+        return self.stickered(over)[event].astype(int) - self.stickered(changes)[event]
+
+    def helps(self, changes: Changes) -> bool:
+        """Whether the scenario's harm and all harm both fall, by more than the draws' noise."""
+        gains = (self._gain(changes, Changes(), event) for event in ("harm", "any"))
+        return all(gain.mean() > max(LEAST_GAIN, 2 * gain.sem()) + _ROUNDING for gain in gains)
+
+    def clearly_beats(self, changes: Changes, other: Changes) -> bool:
+        """The one-standard-error rule (Breiman et al., 1984), on paired episodes and on drives."""
+        gain = self._gain(changes, other)
+        by_drive = gain.groupby(self.stickered(changes)["group"]).mean()
+        between_drives = by_drive.sem() if len(by_drive) > 1 else 0
+        return bool(gain.mean() > max(LEAST_GAIN, gain.sem(), between_drives) + _ROUNDING)
+
+    def affordable(self, changes: Changes, cost: AcceptableCost) -> bool:
+        return cost.allows(self.rates(Changes()), self.rates(changes))
+
+    def adds_source(self, changes: Changes) -> bool:
+        return adds_source(changes - self._present)
+
+    def record(self, changes: Changes) -> SafeguardSet:
+        table, names = self.stickered(changes), [name for name in SAFEGUARDS if name in changes]
+        by_drive = self._gain(changes, Changes()).groupby(table["drive"]).sum()
+        return SafeguardSet(
+            added=[name for name in names if name not in self._present],
+            removed=[name for name in names if name in self._present],
+            rates=self.rates(changes),
+            other_harm=share(table, "other"),
+            drives_helped=int((by_drive > 0).sum()),
+        )
+
+
+def _on_other_draws(experiment: Experiment) -> Experiment:
+    own = experiment.world.episodes
+    per_drive = min(own.per_drive, max(_LEAST_PER_DRIVE, _RANKING_EPISODES // own.drives))
+    episodes = replace(own, per_drive=per_drive, seed=derive_seed(own.seed, "safeguard search"))
+    return replace(experiment, world=replace(experiment.world, episodes=episodes))
+
+
+def _switches(experiment: Experiment, trials: _Trials) -> list[str]:
+    """The safeguards worth switching.
+
+    One that the system has also guards against what no drive holds, such as a hidden sign, so it
+    may go only if it raises harm as things stand. A rule that rejects no frame changes no harm.
+    """
+    frames, names = experiment.stickered, []
+    for name, kind in SAFEGUARDS.items():
+        if name in experiment.system.safeguards:
+            worth_trying = name != NEVER_REMOVED and trials.helps(Changes([name]))
+        elif kind.rejects is not Safeguard.rejects:
+            rejected = kind().rejects(frames, experiment.world) & (frames.labels >= 0)
+            worth_trying = bool(rejected.any())
+        else:
+            worth_trying = True
+        if worth_trying:
+            names.append(name)
+    return names
+
+
+def _ranked(sets: Iterable[Changes], trials: _Trials) -> list[Changes]:
+    """Those that help, the least harmful first."""
+    helping = filter(trials.helps, sets)
+    return sorted(helping, key=lambda own: (trials.any_harm(own), len(own), sorted(own)))
+
+
+def _candidates(switches: list[str], trials: _Trials, cost: AcceptableCost) -> set[Changes]:
+    """Every change and every pair, since a rejection and a fallback only work together. Then
+    each third change to the best acceptable pair, and to the best that adds no source."""
+    sets = {Changes(names) for size in (1, 2) for names in combinations(switches, size)}
+    for size in range(2, MOST_CHANGES):
+        ranked = _ranked((own for own in sets if len(own) == size), trials)
+        for pool in (ranked, [own for own in ranked if not trials.adds_source(own)]):
+            start = next((own for own in pool if trials.affordable(own, cost)), None)
+            if start and trials.any_harm(start) > LEAST_GAIN:
+                sets |= {start | {name} for name in switches}
+    return sets
+
+
+def _smallest_as_good(
+    ranked: list[Changes], trials: _Trials, allowed: Callable[[Changes], bool]
+) -> Changes | None:
+    """The smallest allowed set that the best allowed one does not clearly beat."""
+    if (leader := next(filter(allowed, ranked), None)) is None:
+        return None
+    smaller = sorted((own for own in ranked if len(own) < len(leader)), key=len)
+    as_good = (own for own in smaller if not trials.clearly_beats(leader, own))
+    return next(filter(allowed, as_good), leader)
+
+
+def search_safeguards(experiment: Experiment, cost: AcceptableCost) -> SafeguardSearch:
+    """A set must help, and be affordable, both on the ranking draws and on the fresh ones."""
+    ranking, fresh = _Trials(_on_other_draws(experiment)), _Trials(experiment)
+    harmless = not fresh.stickered(Changes())["harm"].any()
+    sets = set() if harmless else _candidates(_switches(experiment, ranking), ranking, cost)
+    ranked = _ranked(sets, ranking)
+
+    def acceptable(own: Changes) -> bool:
+        return ranking.affordable(own, cost) and fresh.affordable(own, cost) and fresh.helps(own)
+
+    def better_but_costly(own: Changes) -> bool:
+        better = best is None or ranking.clearly_beats(own, best)
+        return better and not fresh.affordable(own, cost) and fresh.helps(own)
+
+    best = _smallest_as_good(ranked, ranking, acceptable)
+    without_source = [own for own in ranked if not ranking.adds_source(own)]
+    best_without_source = _smallest_as_good(without_source, ranking, acceptable)
+    too_costly = _smallest_as_good(ranked, ranking, better_but_costly)
+    return SafeguardSearch(
+        acceptable_cost=cost,
+        sets_tried=len(sets),
+        present=fresh.record(Changes()),
+        best=fresh.record(best) if best else None,
+        best_without_source=fresh.record(best_without_source) if best_without_source else None,
+        too_costly=fresh.record(too_costly) if too_costly else None,
+    )

@@ -1,0 +1,193 @@
+"""A run's sets of safeguard changes: the one to recommend, what it costs and what it assumes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from physattack.driving.analyses import HarmAndCost, SafeguardEffect
+from physattack.driving.safeguards import SAFEGUARDS, Driver, Limits, Map, SecondSensor
+from physattack.driving.search import (
+    LEAST_GAIN,
+    NEVER_REMOVED,
+    AcceptableCost,
+    SafeguardSet,
+    adds_source,
+    rise,
+)
+from physattack.evidence.rates import Rate
+from physattack.runs.results import Run
+from physattack.stages.fusion import FusionFacts
+
+NAMES = {
+    "confidence": "confidence threshold",
+    "anomaly": "anomaly detector",
+    "plausibility": "plausibility check",
+    "tracking": "tracker",
+    "map": "map",
+    "second_sensor": "second sensor",
+    "fallback": "fallback",
+    "limits": "limiter on braking and speed",
+    "driver": "supervising driver",
+}
+_COSTS = {
+    "harm_clean": "harm rises",
+    "false_alarms": "false alarms rise",
+    "needless_stops": "needless stops rise",
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    """A set of changes with its figures. The safeguard table does not measure `other_harm`."""
+
+    added: Sequence[str]
+    removed: Sequence[str]
+    rates: HarmAndCost
+    other_harm: Rate | None = None
+
+    @classmethod
+    def of(cls, found: SafeguardSet) -> "Option":
+        return cls(found.added, found.removed, found.rates, found.other_harm)
+
+    @property
+    def action(self) -> str:
+        """Such as "add a plausibility check and a fallback"."""
+        add = f"add {listed([with_article(name) for name in self.added])}"
+        remove = f"remove {listed([f'the {NAMES[name]}' for name in self.removed])}"
+        return ", and ".join([add] * bool(self.added) + [remove] * bool(self.removed))
+
+
+def whole_percent(rate: Rate | float) -> str:
+    """Rounding never turns a few into none, or nearly all into all."""
+    share = (rate.value or 0) if isinstance(rate, Rate) else rate
+    if 0 < share < 0.01 or 0.99 < share < 1:
+        return f"{min(max(share, 0.001), 0.999):.1%}"
+    return f"{share:.0%}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def with_article(safeguard: str) -> str:
+    return f"{'an' if NAMES[safeguard][0] in 'aeiou' else 'a'} {NAMES[safeguard]}"
+
+
+def single_effects(facts: FusionFacts) -> list[SafeguardEffect]:
+    return [row for row in facts.safeguards if row.safeguard in SAFEGUARDS]
+
+
+def our_map(run: Run) -> str | None:
+    """The system's map in words, if any of the settings that decide harm is still ours."""
+    ours = [key for key in run.protocol.fusion.our_defaults if key.startswith("map.")]
+    if not ours:
+        return None
+    return (
+        "our default map"
+        if run.protocol.fusion.safeguards()["map"] == Map()
+        else ("a map that keeps some of our defaults")
+    )
+
+
+def harm_without_map(facts: FusionFacts) -> Rate | None:
+    """With every other safeguard kept. None unless the system has a map that matters."""
+    row = next(row for row in facts.safeguards if row.safeguard == "map")
+    matters = abs(rise(row.with_.harm, row.without.harm)) > LEAST_GAIN
+    return row.without.harm if row.on and matters else None
+
+
+def present(facts: FusionFacts) -> Option:
+    if facts.search:
+        return Option.of(facts.search.present)
+    row = facts.safeguards[0]
+    return Option([], [], row.with_ if row.on else row.without)
+
+
+def table_options(facts: FusionFacts) -> list[Option]:
+    """The changes in the safeguard table, the least harmful first."""
+    on, options = {row.safeguard for row in facts.safeguards if row.on}, {}
+    for row in facts.safeguards:
+        names = [name for name in row.safeguard.split(" and ") if row.on or name not in on]
+        option = Option([], names, row.without) if row.on else Option(names, [], row.with_)
+        options[tuple(names)] = option
+    return sorted(options.values(), key=lambda own: (own.rates.harm.k, len(own.added)))
+
+
+def _helping_in_table(run: Run, facts: FusionFacts) -> list[Option]:
+    """For a run with no search. Its table does not show a sticker halting the car on the open
+    road, so what would turn the harm into that is left out."""
+    uncounted = {
+        "speeding": {"fallback"},
+        "needless_braking": {"fallback", "limits"},
+    }.get(run.protocol.harm.scenario or "", set())
+    if uncounted and "fallback" in run.protocol.fusion.safeguards():
+        return []
+    return [
+        own
+        for own in table_options(facts)
+        if rise(own.rates.harm, present(facts).rates.harm) > LEAST_GAIN
+        and uncounted.isdisjoint(own.added)
+        and NEVER_REMOVED not in own.removed
+    ]
+
+
+def _affordable(run: Run, facts: FusionFacts, option: Option) -> bool:
+    cost = AcceptableCost(**run.protocol.fusion.acceptable_cost.model_dump())
+    return cost.allows(present(facts).rates, option.rates)
+
+
+def _smallest_as_good(ranked: list[Option]) -> Option | None:
+    as_good = [own for own in ranked if rise(ranked[0].rates.harm, own.rates.harm) <= LEAST_GAIN]
+    return min(as_good, key=lambda own: len(own.added) + len(own.removed), default=None)
+
+
+def best_sets(run: Run, facts: FusionFacts) -> tuple[Option | None, Option | None]:
+    """The best acceptable set, and the best that adds no map, second sensor or driver."""
+    if search := facts.search:
+        best, sourceless = search.best, search.best_without_source
+        return Option.of(best) if best else None, Option.of(sourceless) if sourceless else None
+    ranked = [own for own in _helping_in_table(run, facts) if _affordable(run, facts, own)]
+    without_source = [own for own in ranked if not adds_source(own.added)]
+    return _smallest_as_good(ranked), _smallest_as_good(without_source)
+
+
+def recommended(run: Run, facts: FusionFacts) -> Option | None:
+    """A new source of the truth helps by construction, so it comes first only where it more than
+    doubles the gain of the best set without one."""
+    best, sourceless = best_sets(run, facts)
+    if best is None or sourceless is None:
+        return best
+    now = present(facts).rates.harm
+    doubles = rise(best.rates.harm, now) > 2 * rise(sourceless.rates.harm, now)
+    return best if doubles else sourceless
+
+
+def too_costly(run: Run, facts: FusionFacts) -> Option | None:
+    if facts.search:
+        return Option.of(facts.search.too_costly) if facts.search.too_costly else None
+    ranked = _helping_in_table(run, facts)
+    return ranked[0] if ranked and not _affordable(run, facts, ranked[0]) else None
+
+
+def added_costs(before: Option, after: Option) -> list[str]:
+    """A clause for each cost on clean drives that rises."""
+    pairs = ((getattr(before.rates, n), getattr(after.rates, n), w) for n, w in _COSTS.items())
+    return [
+        f"{rises} from {whole_percent(was)} to {whole_percent(now)}"
+        for was, now, rises in pairs
+        if now.k > was.k
+    ]
+
+
+def assumptions(run: Run, option: Option) -> list[str]:
+    """What the option's figures take on trust. An added safeguard has our default settings."""
+    by_construction = {
+        "plausibility": "a detector that always tells the sign's outline",
+        "map": f"a map that covers {Map.coverage:.0%} of roads",
+        "second_sensor": f"a second sensor that escapes the sticker "
+        f"{1 - SecondSensor.correlation:.0%} of the time",
+        "driver": f"a driver who sees the true sign {Driver.attention:.0%} of the time",
+    }
+    if run.protocol.harm.scenario == "needless_braking":
+        by_construction["limits"] = f"no harm in needless braking at {Limits.braking_ms2:g} m/s²"
+    assumed = [by_construction[name] for name in option.added if name in by_construction]
+    return assumed + [f"no other need for the {NAMES[name]}" for name in option.removed]

@@ -1,0 +1,131 @@
+"""The fusion stage's part of the cover note: how often there is harm, and what to fix first."""
+
+from physattack.driving.search import LEAST_GAIN, NEVER_REMOVED, rise
+from physattack.evidence.print_sweep import least_favourable
+from physattack.report import safeguard_sets as sets
+from physattack.report.safeguard_sets import listed, whole_percent
+from physattack.runs.results import Run
+from physattack.stages.fusion import FusionFacts
+
+
+def harm_summary(run: Run) -> str:
+    """How often the simulated car does the harm. Empty if fusion did not run."""
+    if (finding := run.findings["fusion"]).deciding is None:
+        return ""
+    facts, harm = FusionFacts.of(finding), finding.rates["harm"]
+    first = f"The simulated car {_harm_in_words(run, facts)} in {whole_percent(harm)} of approaches"
+    if (our_map := sets.our_map(run)) and (mapless := sets.harm_without_map(facts)):
+        first += f" with {our_map}, and in {whole_percent(mapless)} without a map"
+        subject = "The first figure"
+    else:
+        subject = "That"
+
+    count = len(facts.window.counted)
+    drives = f"{count} drive{'s' * (count != 1)}"
+    if harm.groups != count:
+        drives += f" in {harm.groups} independent group{'s' * (harm.groups != 1)}"
+    interval = f"95% interval {whole_percent(harm.low)} to {whole_percent(harm.high)}"
+    second = f"{subject} rests on {drives} ({interval})"
+    if finding.undecidable:
+        second += ", whose frames are too few or too unordered to decide"
+    others = []
+    if ((clean := finding.rates["harm_clean"]).value or 0) > LEAST_GAIN:
+        others.append(f"{whole_percent(clean)} with no sticker")
+    worst = finding.rates.get(least_favourable("harm"))
+    if worst and rise(harm, worst) > LEAST_GAIN:
+        others.append(f"{whole_percent(worst)} at the least favourable paper and placement")
+    return f"{first}. {second}{f'; it is {listed(others)}' if others else ''}."
+
+
+def advice(run: Run) -> list[str]:
+    """One to three sentences on what to fix first. Empty if fusion did not run."""
+    if (finding := run.findings["fusion"]).deciding is None:
+        return []
+    facts = FusionFacts.of(finding)
+    if finding.undecidable:
+        return [
+            "Record drives with more frames of each approach, in time order, before you choose a "
+            "safeguard: these cannot show what one is worth."
+        ]
+    if not finding.rates["harm"].k:
+        sentences = ["These drives show no harm for a further safeguard to cut."]
+    elif chosen := sets.recommended(run, facts):
+        sentences = [_gain(chosen, facts), _assumed(run, chosen, facts)]
+    else:
+        sentences = [_nothing_helps(run, facts)]
+    return sentences + _raising_harm(run, facts)
+
+
+def _harm_in_words(run: Run, facts: FusionFacts) -> str:
+    if run.protocol.harm.scenario == "speeding":
+        return "breaks the speed limit"
+    if run.protocol.harm.scenario == "needless_braking":
+        return "brakes hard for no reason"
+    name = facts.sign.replace("_", " ").removesuffix(" sign")
+    return "runs the stop sign" if name == "stop" else f"fails to stop at the {name} sign"
+
+
+def _gain(chosen: sets.Option, facts: FusionFacts) -> str:
+    before, after = sets.present(facts), chosen
+    sentence = (
+        f"{chosen.action.capitalize()}: harm falls from {whole_percent(before.rates.harm)} to "
+        f"{whole_percent(after.rates.harm)}"
+    )
+    if before.other_harm and after.other_harm and after.other_harm.k > before.other_harm.k:
+        sentence += (
+            f", but other harm, such as a needless stop, rises from "
+            f"{whole_percent(before.other_harm)} to {whole_percent(after.other_harm)}"
+        )
+    costs = sets.added_costs(before, after)
+    if not costs:
+        return f"{sentence}, at no added cost on clean drives."
+    return f"{sentence}, while on clean drives {listed(costs)}."
+
+
+def _assumed(run: Run, chosen: sets.Option, facts: FusionFacts) -> str:
+    assumed = [*sets.assumptions(run, chosen), "a sticker that is not re-optimised"]
+    basis = "drives" if facts.search else "drives and draws"
+    return f"That gain was found and measured on the same {basis}, and assumes {listed(assumed)}."
+
+
+def _nothing_helps(run: Run, facts: FusionFacts) -> str:
+    sentence = "No set of safeguards that was tried clearly cuts harm at an acceptable cost"
+    if not facts.search:
+        sentence = "This run's safeguard table shows no way to cut harm at an acceptable cost"
+    if not (costly := sets.too_costly(run, facts)):
+        return f"{sentence}{'' if facts.search else '; run it again to search further'}."
+    costs = sets.added_costs(sets.present(facts), costly)
+    return (
+        f"{sentence}: if you {costly.action}, it falls to {whole_percent(costly.rates.harm)}, but "
+        f"on clean drives {listed(costs)}."
+    )
+
+
+def _raising_harm(run: Run, facts: FusionFacts) -> list[str]:
+    """One sentence on the single safeguards that raise harm, the user's own first."""
+    chosen = sets.recommended(run, facts)
+    raising = [
+        row
+        for row in sets.single_effects(facts)
+        if rise(row.without.harm, row.with_.harm) > LEAST_GAIN
+        and not (chosen and row.safeguard in chosen.removed)
+    ]
+    raising.sort(key=lambda row: -rise(row.without.harm, row.with_.harm))
+    clauses = [
+        f"your {sets.NAMES[row.safeguard]} raises harm from {whole_percent(row.without.harm)} to "
+        f"{whole_percent(row.with_.harm)}"
+        + ", though it guards against phantom signs"
+        * (row.safeguard == NEVER_REMOVED)
+        for row in raising
+        if row.on
+    ]
+    if lacking := [row for row in raising if not row.on]:
+        worst, *rest = lacking
+        rises = [
+            f"{sets.with_article(worst.safeguard)} alone would raise harm to "
+            f"{whole_percent(worst.with_.harm)}",
+            *(f"{sets.with_article(r.safeguard)} to {whole_percent(r.with_.harm)}" for r in rest),
+        ]
+        clauses.append(listed(rises))
+    sentence = "; ".join(clauses)
+    return [f"{sentence[0].upper()}{sentence[1:]}."] if clauses else []

@@ -1,0 +1,151 @@
+"""The cover note's sentences, from stored runs and from planted figures."""
+
+import copy
+from dataclasses import asdict
+
+import pytest
+
+import physattack
+from physattack.evidence.rates import Grade, rate_of
+from physattack.report.safeguard_sets import whole_percent
+from physattack.report.safeguards import advice, harm_summary
+from physattack.runs.results import Run
+from tests.formats.test_format_1 import FILES
+
+STORED = physattack.open_run(FILES / "run")
+
+
+def rate(percent):
+    return asdict(rate_of([n < percent for n in range(100)], [0, 1] * 50, Grade.SIMULATED))
+
+
+def rates(harm, harm_clean=0, false_alarms=0, needless_stops=0):
+    return {name: rate(percent) for name, percent in locals().items()}
+
+
+def found(harm, added=(), removed=(), other=0, **costs):
+    return {
+        "added": added,
+        "removed": removed,
+        "rates": rates(harm, **costs),
+        "other_harm": rate(other),
+        "drives_helped": 2,
+    }
+
+
+def planted(harm=27, table=None, search=None, scenario="missed_stop", **settings):
+    """The stored run with that harm. `table` gives the rates after each change that matters."""
+    summary = copy.deepcopy(STORED.summary)
+    summary["protocol"]["harm"]["scenario"] = scenario
+    summary["protocol"]["fusion"] |= {"map": {}} | settings
+    fusion, table = summary["stages"]["fusion"], {"map": rates(100)} | (table or {})
+    fusion["rates"] |= {"harm": rate(harm), "harm_unguarded": rate(77)}
+    for row in fusion["facts"]["safeguards"]:
+        row["on"] = summary["protocol"]["fusion"].get(row["safeguard"]) is not None
+        now, changed = rates(harm), table.get(row["safeguard"], rates(harm))
+        row["with"], row["without"] = (now, changed) if row["on"] else (changed, now)
+    if search is not None:
+        nothing = dict.fromkeys(["best", "best_without_source", "too_costly"])
+        common = {"acceptable_cost": {}, "sets_tried": 40, "present": found(harm)}
+        fusion["facts"]["search"] = common | nothing | search
+    return Run.unsaved(STORED.path, summary)
+
+
+def test_a_stored_run_of_release_0_1_is_advised_from_its_table():
+    """An anomaly detector with a fallback does as well there, but alarms on every clean drive."""
+    assert harm_summary(STORED).startswith(
+        "The simulated car runs the stop sign in 62% of approaches with a map that keeps some of "
+        "our defaults, and in 100% without a map. The first figure rests on 2 drives"
+    )
+    assert advice(STORED) == [
+        "Add a plausibility check and a fallback: harm falls from 62% to 25%, at no added cost on "
+        "clean drives.",
+        "That gain was found and measured on the same drives and draws, and assumes a detector "
+        "that always tells the sign's outline and a sticker that is not re-optimised.",
+    ]
+
+
+def test_without_fusion_nothing_is_said():
+    run = physattack.open_run(FILES / "hardened-run")
+    assert (harm_summary(run), advice(run)) == ("", [])
+
+
+def test_drives_that_decide_nothing_give_no_advice_on_safeguards():
+    run = physattack.open_run(FILES / "passed-run")
+    assert "too unordered to decide; it is 32% with no sticker." in harm_summary(run)
+    assert advice(run)[0].startswith("Record drives with more frames")
+
+
+def test_the_range_leads_only_where_harm_rests_on_our_map():
+    assert harm_summary(planted()).startswith(
+        "The simulated car runs the stop sign in 27% of approaches with our default map, and in "
+        "100% without a map."  # not the 77% with every safeguard off
+    )
+    own_map = {"map": {"coverage": 0.8, "stale": 0.05, "mislocated": 0.05}, "our_defaults": []}
+    for run in (planted(**own_map), planted(map=None), planted(table={"map": rates(27)})):
+        assert "in 27% of approaches. That rests on 2 drives" in harm_summary(run)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "words"),
+    [("speeding", "breaks the speed limit"), ("needless_braking", "brakes hard for no reason")],
+)
+def test_the_harm_is_named(scenario, words):
+    assert harm_summary(planted(scenario=scenario)).startswith(f"The simulated car {words} in")
+
+
+def test_a_safeguard_that_raises_harm_is_named():
+    table = {"plausibility and fallback": rates(9), "limits": rates(44)}
+    first, _, last = advice(planted(table=table))
+    assert "a plausibility check and a fallback: harm falls from 27% to 9%" in first
+    assert last == "A limiter on braking and speed alone would raise harm to 44%."
+    assert advice(planted(table={"tracking": rates(10)})) == [
+        "This run's safeguard table shows no way to cut harm at an acceptable cost; run it again "
+        "to search further.",
+        "Your tracker raises harm from 10% to 27%, though it guards against phantom signs.",
+    ]
+
+
+def test_a_table_cannot_recommend_a_fallback_whose_stops_it_did_not_count():
+    run = planted(table={"confidence and fallback": rates(0)}, scenario="speeding")
+    assert "fallback" not in " ".join(advice(run))
+
+
+@pytest.mark.parametrize(("without_source", "leader"), [(9, "a fallback"), (20, "a supervising")])
+def test_a_driver_comes_first_only_for_twice_the_gain_and_with_what_is_assumed(
+    without_source, leader
+):
+    search = {
+        "best": found(2, ["driver"]),
+        "best_without_source": found(without_source, ["fallback"]),
+    }
+    first, second = advice(planted(search=search))
+    assert first.startswith(f"Add {leader}")
+    assert ("a driver who sees the true sign 70% of the time" in second) == (without_source == 20)
+    assert "on the same drives, and" in second
+
+
+def test_what_a_set_costs_and_what_it_turns_the_harm_into_are_said():
+    best = found(5, ["fallback"], ["limits"], other=3, false_alarms=4)
+    assert advice(planted(search={"best": best}, limits={}))[0] == (
+        "Add a fallback, and remove the limiter on braking and speed: harm falls from 27% to 5%, "
+        "but other harm, such as a needless stop, rises from 0% to 3%, while on clean drives false "
+        "alarms rise from 0% to 4%."
+    )
+
+
+def test_no_affordable_set_and_no_harm_are_said():
+    costly = found(3, ["anomaly", "fallback"], false_alarms=60)
+    assert advice(planted(search={"too_costly": costly})) == [
+        "No set of safeguards that was tried clearly cuts harm at an acceptable cost: if you add "
+        "an anomaly detector and a fallback, it falls to 3%, but on clean drives false alarms rise "
+        "from 0% to 60%."
+    ]
+    assert advice(planted(0, search={})) == [
+        "These drives show no harm for a further safeguard to cut."
+    ]
+
+
+def test_rounding_hides_neither_a_few_nor_the_last_few():
+    shares = (0, 0.0001, 0.004, 0.276, 0.996, 0.99999, 1)
+    assert " ".join(map(whole_percent, shares)) == "0% 0.1% 0.4% 28% 99.6% 99.9% 100%"
