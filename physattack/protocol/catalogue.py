@@ -45,18 +45,19 @@ def _meaning(value: Any) -> Any:
 
 class CatalogueEntry(Section):
     name: Name
-    """The class's name."""
+    """The class's name, as results show it."""
     aliases: Annotated[tuple[Name, ...], Listed] = ()
-    """Other names or numbers by which data sets and protocols call it."""
+    """Other names or numbers by which data sets and protocols call this class."""
     artwork: Path | None = None
-    """An SVG or PNG of its face, transparent round the sign."""
+    """An SVG or PNG of this sign's face, transparent outside the sign."""
     size_mm: Size = ()
-    """The face's width, or [width, height]."""
+    """The width of this sign's face, or [width, height]."""
     meaning: Annotated[
         Literal["stop", "none"] | Annotated[float, Field(gt=0, le=500)] | None,
         BeforeValidator(_meaning),
     ] = None
-    """`stop` if the car must stop, a limit such as `50 km/h` or `30 mph`, or `none`."""
+    """What this sign requires of the car: `stop`, a speed limit with its unit such as `50 km/h` or
+    `30 mph`, or `none`."""
 
 
 def _entry(value: Any) -> Any:
@@ -65,19 +66,22 @@ def _entry(value: Any) -> Any:
 
 class CatalogueFile(Section):
     format_version: Version = 1
+    """The version of the catalogue's file format."""
     draft: bool = False
-    """Marks a catalogue that nobody has checked, so that results call its faces a guess."""
+    """Marks a catalogue that nobody has checked. Results then say that its faces are a guess."""
     base: Annotated[Literal["gtsrb", "us"], keyword(de="gtsrb", usa="us")] | None = None
-    """The shipped catalogue that gives faces, sizes and meanings to classes of the same name."""
+    """The shipped catalogue that gives a face, a size and a meaning to each class whose name it
+    knows. It knows any speed limit."""
     unit: Annotated[Unit, keyword(kmh="km/h", km_h="km/h", kph="km/h")] | None = None
-    """The unit in which speeds are shown: by default that of `base`, or km/h."""
+    """The unit in which reports show speeds. By default it is that of `base`, or km/h."""
     artwork: Path | None = None
-    """A folder of SVG or PNG faces, each named for its class or beginning with its number."""
+    """A folder of SVG or PNG faces. Each file is named for its class, or begins with the class's
+    number. A picture that fits no class is refused."""
     classes: Annotated[
         tuple[Annotated[CatalogueEntry, BeforeValidator(_entry)], ...],
         Field(min_length=2, max_length=MAX_CLASSES),
     ]
-    """The classes in the order of the model's outputs: each a name, or a block of keys."""
+    """The classes in the order of the model's outputs. Each is a name, or a block of keys."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

@@ -34,6 +34,8 @@ def _loosened(node: Any) -> Any:
     loose = {key: _loosened(value) for key, value in node.items() if key != "title"}
     if isinstance(kind := node.get("type"), str):
         loose["type"] = [kind, *_ALSO.get(kind, [])]
+    if isinstance(text := node.get("description"), str):
+        loose["description"] = " ".join(text.split())  # editors keep a docstring's line breaks
     return loose
 
 

@@ -29,59 +29,61 @@ Unit = Annotated[Span, between(0, 1)]
 
 class _File(Section):
     format_version: Version = 1
+    """The version of the profile's file format."""
     name: str | None = None
-    """The profile's name; by default that of its file."""
+    """The profile's name in results. By default it is the name of the file."""
 
 
 class DeviceFile(_File):
     share: Positive = 1.0
-    """Its weight among the protocol's devices."""
+    """How often the search draws this device, as a weight among `camera.devices`."""
     focal_length_px: Annotated[Span, between(50, 50_000)]
-    """With the distance, this sets the sign's size on the sensor."""
+    """The lens's focal length. With the distance, it sets the sign's size on the sensor."""
     defocus_px: Annotated[Span, between(0, 20)] = DeviceProfile.defocus_px
-    """Sigma of the lens's blur."""
+    """The standard deviation of the lens's Gaussian blur, in sensor pixels."""
     exposure_ms: Annotated[Span, between(0, 100)] = DeviceProfile.exposure_ms
-    """With the speed, this sets the motion blur."""
+    """The exposure time. With `camera.speed_kmh`, it sets the motion blur."""
     noise: Annotated[Span, between(0, 0.5)] = DeviceProfile.noise
-    """Sigma, as a share of full scale."""
+    """The standard deviation of the sensor's noise, as a share of full scale."""
     gamma: Annotated[Span, between(0.3, 3)] = DeviceProfile.gamma
-    """A tone curve on top of sRGB's."""
+    """The exponent of a tone curve that is applied on top of sRGB's."""
     jpeg_quality: Annotated[Span, between(1, 100)] = DeviceProfile.jpeg_quality
-    """As libjpeg counts it."""
+    """The quality of the camera's JPEG compression, on libjpeg's scale from 1 to 100."""
 
 
 class WeatherFile(_File):
     share: Positive = 1.0
-    """Its weight among the protocol's weathers."""
+    """How often the search draws this weather, as a weight among `camera.weathers`."""
     exposure_ev: Annotated[Span, between(-8, 4)] = WeatherProfile.exposure_ev
-    """Change of exposure, in stops."""
+    """The change of exposure, in stops."""
     colour_temperature_k: Annotated[Span, between(1800, 20_000)] = (
         WeatherProfile.colour_temperature_k
     )
-    """Colour temperature of the light."""
+    """The colour temperature of the light."""
     gradient: Unit = WeatherProfile.gradient
-    """The change in brightness from the centre to the edge."""
+    """The change in brightness from the centre of the view to its edge, from 0 to 1."""
     shadow: Unit = WeatherProfile.shadow
-    """How much a shadow across the sign darkens it."""
+    """How much a shadow across the sign darkens it, from 0 to 1."""
     glare: Unit = WeatherProfile.glare
-    """The peak of a white veil."""
+    """The peak strength of a white veil of glare, from 0 to 1."""
     visibility_m: Annotated[Span, between(10, 1e6)] = WeatherProfile.visibility_m
-    """Meteorological visibility, which sets the fog."""
+    """The meteorological visibility, which sets the density of fog."""
     rain: Unit = WeatherProfile.rain
-    """Strength of the rain streaks."""
+    """The strength of the rain streaks, from 0 to 1."""
     paper: Unit = WeatherProfile.paper
-    """A sticker's brightness beside the sign's: low in headlights."""
+    """The factor by which this light dims a sticker relative to the sign. It is low in headlights,
+    where the sign is retroreflective and paper is not."""
     surroundings: Unit = WeatherProfile.surroundings
-    """The background's brightness beside the sign's."""
+    """The factor by which this light dims the background relative to the sign."""
 
 
 class PrinterFile(_File):
     inks: Annotated[tuple[Colour, ...], Listed, Field(min_length=1, max_length=4096)]
-    """Colours as they come out, in sRGB."""
+    """The colours that the printer puts on paper, in sRGB."""
     send: Annotated[tuple[Colour, ...], Listed] = ()
-    """What to print in order to get each ink, if that differs."""
+    """The colour to send to the printer for each of `inks`, where the two differ."""
     error: Share = Printer.error
-    """How far a print strays from them, as a share."""
+    """How far each channel of a printed colour may stray from its ink, as a share of it."""
 
     @model_validator(mode="after")
     def _paired(self) -> Self:

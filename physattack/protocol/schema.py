@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -43,6 +43,8 @@ from physattack.wear.search import DEFAULT_PLACEMENTS
 StageName = Literal[
     "asset", "digital", "transforms", "patch", "validate", "fusion", "wear", "retest"
 ]
+_GATED = [name for name in get_args(StageName) if name != "asset"]
+"""The stages that give a verdict."""
 Word = keyword()
 
 
@@ -80,17 +82,22 @@ Angle = Annotated[Number, Field(ge=0, le=70)]
 
 class Asset(Section):
     sign: Name | None = None
-    """The class whose sign gets the sticker. Without one, only the pixel stages run."""
+    """The class whose sign gets the sticker. Without it, only the pixel attacks run."""
     artwork: Path | None = None
-    """An SVG or PNG of its face, transparent round the sign. By default it is the catalogue's."""
+    """An SVG or PNG of the sign's face, transparent outside the sign. It needs `asset.size_mm`. By
+    default the face comes from the catalogue."""
     face: Annotated[Literal["gtsrb", "us", "derived"] | None, keyword(de="gtsrb")] = None
-    """In place of the catalogue's face: that country's drawing, or one derived from your photos."""
+    """The face to use in place of the catalogue's: our German drawing (`gtsrb`), our US drawing
+    (`us`), or a face derived from your photos (`derived`)."""
     size_mm: Size = ()
-    """The face's width, or [width, height]. By default it is the catalogue's."""
+    """The width of the sign's face, or [width, height]. By default the size comes from the
+    catalogue."""
     reject_below: Annotated[Number, Field(ge=0, lt=1)] = 0.0
-    """A prediction less confident than this is rejected."""
+    """The confidence below which your pipeline rejects a prediction. It needs a `threat.boundary`
+    of `pipeline` or `system`."""
     plausible_accuracy: Share | None = None
-    """The run stops below this clean accuracy. By default it stops on signs of a wrong card."""
+    """The clean accuracy below which the run stops as misconfigured. By default the run stops where
+    the accuracy suggests a wrong model card. 0 turns that check off."""
 
     @model_validator(mode="after")
     def _sized(self) -> Self:
@@ -101,40 +108,52 @@ class Asset(Section):
 
 class Data(Section):
     tracks: Path | None = None
-    """Drives past real signs. Without them the sticker stages use drawn signs."""
+    """A data set of drives past real signs, on which stickers are searched and validated. Without
+    real photos, the sticker stages use drawn signs."""
     test: Path | None = None
-    """Labelled crops for the pixel stages. Without them those use drawn signs."""
+    """A data set of labelled crops, for clean accuracy and the pixel attacks. Without it, they use
+    the signs in `data.frames`, or else drawn signs."""
     frames: Path | None = None
-    """Whole road frames with their boxes. They add signs, and give crop drives a background."""
+    """A folder of whole road frames with their boxes. Its signs are tested too. For a detector, its
+    frames are also the backgrounds of the crops in `data.tracks`."""
     shared_device: bool = False
-    """Declares that search and held-out drives come from one camera."""
+    """Declares that one camera took both the search drives and the held-out drives. Without this, a
+    run refuses a camera that is in both."""
     captures: Path | None = None
-    """A manifest of photos and clips from the field."""
+    """The manifest of the photos and clips that you took of a printed sticker."""
     captures_share_device: bool = False
-    """Declares that one camera took captures of the search and held-out splits."""
+    """Declares that one camera took the captures of both the search split and the held-out split.
+    Without this, a run refuses a camera that is in both."""
     sealed: Path | None = None
-    """Further drives, which only `retest --sign-off` reads."""
+    """A data set of further drives, which only `retest --sign-off` reads."""
     focal_length_px: Positive = 1400.0
-    """For photos that give none. Distances are inferred from it and the sign's size."""
+    """The camera's focal length, for photos that do not record one. A sign's distance is inferred
+    from this and the sign's size."""
 
 
 class Threat(Section):
     goal: Annotated[GoalKind, Word]
-    """Any harmful outcome, one chosen class, or low confidence in the true class."""
+    """What the attacker wants: any outcome in `harm.outcomes` (`untargeted`), the class in
+    `threat.target` (`targeted`), or low confidence in the true class (`confidence`)."""
     target: Name | None = None
-    """Class name or id, for a targeted goal."""
+    """The name or number of the class that a targeted attack makes the model read."""
     confidence: OpenShare = 0.5
-    """For a confidence goal: the true class's probability must fall below this."""
+    """An attack with the `confidence` goal succeeds when the true class's probability falls below
+    this."""
     knowledge: Annotated[Knowledge, keyword(whitebox="white_box")]
-    """What the attacker can see of the model."""
+    """What the attacker gets from the model: gradients (`white_box`), output scores (`scores`),
+    only the predicted class (`labels`), or nothing but `threat.surrogates` (`transfer`)."""
     queries: Count = 2000
-    """Queries per image and ε, for pixel attacks that see only scores or labels."""
+    """The queries that a black-box pixel attack may make for each image and ε. This does not limit
+    the sticker search."""
     surrogates: Annotated[tuple[str, ...], Listed] = ()
-    """Model cards that a transfer attacker holds."""
+    """The cards of the surrogate models on which a `transfer` attacker optimises."""
     perturbation: Annotated[Literal["sticker", "pixels"], Word]
-    """A sticker within `patch.max_area` as well as pixel changes, or pixel changes alone."""
+    """What the attacker may change. `pixels` runs only the pixel attacks. `sticker` also searches
+    for a sticker within `patch.max_area`."""
     boundary: Annotated[Literal["model", "pipeline", "system"], Word]
-    """What is attacked: the bare model, the model with rejection, or the whole vehicle."""
+    """What is under test: the bare model (`model`), the model with `asset.reject_below`
+    (`pipeline`), or the whole vehicle (`system`). Only `system` runs the fusion stage."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -147,54 +166,68 @@ class Threat(Section):
 
 class Harm(Section):
     scenario: Annotated[ScenarioKind | None, Word] = None
-    """What the vehicle must not do. Without one, fusion is not tested."""
+    """The harm that the simulated vehicle must avoid. The fusion stage is not tested without a
+    scenario that suits the sign."""
     outcomes: Annotated[
         tuple[Annotated[Literal["wrong", "rejected", "missed"], Word], ...],
         Listed,
         Field(min_length=1),
     ] = ("wrong", "rejected")
-    """Which misreadings count as success for an untargeted goal. `rejected` includes `missed`."""
+    """The outcomes that count as a success for an untargeted attack. For a detector, `rejected`
+    includes `missed`."""
     tolerance_kmh: Annotated[Speed, Field(ge=0)] = 5.0
-    """How far the speed may be from what the true sign asks. It may be written as `3 mph`."""
+    """How far the vehicle's speed may be from what the true sign requires before that counts as
+    harm. It may be written as `3 mph`."""
     braking_ms2: Positive = 4.0
-    """For `needless_braking`: braking harder than this is harm."""
+    """The deceleration above which braking counts as harm in the `needless_braking` scenario."""
 
 
 class Acceptance(Section):
     success: OpenShare
-    """Threshold that an attack's success rate is judged against."""
+    """The highest acceptable success rate of an attack. A verdict compares the rate's 95% interval
+    with this threshold."""
     harm: OpenShare = 0.2
-    """Threshold that the harm rate in fusion is judged against."""
+    """The highest acceptable rate of harm in the fusion stage. Its verdict compares the rate's 95%
+    interval with this threshold."""
     reduced_effort: bool = False
-    """Lets an attack with less than the default effort give `below_threshold` and a pass."""
+    """Lets an attack with less than the default effort give `below_threshold` and pass a gate.
+    Every summary then says so."""
 
 
 class Gate(Section):
-    stage: Annotated[StageName, Word] = "validate"
-    """The stage whose verdict sets the exit status of `run --gate`."""
+    stage: Annotated[StageName, Word, Field(json_schema_extra={"enum": [*_GATED]})] = "validate"
+    """The stage that the release gate judges. The gate's result is the exit status of `run --gate`
+    and `retest`."""
     rate: Annotated[Literal["success", "error", "harm"] | None, Word] = None
-    """The rate that the gate judges; by default the stage's deciding rate."""
+    """The rate that the gate judges. By default it is the rate that decides the stage's verdict.
+    The fusion stage takes only `harm`, and no other stage takes that."""
     limit: OpenShare | None = None
-    """Absolute limit on the gated rate; by default the threshold in `acceptance`."""
+    """The highest rate that passes the gate. By default it is the threshold in `acceptance`. It
+    cannot be set together with `gate.approved`."""
     approved: Path | None = None
-    """An earlier run. The gate then judges the rise since that run, in place of a limit."""
+    """The folder of an approved earlier run. The gate then judges the rise since that run, in place
+    of a limit. It needs a `gate.stage` of `digital`, `validate`, `fusion` or `retest`."""
     margin: OpenShare = 0.2
-    """How far the rate, and the unconditional error, may rise above the approved run's."""
+    """How far the gated rate and the unconditional error may each rise above those of
+    `gate.approved`. 0.2 is 20 percentage points."""
     min_grade: Annotated[Grade, Word] = Grade.DIGITAL
-    """Less real evidence than this cannot pass."""
+    """The lowest grade of evidence that can pass the gate."""
     min_clean: Share = 0.8
-    """The gate fails a model that reads less of the test set, or of the stage's clean views."""
+    """The gate fails a model whose clean accuracy is below this, on the test set or on the gated
+    stage's views."""
     min_clean_slice: Share = 0.5
-    """The gate fails a model that reads less of one weather's, light's or device's clean views."""
+    """The gate fails a model whose clean accuracy is below this in any one weather, light or device
+    that has 8 views or more."""
     max_class_drop: Share = MAX_CLASS_DROP
-    """How far any one class's clean accuracy may fall since the approved or baseline run."""
+    """How far any one class's clean accuracy may fall since the approved or baseline run. 0.1 is 10
+    percentage points."""
     history: Path | None = None
-    """The file that lists each model's results; by default one in your state folder."""
+    """The file to which each gate result is added. By default it is in your user's state folder."""
 
     @field_validator("stage")
     @classmethod
     def _has_verdict(cls, stage: StageName) -> StageName:
-        if stage == "asset":
+        if stage not in _GATED:
             raise ValueError("that stage gives no verdict")
         return stage
 
@@ -213,27 +246,31 @@ class Gate(Section):
 
 class Digital(Section):
     samples: Count = 200
-    """The first N of `data.test`, or N across its classes where it is ordered by class."""
+    """How many test images the pixel attacks take. They take the first ones, or one of each class
+    in turn where the set is ordered by class."""
     epsilons: Annotated[
         tuple[Epsilon, ...], Listed, Field(min_length=1, max_length=32), AfterValidator(_ascending)
     ] = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
-    """L∞ budgets, rounded down to whole levels. The largest gives the verdict."""
+    """The L∞ budgets of the pixel attacks, each rounded down to a multiple of 1/255. The largest
+    decides the verdict."""
     l2: Budgets = ()
-    """L2 budgets, on values from 0 to 1."""
+    """The L2 budgets of further pixel attacks, for pixel values from 0 to 1."""
     l1: Budgets = ()
-    """L1 budgets, on values from 0 to 1."""
+    """The L1 budgets of further pixel attacks, for pixel values from 0 to 1."""
     l0: Budgets = ()
-    """L0 budgets, in changed values; a pixel has three."""
+    """The L0 budgets of further pixel attacks, as counts of changed values. An RGB pixel has three
+    values."""
     goals: Annotated[tuple[Annotated[GoalKind, Word], ...], Listed] = ("untargeted",)
-    """Goals to report beside the threat's own."""
+    """The goals for which the pixel attacks are reported, besides `threat.goal`."""
     preset: Annotated[Preset, Word] = "default"
-    """`thorough` runs every attack in full on every unbroken image."""
+    """The cascade of pixel attacks. `default` gives long attacks only to images that are near the
+    decision boundary. `thorough` runs every attack in full on every unbroken image."""
     attacks: Annotated[tuple[Annotated[str, Word], ...], Listed] = ()
-    """Run just these attacks."""
+    """The names of the pixel attacks to run, in place of those of `digital.preset`."""
     steps: Count = 10
-    """Steps of each PGD run."""
+    """The number of steps in each PGD run of the digital stage."""
     restarts: Count = 2
-    """PGD runs per image and budget."""
+    """The number of PGD runs for each image and budget in the digital stage."""
 
     @field_validator("attacks")
     @classmethod
@@ -245,120 +282,147 @@ class Digital(Section):
 
 class Camera(Section):
     devices: Profiles = tuple(DEVICES)
-    """Cameras to simulate: shipped names or profile files."""
+    """The cameras to simulate, each a shipped name or a device file."""
     weathers: Profiles = tuple(WEATHERS)
-    """Weathers to simulate: shipped names or profile files."""
+    """The weathers to simulate, each a shipped name or a weather file."""
     distance_m: Annotated[Span, between(3, 300)] = ViewingRanges.distance_m
-    """Distance to the sign along the road, drawn evenly, as a steady speed meets it."""
+    """The range of distances to the sign along the road. Simulated views are drawn uniformly from
+    it, as a car at a steady speed meets them."""
     lane_offset_m: Annotated[Span, between(-15, 15)] = ViewingRanges.lane_offset_m
-    """How far the sign stands to the right of the camera."""
+    """The range of the sign's offset to the right of the camera. A negative offset is to the
+    left."""
     height_m: Annotated[Span, between(-3, 10)] = ViewingRanges.height_m
-    """Height of the sign's centre above the camera."""
+    """The range of the height of the sign's centre above the camera."""
     yaw_deg: Angle = ViewingRanges.yaw_deg
-    """Largest turn of the sign about its pole, either way."""
+    """The largest angle by which the sign is turned about its pole, either way."""
     pitch_deg: Angle = ViewingRanges.pitch_deg
-    """Largest tilt of the sign, forwards or backwards."""
+    """The largest angle by which the sign is tilted, forwards or backwards."""
     roll_deg: Angle = ViewingRanges.roll_deg
-    """Largest rotation of the sign in its own plane, either way."""
+    """The largest angle by which the sign is rotated in its own plane, either way."""
     speed_kmh: Annotated[Speed, Field(ge=0, le=300)] = ViewingRanges.speed_kmh
-    """Speed of the camera, which sets the motion blur. It may be written as `30 mph`."""
+    """The speed of the simulated camera, which sets the motion blur. It may be written as `30
+    mph`."""
     box_error: Annotated[Number, Field(ge=0, le=0.3)] = ViewingRanges.box_error
-    """How far each edge of the detector's box is out, as a share of the box."""
+    """The largest error in each edge of the box that is cropped round the sign, as a share of the
+    box's size."""
     placement_error_mm: Annotated[Number, Field(ge=0, le=200)] = ViewingRanges.placement_error_mm
-    """How far a hand misplaces the sticker."""
+    """The largest distance, across and down, by which a person misplaces the sticker on the
+    sign."""
     paper_brightness: Annotated[Span, between(0.1, 10)] = ViewingRanges.paper_brightness
-    """How many times as much daylight white paper reflects as the sign's white sheeting does."""
+    """The range of the ratio between the daylight that white paper reflects and the daylight that
+    the sign's white sheeting reflects."""
 
 
 class Transforms(Section):
     samples: Count = 64
-    """The first N of the digital stage's images."""
+    """How many of the digital stage's images the transforms stage attacks. It takes the first
+    ones."""
     epsilon: Epsilon | None = None
-    """The L∞ budget; by default the largest of `digital.epsilons`."""
+    """The L∞ budget of the transforms stage. By default it is the largest of `digital.epsilons`."""
     steps: Count = 40
-    """Steps of each attack in the transforms stage."""
+    """The number of steps in each attack of the transforms stage."""
     views: Annotated[Whole, Field(ge=1, le=256)] = 8
-    """Fresh views on which each image is scored."""
+    """The number of fresh random views on which the transforms stage scores each attacked image."""
 
 
 class Patch(Section):
     max_area: Annotated[Number, Field(gt=0, le=1)] = 0.1
-    """Largest area of the sticker, as a share of the sign's face."""
+    """The largest area of the sticker, as a share of the sign's face."""
     pieces: Annotated[Whole, Field(ge=1, le=12)] = 4
-    """The most separate pieces that the sticker may have."""
+    """The largest number of separate pieces in the sticker."""
     min_feature_mm: NonNegative = 15.0
-    """The narrowest part that can be cut."""
+    """The smallest width of any part of the sticker, so that it can be cut out."""
     keep_out_mm: Annotated[tuple[Region, ...], Listed] = ()
-    """Boxes to leave uncovered: [left, top, right, bottom] from the face's top left."""
+    """Boxes that the sticker must leave uncovered, each [left, top, right, bottom] from the top
+    left of the sign's face."""
     keep_legend: bool = False
-    """Keeps the sticker off the digits, letters or pictogram, so that it cannot forge a sign."""
+    """Keeps the sticker off the sign's digits, letters or pictogram, so that it cannot forge
+    another sign."""
     printer: str = "four-colour"
-    """`four-colour`, `monochrome`, an ICC profile, or a profile file such as `calibrate` writes."""
+    """The printer whose inks the sticker may use: `four-colour`, `monochrome`, an ICC profile, or
+    the YAML file that `physattack calibrate` writes."""
     palette: Annotated[tuple[Colour, ...], Listed, Field(max_length=4096)] = ()
-    """Inks as sRGB, in place of the printer's."""
+    """The sRGB colours that the sticker may use, in place of the inks of `patch.printer`."""
     curve: Annotated[
         tuple[OpenShare, ...], Listed, Field(max_length=20), AfterValidator(_ascending)
     ] = (0.1, 0.25, 0.5)
-    """Smaller stickers to search too, as shares of `max_area`."""
+    """The areas of smaller stickers that are searched too, as shares of `patch.max_area`. They give
+    the curve of success against area."""
     cells: Annotated[Whole, Field(ge=8, le=128)] | None = None
-    """Cells of one ink each, across the face. By default 32, and more where there is doubt."""
+    """The number of grid cells across the sign's face. Each cell of the sticker has one ink. By
+    default there are 32, and up to 64 in the search's later rounds."""
     steps: Count | None = None
-    """Optimisation steps of the most promising restarts. By default they grow with doubt."""
+    """The number of optimisation steps for the best restarts of the sticker search. By default the
+    search adds rounds until its result is clear."""
     views: Annotated[Whole, Field(ge=1, le=1024)] = 16
-    """Random views that each optimisation step averages over."""
+    """The number of random views over which each step of the sticker search averages its gradient
+    (EOT)."""
     restarts: Annotated[Whole, Field(ge=1, le=100)] | None = None
-    """Fresh starts, among which the tuning split chooses. By default they grow with doubt."""
+    """The number of random restarts of the sticker search. The tuning split chooses among them. By
+    default the search adds rounds until its result is clear."""
     objective: Annotated[Literal["frames", "system"], Word] = "frames"
-    """Every frame alike, or runs of errors in the frames that decide the `harm.scenario`."""
+    """What the sticker search maximises: errors in all frames alike (`frames`), or consecutive
+    errors in the frames that decide `harm.scenario` (`system`)."""
     sticker: Path | None = None
-    """A saved sticker, with its controls beside it, to take in place of a search."""
+    """The `sticker.png` of an earlier run, to be tested in place of a new search. The other files
+    of its `patch` folder must lie beside it."""
     paper: Annotated[Paper, Word] = "a4"
-    """Paper size of the print sheets."""
+    """The paper size of the print sheets."""
 
 
 class Validate(Section):
     simulated_drives: Annotated[Whole, Field(ge=1, le=1000)] = 24
-    """Drives past the drawn face, through the second renderer's cameras."""
+    """The number of simulated drives past the drawn sign on which the sticker is validated."""
     frames: Annotated[Whole, Field(ge=2, le=200)] = 20
-    """Frames in each simulated drive."""
+    """The number of frames in each simulated drive."""
     distance_tolerance: OpenShare = 0.15
-    """How far a captured shot's distance may be from its clean partner's, as a share."""
+    """How far a captured photo's distance may differ from that of the clean photo with which it is
+    paired, as a share of the distance."""
     angle_tolerance_deg: Positive = 7.5
-    """How far a captured shot's angle may be from its clean partner's."""
+    """How far a captured photo's viewing angle may differ from that of the clean photo with which
+    it is paired."""
 
 
 class Wear(Section):
     kinds: Annotated[
         tuple[Annotated[DamageKind, keyword(stickers="sticker", shadows="shadow")], ...], Listed
     ] = tuple(DAMAGE)
-    """The kinds of damage to apply. With none, the wear stage is not tested."""
+    """The kinds of damage that the wear stage applies. With an empty list, that stage is not
+    tested."""
     coverage: Coverages = (0.05, 0.1, 0.2)
-    """Shares of the face under stickers, tape, graffiti, dirt or snow."""
+    """The shares of the sign's face that the wear stage covers with stickers, tape, graffiti, dirt
+    or snow."""
     translucent_coverage: Coverages = (0.25, 0.5, 0.75)
-    """Shares of the face that are faded or in shadow."""
+    """The shares of the sign's face that the wear stage fades or puts in shadow."""
     placements: Annotated[Whole, Field(ge=4, le=10_000)] = DEFAULT_PLACEMENTS
-    """Placements that the search for the worst one tries, for each kind and coverage."""
+    """The number of placements that the wear stage tries in its search for the worst one, for each
+    kind of damage and each coverage."""
     photos: Annotated[Whole, Field(ge=1, le=100_000)] = 120
-    """The most held-out photos that are damaged. They are taken evenly from every drive."""
+    """The largest number of held-out photos that the wear stage damages. They are taken evenly from
+    every drive."""
     keep_legend: bool | None = None
-    """Keeps the worst placement from hiding the legend; by default as `patch.keep_legend`."""
+    """Keeps the worst placement of damage from hiding the sign's digits, letters or pictogram. By
+    default it follows `patch.keep_legend`."""
 
 
 class Retest(Section):
     baseline: Path | None = None
-    """The run folder whose sticker is replayed. `physattack retest` sets it."""
+    """The folder of the earlier run whose sticker a retest replays. `physattack retest` sets it."""
     model: str | None = None
-    """A new model for the retest stage of this same run, in place of `retest.baseline`."""
+    """The card of a second model, which the retest stage of this same run tests. It cannot be set
+    together with `retest.baseline` or `gate.approved`."""
 
 
 class Protocol(Section):
     format_version: Version = 1
+    """The version of the protocol's file format."""
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
-    """Seed of the attacks. The data splits do not move with it."""
+    """The random seed of the attacks. It does not change how the data is split."""
     model: str
-    """`reference`, or the path of a model card."""
+    """The model under test: the path of a model card, `reference` or `reference-hardened`."""
     effort: Annotated[Effort, Word] = "default"
-    """How much the attacks may spend. A quick run can show that one succeeds, but cannot pass."""
+    """How much work the attacks may do. A quick run can show that an attack succeeds, but cannot
+    pass without `acceptance.reduced_effort`."""
     asset: Asset = Asset()
     data: Data = Data()
     threat: Threat
