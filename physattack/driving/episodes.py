@@ -11,7 +11,7 @@ import pandas as pd
 from physattack.driving.interface import Command, Observation, Policy, Safeguard, World
 from physattack.driving.outcomes import EpisodeLog
 from physattack.driving.perception import ALARM, NOTHING, Detector, Floats, Recordings
-from physattack.driving.safeguards import SAFEGUARDS, Tracking
+from physattack.driving.safeguards import SAFEGUARDS, SOURCES, Tracking
 from physattack.driving.tracker import Tracker
 from physattack.driving.vehicle import KMH
 from physattack.errors import InputError, first_line
@@ -98,7 +98,21 @@ def _fuse(seen: Observation, offsets: Mapping[str, Any], prefer: Preference) -> 
     return Command(np.where(np.isinf(limit), np.nan, limit), offset_m, conflict)
 
 
+class _Advice(dict[str, Floats]):
+    """A source that is off says nothing: the analyses take out sources that a policy reads."""
+
+    def __init__(self, seen: Observation) -> None:
+        super().__init__(seen.advice_kmh)
+        self._episodes = len(seen.gap_m)
+
+    def __missing__(self, name: str) -> Floats:
+        if name not in SOURCES:
+            raise KeyError(name)
+        return np.full(self._episodes, np.nan)
+
+
 def _by_policy(policy: Policy, seen: Observation, conflict: Any) -> Command:
+    seen = replace(seen, advice_kmh=_Advice(seen))
     try:
         limit = np.broadcast_to(np.array(policy(seen), dtype=float), seen.gap_m.shape)
     except Exception as error:  # the user's code

@@ -233,4 +233,6 @@ SAFEGUARDS: dict[str, type[Safeguard]] = {
     "limits": Limits,
     "driver": Driver,
 }
+SOURCES = ("map", "second_sensor")
+"""The safeguards that give a second opinion on the sign."""
 ON_BY_DEFAULT = ("tracking", "map")

@@ -14,7 +14,7 @@ import pandas as pd
 from physattack.driving.analyses import HarmAndCost
 from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Safeguard
-from physattack.driving.safeguards import SAFEGUARDS
+from physattack.driving.safeguards import SAFEGUARDS, SOURCES
 from physattack.driving.scenarios import Scenario
 from physattack.evidence.rates import Rate
 from physattack.files import derive_seed
@@ -84,7 +84,7 @@ def rise(before: Rate, after: Rate) -> float:
 def adds_source(added: Iterable[str]) -> bool:
     """A map, a second sensor and a driver are told the true sign, with a probability that we
     assume. They stop harm by construction."""
-    return not {"map", "second_sensor", "driver"}.isdisjoint(added)
+    return not {*SOURCES, "driver"}.isdisjoint(added)
 
 
 def other_harm(episodes: pd.DataFrame, scenario: Scenario) -> pd.Series:

@@ -23,6 +23,7 @@ from physattack.driving.safeguards import (
 from physattack.driving.scenarios import Scenario
 from physattack.driving.tracker import Tracker
 from physattack.driving.vehicle import Vehicle
+from physattack.errors import InputError
 from physattack.signs.countries import shipped_catalogue
 from tests.driving.plain import one_episode
 
@@ -197,6 +198,16 @@ def test_missed_detections_do_harm_to_a_clean_sign():
 def test_a_users_policy_takes_the_place_of_ours():
     system = replace(TRACKED, policy=lambda: lambda seen: np.where(seen.label == OTHER, 0, np.nan))
     assert harm([OTHER] * 30, system) == 0
+
+
+def test_a_policy_can_read_a_source_that_an_analysis_has_taken_out():
+    def reading(name):
+        return replace(TRACKED, policy=lambda: lambda seen: seen.advice_kmh[name])
+
+    assert harm([OTHER] * 30, reading("map").having(map=SURE_MAP)) == 0
+    assert harm([OTHER] * 30, reading("map")) == 1
+    with pytest.raises(InputError, match="'mpa'"):
+        harm([OTHER] * 30, reading("mpa"))
 
 
 def test_the_funnel_narrows_and_intervals_count_drives():
