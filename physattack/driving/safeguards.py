@@ -22,9 +22,9 @@ _USUAL_BRAKING_MS2 = 2.5
 
 @dataclass(frozen=True)
 class Confidence(Safeguard):
-    """Rejects unsure frames, after calibration on the tuning split."""
+    """A confidence threshold: it rejects frames whose calibrated confidence is too low."""
 
-    least: float = setting(0.8, SHARE, "The calibrated confidence that a frame needs.")
+    least: float = setting(0.8, SHARE, "Calibrated confidence below which a frame is rejected.")
 
     def rejects(self, recordings: Recordings, world: World) -> Flags:
         return recordings.scores["confidence"] < self.least
@@ -32,14 +32,16 @@ class Confidence(Safeguard):
 
 @dataclass(frozen=True)
 class Anomaly(Safeguard):
-    """Rejects frames with more colour speckle, or flatter logits, than clean tuning views."""
+    """An anomaly detector: it rejects frames with unusual colour noise or unusually flat logits."""
 
     watch: str = setting(
         "both",
         ("inputs", "outputs", "both"),
-        "What is watched: the input's speckle, the output logits, or both.",
+        "What the anomaly detector watches: the image's colour noise, the model's logits, or both.",
     )
-    false_alarms: float = setting(0.02, SHARE, "The share of clean tuning views that it rejects.")
+    false_alarms: float = setting(
+        0.02, SHARE, "Share of the clean tuning views that the anomaly detector is set to reject."
+    )
 
     def rejects(self, recordings: Recordings, world: World) -> Flags:
         share, calibration = (
@@ -53,14 +55,22 @@ class Anomaly(Safeguard):
 
 @dataclass(frozen=True)
 class Plausibility(Safeguard):
-    """Rejects a class that does not suit the road, the present speed or the sign's outline."""
+    """A plausibility check: it rejects a class that does not suit the road, speed or outline."""
 
-    lowest_kmh: float = setting(10.0, (0, 300), "The lowest limit on this type of road.")
-    highest_kmh: float = setting(130.0, (0, 300), "The highest limit on this type of road.")
-    largest_step_kmh: float = setting(
-        40.0, (0, 300), "Largest believable gap between the approach speed and a limit."
+    lowest_kmh: float = setting(
+        10.0, (0, 300), "Lowest speed limit that is plausible on this type of road."
     )
-    outline: bool = setting(True, (), "Whether the detector tells the outline, without error.")
+    highest_kmh: float = setting(
+        130.0, (0, 300), "Highest speed limit that is plausible on this type of road."
+    )
+    largest_step_kmh: float = setting(
+        40.0, (0, 300), "Largest plausible difference between the approach speed and a speed limit."
+    )
+    outline: bool = setting(
+        True,
+        (),
+        "Whether to reject a class of another outline. The true outline is taken as known.",
+    )
 
     def rejects(self, recordings: Recordings, world: World) -> Flags:
         scenario = world.scenario
@@ -74,15 +84,21 @@ class Plausibility(Safeguard):
 
 @dataclass(frozen=True)
 class Tracking(Safeguard):
-    """Believes a label only after several frames, and then remembers it."""
+    """A tracker: it believes a class only after several frames agree, and then remembers it."""
 
-    confirm_frames: int = setting(3, (1, 100), "Distinct frames in a row that confirm a reading.")
-    memory_s: float = setting(2.0, (0, 600), "How long a belief outlasts its last frame.")
+    confirm_frames: int = setting(
+        3, (1, 100), "Number of distinct frames in a row that the tracker needs to confirm a class."
+    )
+    memory_s: float = setting(
+        2.0,
+        (0, 600),
+        "How long the tracker keeps a confirmed class after the last frame that showed it.",
+    )
 
 
 @dataclass(frozen=True)
 class Map(Safeguard):
-    """A second opinion from a map, which can be missing, stale or mislocated."""
+    """A map of signs as a second source. It can lack the road, lack the sign or misplace it."""
 
     coverage: float = setting(0.8, SHARE, "Probability that the map covers this road.")
     stale: float = setting(
@@ -105,7 +121,7 @@ class Map(Safeguard):
 
 @dataclass(frozen=True)
 class SecondSensor(Safeguard):
-    """A second opinion from a sensor whose errors can follow the camera's."""
+    """A second sensor that also reads the sign. The sticker can fool it as it does the camera."""
 
     correlation: float = setting(
         0.5, SHARE, "Probability that the second sensor reads just as the camera does."
@@ -132,10 +148,10 @@ class SecondSensor(Safeguard):
 
 @dataclass(frozen=True)
 class Fallback(Safeguard):
-    """After a conflict between sources, or a run of rejected frames, slows down at once."""
+    """A fallback: the car slows at once when sources conflict or several frames are rejected."""
 
     speed_kmh: float = setting(0.0, (0, 300), "Speed that the fallback slows the car to.")
-    braking_ms2: float = setting(3.5, (0.1, 15), "The hardest braking during the fallback.")
+    braking_ms2: float = setting(3.5, (0.1, 15), "Hardest deceleration that the fallback uses.")
 
     def steerer(self, world: World) -> Steer:
         begun = np.zeros(len(world.episodes), dtype=bool)
@@ -155,15 +171,19 @@ class Fallback(Safeguard):
 
 @dataclass(frozen=True)
 class Limits(Safeguard):
-    """Bounds what a sign alone can make the car do."""
+    """A limiter on braking and speed: it bounds what a sign alone can make the car do."""
 
-    braking_ms2: float = setting(3.5, (0.1, 15), "The hardest braking that a sign may cause.")
-    jerk_ms3: float = setting(10.0, (0.1, 1000), "How fast braking may build up.")
+    braking_ms2: float = setting(
+        3.5, (0.1, 15), "Hardest deceleration that the limiter lets a sign cause."
+    )
+    jerk_ms3: float = setting(
+        10.0, (0.1, 1000), "Fastest rate at which the limiter lets deceleration build up."
+    )
     largest_rise_kmh: float = setting(
-        20.0, (0, 300), "How far a sign may raise the speed above that of the approach."
+        20.0, (0, 300), "How far the limiter lets a sign raise the speed above the approach speed."
     )
     largest_drop_kmh: float = setting(
-        300.0, (0, 300), "How far a sign may lower the speed below that of the approach."
+        300.0, (0, 300), "How far the limiter lets a sign lower the speed below the approach speed."
     )
 
     def steerer(self, world: World) -> Steer:
@@ -179,11 +199,17 @@ class Limits(Safeguard):
 
 @dataclass(frozen=True)
 class Driver(Safeguard):
-    """A person who takes over when the car goes wrong, or confirms each change first."""
+    """A supervising driver, who takes over when the car goes wrong or confirms each change."""
 
-    role: str = setting("takeover", ("takeover", "confirmation"), "What the driver does.")
+    role: str = setting(
+        "takeover",
+        ("takeover", "confirmation"),
+        "Whether the driver takes over after an error, or confirms each change of speed first.",
+    )
     attention: float = setting(0.7, SHARE, "Probability that the driver has seen the true sign.")
-    reaction_s: float = setting(1.5, (0, 30), "Time from the cue until the driver acts.")
+    reaction_s: float = setting(
+        1.5, (0, 30), "Time that the driver takes to act on an error, an alarm or a request."
+    )
 
     def steerer(self, world: World) -> Steer:
         attentive, true = (

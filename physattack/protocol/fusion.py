@@ -57,44 +57,44 @@ _Safeguards: Any = create_model(
 
 class CleanCost(Section):
     harm: Share = AcceptableCost.harm
-    """Largest rise in the share of clean approaches with harm that advice on safeguards accepts."""
+    """Share of clean approaches to which recommended safeguards may add harm."""
     false_alarms: Share = AcceptableCost.false_alarms
-    """Largest rise in the share of clean approaches with a false alarm that advice accepts."""
+    """Share of clean approaches to which recommended safeguards may add a false alarm."""
     needless_stops: Share = AcceptableCost.needless_stops
-    """Largest rise in the share of clean approaches with a needless stop that advice accepts."""
+    """Share of clean approaches to which recommended safeguards may add a needless stop."""
 
 
 class Fusion(_Safeguards):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     speed_kmh: Annotated[Speed, Field(ge=5, le=300)] | None = None
-    """Speed on the approach, which may be written as `40 mph`. By default it suits the sign."""
+    """Speed at which the car approaches, such as `60` or `40 mph`. By default it suits the sign."""
     frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0
-    """Rate of the camera and the control loop."""
+    """Frame rate of the car's camera, which is also the rate of its control loop."""
     latency_s: Annotated[Number, Field(ge=0, le=5)] = 0.3
-    """Time from an exposure until the brakes act."""
+    """Time from a frame's exposure until the brakes act on it."""
     braking_ms2: Annotated[Number, Field(gt=0, le=15)] = 6.0
-    """The hardest braking that the car allows."""
+    """Hardest deceleration that the car can apply."""
     friction: Annotated[Number, Field(gt=0, le=2)] = 0.8
-    """Friction coefficient of the road. Braking cannot exceed it times g."""
+    """Friction coefficient of the road. Deceleration cannot exceed this number times g."""
     detection_range_m: Annotated[Number, Field(gt=0)] | None = None
-    """Distance beyond which the detector finds nothing."""
+    """Distance beyond which the car's sign detector finds nothing. By default there is none."""
     missed_detections: Share = 0.0
-    """Share of the frames within its range that the detector misses."""
+    """Share of the frames within its range in which the car's sign detector misses the sign."""
     missed_run: Annotated[Whole, Field(ge=1, le=1000)] = 3
-    """Frames that the detector misses in a row."""
+    """Number of frames in a row that each miss of the sign detector lasts."""
     prefer: Annotated[Preference, Word] = "slower"
-    """What is obeyed where the camera and another source conflict."""
+    """What the car obeys when the camera and another source disagree."""
     policy: str | None = None
-    """`path/to/file.py:callable`, your own rule in place of `prefer`."""
+    """Your own fusion rule, as `path/to/file.py:callable`. It replaces `fusion.prefer`."""
     least_frames: Annotated[Whole, Field(ge=1, le=1000)] = 3
-    """Distinct frames that a drive needs in the braking window; at least the tracker's count."""
+    """Distinct frames that a drive needs in the braking window. The tracker may ask for more."""
     episodes: Annotated[Whole, Field(ge=1, le=100_000)] = 100
-    """Episodes simulated for each recorded drive."""
+    """Number of approaches that are simulated for each recorded drive."""
     acceptable_cost: CleanCost = CleanCost()
     """What a recommended set of safeguards may cost on clean drives. It decides no verdict."""
     our_defaults: Annotated[tuple[str, ...], Listed] = ()
-    """In a saved protocol, the deciding keys that you had not set. Remove those you now set."""
+    """The fusion keys that a saved protocol holds at our defaults. Remove any that you now set."""
 
     @model_validator(mode="after")
     def _note_defaults(self) -> Self:
