@@ -37,16 +37,21 @@ _COSTS = {
 
 @dataclass(frozen=True)
 class Option:
-    """A set of changes with its figures. The safeguard table does not measure `other_harm`."""
+    """A set of changes with its figures. Only the search measures the last two."""
 
     added: Sequence[str]
     removed: Sequence[str]
     rates: HarmAndCost
     other_harm: Rate | None = None
+    drives_helped: int | None = None
 
     @classmethod
     def of(cls, found: SafeguardSet) -> "Option":
-        return cls(found.added, found.removed, found.rates, found.other_harm)
+        return cls(found.added, found.removed, found.rates, found.other_harm, found.drives_helped)
+
+    @property
+    def size(self) -> int:
+        return len(self.added) + len(self.removed)
 
     @property
     def action(self) -> str:
@@ -109,7 +114,7 @@ def table_options(facts: FusionFacts) -> list[Option]:
         names = [name for name in row.safeguard.split(" and ") if row.on or name not in on]
         option = Option([], names, row.without) if row.on else Option(names, [], row.with_)
         options[tuple(names)] = option
-    return sorted(options.values(), key=lambda own: (own.rates.harm.k, len(own.added)))
+    return sorted(options.values(), key=lambda own: (own.rates.harm.k, own.size))
 
 
 def _helping_in_table(run: Run, facts: FusionFacts) -> list[Option]:
@@ -137,7 +142,7 @@ def _affordable(run: Run, facts: FusionFacts, option: Option) -> bool:
 
 def _smallest_as_good(ranked: list[Option]) -> Option | None:
     as_good = [own for own in ranked if rise(ranked[0].rates.harm, own.rates.harm) <= LEAST_GAIN]
-    return min(as_good, key=lambda own: len(own.added) + len(own.removed), default=None)
+    return min(as_good, key=lambda own: own.size, default=None)
 
 
 def best_sets(run: Run, facts: FusionFacts) -> tuple[Option | None, Option | None]:
@@ -164,8 +169,13 @@ def recommended(run: Run, facts: FusionFacts) -> Option | None:
 def too_costly(run: Run, facts: FusionFacts) -> Option | None:
     if facts.search:
         return Option.of(facts.search.too_costly) if facts.search.too_costly else None
-    ranked = _helping_in_table(run, facts)
-    return ranked[0] if ranked and not _affordable(run, facts, ranked[0]) else None
+    best = best_sets(run, facts)[0] or present(facts)
+    better = [
+        own
+        for own in _helping_in_table(run, facts)
+        if rise(own.rates.harm, best.rates.harm) > LEAST_GAIN and not _affordable(run, facts, own)
+    ]
+    return _smallest_as_good(better)
 
 
 def added_costs(before: Option, after: Option) -> list[str]:
@@ -189,5 +199,7 @@ def assumptions(run: Run, option: Option) -> list[str]:
     }
     if run.protocol.harm.scenario == "needless_braking":
         by_construction["limits"] = f"no harm in needless braking at {Limits.braking_ms2:g} m/s²"
+    if run.protocol.harm.scenario == "missed_stop":
+        by_construction["fallback"] = "no harm in halting short of the line"
     assumed = [by_construction[name] for name in option.added if name in by_construction]
     return assumed + [f"no other need for the {NAMES[name]}" for name in option.removed]

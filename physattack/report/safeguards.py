@@ -2,10 +2,14 @@
 
 from physattack.driving.search import LEAST_GAIN, NEVER_REMOVED, rise
 from physattack.evidence.print_sweep import least_favourable
+from physattack.report import safeguard_chart as chart
 from physattack.report import safeguard_sets as sets
 from physattack.report.safeguard_sets import listed, whole_percent
 from physattack.runs.results import Run
 from physattack.stages.fusion import FusionFacts
+
+__all__ = ["advice", "chart", "harm_summary"]  # the templates reach the chart through this module
+_FEW_EPISODES = 100  # with fewer, even a large gain can be lost in the noise of the draws
 
 
 def harm_summary(run: Run) -> str:
@@ -19,6 +23,9 @@ def harm_summary(run: Run) -> str:
         subject = "The first figure"
     else:
         subject = "That"
+    if (other := sets.present(facts).other_harm) and (other.value or 0) > LEAST_GAIN:
+        first += f"; it does other harm, such as a needless stop, in {whole_percent(other)}"
+        subject = "The first figure"
 
     count = len(facts.window.counted)
     drives = f"{count} drive{'s' * (count != 1)}"
@@ -48,7 +55,7 @@ def advice(run: Run) -> list[str]:
             "safeguard: these cannot show what one is worth."
         ]
     if not finding.rates["harm"].k:
-        sentences = ["These drives show no harm for a further safeguard to cut."]
+        sentences = [_no_harm(facts)]
     elif chosen := sets.recommended(run, facts):
         sentences = [_gain(chosen, facts), _assumed(run, chosen, facts)]
     else:
@@ -65,15 +72,24 @@ def _harm_in_words(run: Run, facts: FusionFacts) -> str:
     return "runs the stop sign" if name == "stop" else f"fails to stop at the {name} sign"
 
 
+def _no_harm(facts: FusionFacts) -> str:
+    if (other := sets.present(facts).other_harm) and other.k:
+        return (
+            "These drives show none of that harm to cut, but other harm, such as a needless stop, "
+            f"in {whole_percent(other)} of approaches with the sticker."
+        )
+    return "These drives show no harm for a further safeguard to cut."
+
+
 def _gain(chosen: sets.Option, facts: FusionFacts) -> str:
     before, after = sets.present(facts), chosen
     sentence = (
         f"{chosen.action.capitalize()}: harm falls from {whole_percent(before.rates.harm)} to "
         f"{whole_percent(after.rates.harm)}"
     )
-    if before.other_harm and after.other_harm and after.other_harm.k > before.other_harm.k:
+    if before.other_harm and after.other_harm and after.other_harm.k:
         sentence += (
-            f", but other harm, such as a needless stop, rises from "
+            ", and other harm, such as a needless stop, goes from "
             f"{whole_percent(before.other_harm)} to {whole_percent(after.other_harm)}"
         )
     costs = sets.added_costs(before, after)
@@ -93,7 +109,11 @@ def _nothing_helps(run: Run, facts: FusionFacts) -> str:
     if not facts.search:
         sentence = "This run's safeguard table shows no way to cut harm at an acceptable cost"
     if not (costly := sets.too_costly(run, facts)):
-        return f"{sentence}{'' if facts.search else '; run it again to search further'}."
+        if not facts.search:
+            return f"{sentence}; run it again to search further."
+        if (count := facts.search.present.rates.harm.n) < _FEW_EPISODES:
+            return f"{sentence}, but {count} approaches are few: raise fusion.episodes."
+        return f"{sentence}."
     costs = sets.added_costs(sets.present(facts), costly)
     return (
         f"{sentence}: if you {costly.action}, it falls to {whole_percent(costly.rates.harm)}, but "

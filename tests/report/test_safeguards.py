@@ -8,7 +8,7 @@ import pytest
 import physattack
 from physattack.evidence.rates import Grade, rate_of
 from physattack.report.safeguard_sets import whole_percent
-from physattack.report.safeguards import advice, harm_summary
+from physattack.report.safeguards import advice, chart, harm_summary
 from physattack.runs.results import Run
 from tests.formats.test_format_1 import FILES
 
@@ -61,7 +61,8 @@ def test_a_stored_run_of_release_0_1_is_advised_from_its_table():
         "Add a plausibility check and a fallback: harm falls from 62% to 25%, at no added cost on "
         "clean drives.",
         "That gain was found and measured on the same drives and draws, and assumes a detector "
-        "that always tells the sign's outline and a sticker that is not re-optimised.",
+        "that always tells the sign's outline, no harm in halting short of the line and a sticker "
+        "that is not re-optimised.",
     ]
 
 
@@ -129,7 +130,7 @@ def test_what_a_set_costs_and_what_it_turns_the_harm_into_are_said():
     best = found(5, ["fallback"], ["limits"], other=3, false_alarms=4)
     assert advice(planted(search={"best": best}, limits={}))[0] == (
         "Add a fallback, and remove the limiter on braking and speed: harm falls from 27% to 5%, "
-        "but other harm, such as a needless stop, rises from 0% to 3%, while on clean drives false "
+        "and other harm, such as a needless stop, goes from 0% to 3%, while on clean drives false "
         "alarms rise from 0% to 4%."
     )
 
@@ -144,8 +145,33 @@ def test_no_affordable_set_and_no_harm_are_said():
     assert advice(planted(0, search={})) == [
         "These drives show no harm for a further safeguard to cut."
     ]
+    halting = planted(0, search={"present": found(0, other=80)}, scenario="speeding")
+    assert "such as a needless stop, in 80% of approaches" in advice(halting)[0]
+    assert "it does other harm, such as a needless stop, in 80%." in harm_summary(halting)
+
+
+def test_a_search_on_few_approaches_does_not_claim_that_nothing_helps():
+    few = found(27) | {"rates": STORED.findings["fusion"].facts["safeguards"][0]["without"]}
+    assert advice(planted(search={}))[0].endswith("at an acceptable cost.")
+    assert "8 approaches are few" in advice(planted(search={"present": few}))[0]
 
 
 def test_rounding_hides_neither_a_few_nor_the_last_few():
     shares = (0, 0.0001, 0.004, 0.276, 0.996, 0.99999, 1)
     assert " ".join(map(whole_percent, shares)) == "0% 0.1% 0.4% 28% 99.6% 99.9% 100%"
+
+
+def test_the_chart_shows_each_set_once_under_its_first_role():
+    search = {
+        "best": found(2, ["fallback", "driver"]),
+        "best_without_source": found(9, ["fallback"]),
+        "too_costly": found(0, ["anomaly", "fallback"], false_alarms=60),
+    }
+    rows = chart.chosen_rows(planted(search=search))
+    assert [(row.role, row.option.rates.harm.k) for row in rows] == [
+        ("Your system", 27), ("Recommended", 9), ("Least harm", 2), ("Too costly", 0),
+    ]  # fmt: skip
+    assert "a driver who sees the true sign" in rows[2].assumes
+    assert [row.role for row in chart.chosen_rows(STORED)] == ["Your system", "Recommended"]
+    undecided = chart.chosen_rows(physattack.open_run(FILES / "passed-run"))
+    assert "Recommended" not in [row.role for row in undecided]

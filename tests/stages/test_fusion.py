@@ -8,7 +8,11 @@ import pytest
 import physattack
 from physattack.driving.perception import CleanCalibration
 from physattack.driving.safeguards import SAFEGUARDS
+from physattack.driving.search import AcceptableCost
 from physattack.protocol.loading import load_protocol
+from physattack.runs.keys import stage_keys
+from physattack.stages.chain import CHAIN, with_needs
+from physattack.stages.fusion import FusionFacts
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.study.study import Study
 from tests.samples import command, quick_settings
@@ -30,6 +34,7 @@ def fused(folder, gtsrb, **changes):
         ("fusion.driver.role=passenger", "fusion.driver.role cannot be"),
         ("fusion.tracking.confirm_frames=0", "fusion.tracking.confirm_frames"),
         ("fusion.plausibility.lowest_kmh=200", "lowest_kmh is above"),
+        ("fusion.acceptable_cost.harm=2", "fusion.acceptable_cost.harm is '2'"),
         ("fusion.map.coverge=1", "Did you mean 'coverage'"),
     ],
 )
@@ -57,6 +62,23 @@ def test_the_report_has_the_funnel_and_every_safeguard(finished_run):
     page = finished_run.report.read_text()
     assert "From wrong frames to harm" in page
     assert all(f"<td>{name.replace('_', ' ')} <span" in page for name in SAFEGUARDS)
+
+
+def test_the_search_starts_from_the_stage_s_own_harm(finished_run):
+    finding = finished_run.findings["fusion"]
+    search = FusionFacts.of(finding).search
+    assert search.present.rates.harm == finding.rates["harm"]
+    assert search.sets_tried > 20
+
+
+def test_the_acceptable_cost_changes_the_key_of_fusion_alone(reference, gtsrb):
+    def inputs(changes):
+        study = Study(load_protocol(STOP, quick_settings(gtsrb) | changes), reference)
+        return {name: CHAIN[name].inputs_of(study) for name in with_needs(["fusion"])}
+
+    strict = inputs({"fusion.acceptable_cost.false_alarms": "0%"})
+    assert strict["fusion"].acceptable_cost == AcceptableCost(false_alarms=0)
+    assert dict(stage_keys(strict).items() - stage_keys(inputs({})).items()).keys() == {"fusion"}
 
 
 def test_too_few_frames_in_the_braking_window_decide_nothing(run_copy, gtsrb):
