@@ -82,6 +82,20 @@ def _class_names(
     return named
 
 
+def _require_both_classes(dataset: Dataset, named: Sequence[str]) -> None:
+    """With images of one class alone, a way that always gives that class would look perfect."""
+    needed = (
+        f"the model gives one score, which is read as '{named[1]}' against '{named[0]}', so crops "
+        "of those two classes are needed, such as a folder for each."
+    )
+    try:
+        labels = set(map(dataset.labeller(named), (entry.label for entry in dataset.entries)))
+    except InputError as refusal:
+        raise InputError(f"{needed} {refusal}") from refusal
+    if missing := [name for label, name in enumerate(named) if label not in labels]:
+        raise InputError(f"{needed} {dataset.path} has no '{missing[0]}'.")
+
+
 def _differences(ways: Sequence[Preprocessing]) -> str:
     values = [card_values(way) for way in ways]
     keys = dict.fromkeys(key for own in values for key in own)
@@ -180,6 +194,8 @@ def find_card(
     found, refusals = [], []
     for name, named in candidates.items():
         try:
+            if outputs[name].shape[1] == 1:
+                _require_both_classes(dataset, named)
             found.append(
                 _for_output(source, shapes, name, named, bool(classes), dataset, examples, progress)
             )

@@ -90,3 +90,32 @@ def test_init_finds_a_model_that_takes_yuv(reference, drawn, tmp_path):
     assert model.preprocessing.channels == "yuv"
     expected = network(to_tensor(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV))[None])
     torch.testing.assert_close(model(to_tensor(pixels)[None]), expected, atol=0.2, rtol=0)
+
+
+class IsItStop(nn.Module):
+    def __init__(self, reference):
+        super().__init__()
+        self.body = reference.original.body
+
+    def forward(self, images):
+        logits = self.body((images - 0.35) / 0.27)
+        return (logits[:, 14:15] - logits[:, 13:14]).sigmoid()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_init_takes_a_one_score_model_and_needs_crops_of_both_classes(
+    reference, drawn, tmp_path, capsys
+):
+    photos = [photo for photo in drawn if photo.label in (13, 14)][:12]
+    names = {13: "other", 14: "stop"}
+    torch.onnx.export(
+        IsItStop(reference).eval(), (torch.zeros(1, 3, 32, 32),), tmp_path / "m.onnx", dynamo=False
+    )
+    init = ["init", tmp_path / "m.onnx", "--classes", "other,stop", "--out", tmp_path]
+    others = [photo for photo in photos if photo.label == 13]
+    assert command(*init, write_class_folders(tmp_path / "others", others, names.get)) == 2
+    assert "gives one score" in capsys.readouterr().err
+    assert command(*init, write_class_folders(tmp_path / "both", photos, names.get)) == 0
+    for name in names.values():
+        read = physattack.predict(tmp_path / "model.yaml", [tmp_path / "both" / name])
+        assert {prediction.label for prediction in read} == {name}
