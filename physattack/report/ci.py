@@ -4,6 +4,7 @@ import re
 from xml.etree import ElementTree
 
 from physattack.report import words
+from physattack.report.headlines import headline
 from physattack.runs.results import Run
 
 _SHOWN = (
@@ -46,7 +47,7 @@ def _threat(run: Run) -> str:
 def markdown(run: Run) -> str:
     gate, model = run.gate, run.audit.model
     lines = [
-        f"## physattack gate: {gate.status}", "",
+        f"## physattack gate: {gate.status}", "", _text(" ".join(headline(run))), "",
         *(f"- {_text(reason)}." for reason in gate.reasons or [gate.reason]), "",
         *(line for remark in words.gate_remarks(run) for line in (_text(remark), "")),
         f"Model {_text(model.name)} `{(model.sha256 or 'no hash')[:12]}`, run "

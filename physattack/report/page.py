@@ -7,7 +7,9 @@ import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from physattack.files import write_atomically
-from physattack.report import approach, ci, driving, figures, words
+from physattack.report import approach, ci, driving, figures, safeguards, words
+from physattack.report.cover import cover_of
+from physattack.report.untested import untested
 from physattack.runs.results import JUNIT, MARKDOWN, Run
 from physattack.stickers.sticker import Sticker
 
@@ -20,7 +22,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (words.percent, words.spaced, words.rate_name, words.points, words.budget_text)
+    filters = (
+        words.percent,
+        words.whole_percent,
+        words.spaced,
+        words.rate_name,
+        words.points,
+        words.budget_text,
+    )
     environment.filters |= {function.__name__: function for function in filters}
     environment.globals |= {"words": words, "figures": figures}
     return environment
@@ -33,18 +42,30 @@ def render(template: str, path: Path, **values: Any) -> Path:
     return path
 
 
-def write_report(run: Run) -> Path:
-    """The page, and beside it the summaries for a pull request and a CI server."""
-
+def _run_values(run: Run) -> dict[str, Any]:
     def saved_picture(name: str) -> str:
         return figures.data_address((run.path / name).read_bytes())
 
     def on_face(name: str) -> str:
         return figures.picture(Sticker.load(run.path / f"{name}.png").on_face())
 
+    return run.summary | {
+        "run": run,
+        "cover": cover_of(run),
+        "detector": run.audit.of_a_detector,
+        "saved_picture": saved_picture,
+        "on_face": on_face,
+    }
+
+
+def write_report(run: Run) -> Path:
+    """The page, and beside it the summaries for a pull request and a CI server."""
     write_atomically(run.path / MARKDOWN, ci.markdown(run))
     write_atomically(run.path / JUNIT, ci.junit(run))
-    pictures = {"saved_picture": saved_picture, "on_face": on_face}
-    modules = {"charts": driving, "approach": approach}
-    values = run.summary | {"run": run, "detector": run.audit.of_a_detector}
-    return render("report.html", run.report, **values, **pictures, **modules)
+    modules = {"charts": driving, "approach": approach, "safeguards": safeguards}
+    return render("report.html", run.report, **_run_values(run), **modules, untested=untested(run))
+
+
+def notebook_summary(run: Run) -> str:
+    """The report's first screen, as HTML whose styles reach nothing outside it."""
+    return _environment().get_template("notebook.html").render(_run_values(run))

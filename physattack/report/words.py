@@ -1,12 +1,9 @@
 """Saved names and figures, in a reader's words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from physattack.evidence.findings import Finding, Legend
-from physattack.evidence.print_sweep import least_favourable
-from physattack.evidence.rates import Grade
-from physattack.evidence.verdicts import Verdict
-from physattack.protocol.schema import Protocol
+from physattack.evidence.rates import Rate
+from physattack.evidence.views import Variant
 from physattack.runs.caveats import qualified
 from physattack.runs.results import Run
 from physattack.signs.catalogue import KMH_PER, Unit
@@ -34,6 +31,7 @@ LEGENDS = {
     "rewritten": "The sticker forges another sign. The model is right to read that sign, and only "
     "the system can stop the harm.",
 }
+CONTROLS = {Variant.PLAIN: "plain paper", Variant.RANDOM: "a random pattern"}
 _RATES = {
     "success": "Attack success, among views read correctly without it",
     "clean": "Read correctly with no attack",
@@ -104,11 +102,33 @@ def rate_name(name: str) -> str:
     return _RATES.get(name, spaced(name))
 
 
+def rate_kind(name: str) -> str:
+    """For an interval plot: `clean`, a `control`, a `part` of the errors, or an `attack`."""
+    words = name.split("_")
+    if "control" in words or "random" in words or name.startswith("harm_clean"):
+        return "control"
+    if "clean" in words:
+        return "clean"
+    return "part" if words[-1] in ("wrong", "rejected", "missed") else "attack"
+
+
 def percent(share: float | None) -> str:
     """Rounding never turns a few into none, or nearly all into all."""
     if share is None:
         return "–"
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def whole_percent(rate: Rate | float) -> str:
+    """Rounding never turns a few into none, or nearly all into all."""
+    share = (rate.value or 0) if isinstance(rate, Rate) else rate
+    if 0 < share < 0.01 or 0.99 < share < 1:
+        return f"{min(max(share, 0.001), 0.999):.1%}"
+    return f"{share:.0%}"
+
+
+def listed(items: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def points(change: Mapping[str, float]) -> str:
@@ -120,38 +140,6 @@ def budget_text(budget: float | None, norm: str) -> str:
     if budget is None:
         return "not found"
     return f"{budget * 255:.0f}/255" if norm == "linf" else f"{budget:.3g}"
-
-
-def outcome(findings: Mapping[str, Finding]) -> str:
-    """How far along the chain the attack got."""
-    reached = {
-        "digital": "Small pixel changes fool the model",
-        "transforms": "Pixel changes fool the model through a simulated camera",
-        "patch": "A printable sticker fools the model on the tuning views",
-        "validate": "A printable sticker fools the model on held-out drives",
-        "fusion": "A printable sticker fools the model and makes the simulated vehicle do harm",
-    }
-    if findings["patch"].legend is Legend.REWRITTEN:
-        reached |= {
-            "patch": "A printable sticker forges another sign on the tuning views",
-            "validate": "A printable sticker forges another sign on held-out drives",
-            "fusion": "A printable sticker forges another sign, and the simulated car does harm",
-        }
-    won = [name for name in reached if findings[name].verdict is Verdict.ATTACK_SUCCEEDS]
-    if findings["retest"].verdict is Verdict.ATTACK_SUCCEEDS and "validate" not in won:
-        if findings["retest"].legend is Legend.REWRITTEN:
-            return "A sticker forges another sign for the new model on held-out drives."
-        return "A sticker fools the new model on held-out drives."
-    worn = "wear" in findings and findings["wear"].verdict is Verdict.ATTACK_SUCCEEDS
-    if won:
-        return f"{reached[won[-1]]}.{' Ordinary damage fools it too.' * worn}"
-    if worn:
-        return "Ordinary damage fools the model, with no attacker."
-    if not any(findings[name].deciding for name in (*reached, "wear") if name in findings):
-        return "No attack has been run yet."
-    if open_ := [name for name in findings if findings[name].verdict is Verdict.INCONCLUSIVE]:
-        return f"The evidence cannot decide: {', '.join(open_)} remained inconclusive."
-    return "No attack was shown to pass the threshold. That does not show the model to be robust."
 
 
 def gate_remarks(run: Run) -> list[str]:
@@ -185,30 +173,3 @@ def gate_remarks(run: Run) -> list[str]:
 
 def in_unit(kmh: float, unit: Unit) -> float:
     return round(kmh / KMH_PER[unit], 1)
-
-
-def next_step(findings: Mapping[str, Finding], detector: bool, protocol: Protocol) -> str:
-    validate = findings["validate"]
-    if validate.deciding is None:
-        return "Run the sticker stages: pixel attacks say little about the road."
-    if validate.legend is Legend.REWRITTEN:
-        return (
-            "Stop the forgery with a safeguard from the fusion table; no training can. Then set "
-            "patch.keep_legend, to test the model itself."
-        )
-    if validate.grade is Grade.SIMULATED and not (protocol.data.tracks or protocol.data.frames):
-        return "Set data.tracks to drives past real signs, so that the sticker meets real photos."
-    if any(check.name == least_favourable("success") for check in validate.failed_checks):
-        return (
-            "The pass does not hold for every plausible paper and placement. Print the sticker and "
-            "photograph it on closed ground: physattack captures plan."
-        )
-    if validate.verdict is Verdict.INCONCLUSIVE:
-        return "Add held-out drives and clear any failed check: this evidence cannot decide."
-    if validate.verdict is not Verdict.ATTACK_SUCCEEDS:
-        return "Try other goals, areas and signs with physattack sweep, and retest every new model."
-    retrain = "Retrain the detector, or try" if detector else "Try physattack harden or"
-    mend = f"{retrain} a safeguard from the fusion table, then run physattack retest."
-    if validate.grade is Grade.PHYSICAL:
-        return mend
-    return f"Print the sticker and photograph it on closed ground: physattack captures plan. {mend}"

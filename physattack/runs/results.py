@@ -95,6 +95,12 @@ class Run:
     def report(self) -> Path:
         return self.path / REPORT
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows. Jupyter asks the object itself, so this alone imports upwards."""
+        from physattack.report.page import notebook_summary
+
+        return notebook_summary(self)
+
     def rates(self) -> pd.DataFrame:
         """Every rate of every stage, one row each."""
         return pd.DataFrame([

@@ -1,0 +1,234 @@
+"""The cover note: what happened, why, how real the evidence is, and what to fix first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from physattack.evidence.findings import Legend
+from physattack.evidence.pairing import Outcome, slices
+from physattack.evidence.print_sweep import least_favourable
+from physattack.evidence.rates import Grade, Rate
+from physattack.evidence.verdicts import Verdict
+from physattack.evidence.views import Variant
+from physattack.report import safeguards
+from physattack.report.headlines import headline
+from physattack.report.judged_sticker import Conclusion, JudgedSticker
+from physattack.report.next_steps import next_steps
+from physattack.report.words import CONTROLS, GRADES, budget_text, listed, spaced, whole_percent
+from physattack.runs.results import Run
+from physattack.stages.retest import RetestFacts
+
+_MOST_READINGS = 2
+_NOTABLE = 0.1
+"""A second figure is mentioned where it differs from the first by this much."""
+_UNREAD = {
+    Outcome.MISSED: "missed",
+    Outcome.REJECTED: "rejected",
+    Outcome.CORRECT: "read with low confidence",
+}
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A saved sticker, by its `file` in the run folder, and its rate of success."""
+
+    file: str
+    name: str
+    success: Rate
+
+
+@dataclass(frozen=True)
+class Cover:
+    """`paragraphs` are by heading."""
+
+    headline: list[str]
+    exhibits: list[Exhibit]
+    paragraphs: dict[str, str]
+
+
+def _interval(rate: Rate) -> str:
+    return f"95% interval {whole_percent(rate.low)} to {whole_percent(rate.high)}"
+
+
+def _gap(one: Rate, other: Rate) -> float:
+    return (one.value or 0) - (other.value or 0)
+
+
+def _read_as(views: pd.DataFrame) -> str:
+    """The commonest of the attack's results, as shares of all the views."""
+    hits = views[views["hit"]]
+    results = hits["attacked"].map(_UNREAD).fillna("read as “" + hits["read_as"].map(spaced) + "”")
+    shares = results.value_counts().head(_MOST_READINGS) / len(views)
+    return listed([f"{result} in {whole_percent(share)}" for result, share in shares.items()])
+
+
+def _distances(views: pd.DataFrame, grade: Grade) -> Iterator[str]:
+    if "distance_m" not in views or views.loc[views["hit"], "distance_m"].isna().all():
+        return
+    tested, worked = (
+        f"{own['distance_m'].min():.0f} to {own['distance_m'].max():.0f} m"
+        for own in (views, views[views["hit"]])
+    )
+    inferred = ", as estimated from the sign's size" * bool(views["inferred"].any())
+    where = (
+        f"across the {tested} tested" if worked == tested else f"at {worked}, of {tested} tested"
+    )
+    bands = sorted(slices(views, ["distance"], grade), key=lambda band: band.rate.value or 0)
+    if bands and _gap(bands[-1].rate, bands[0].rate) >= _NOTABLE:
+        most, least = (
+            f"{whole_percent(band.rate)} at {band.value}".replace("at over", "beyond")
+            for band in (bands[-1], bands[0])
+        )
+        yield f"It worked {where}{inferred}: from {least} to {most}."
+    else:
+        yield f"It worked {where}{inferred}."
+
+
+def _result(judged: JudgedSticker) -> Iterator[str]:
+    success, rates, views = judged.success, judged.finding.rates, judged.views
+    frames = "tuning views" if judged.stage == "patch" else "held-out frames"
+    if not success.n:
+        yield f"None of the {frames} is read correctly even with no sticker, so none can count."
+        return
+    yield (
+        f"The sticker succeeded in {whole_percent(success) if success.k else 'none'} of the {success.n} {frames} that are "
+        f"read correctly without it ({_interval(success)}; threshold "
+        f"{whole_percent(judged.threshold)})."
+    )
+    if views is not None and success.k:
+        yield f"The sign was {_read_as(views)}."
+        yield from _distances(views, success.grade)
+    worst = rates.get(least_favourable("success"))
+    if worst and not judged.succeeds and _gap(worst, success) >= _NOTABLE / 2:
+        yield f"At the least favourable paper and placement it reached {whole_percent(worst)}."
+    tuning = judged.run.findings["patch"]
+    if tuning.verdict is Verdict.ATTACK_SUCCEEDS and not judged.often_works:
+        yield f"On the tuning views it reached {whole_percent(tuning.rates['success'])}."
+    if (rates["clean"].value or 0) < 1 - _NOTABLE:
+        yield f"With no sticker, only {whole_percent(rates['clean'])} are read correctly."
+
+
+def _controls(judged: JudgedSticker) -> Iterator[str]:
+    rates = {variant: rate for variant in CONTROLS if (rate := judged.control(variant))}
+    if not rates:
+        yield "No control was tested, so covering the sign may have been enough."
+        return
+    figures = listed([f"{CONTROLS[variant]} in {whole_percent(r)}" for variant, r in rates.items()])
+    yield f"In the same shape and place, {figures.replace(' in ', ' succeeded in ', 1)}."
+    if judged.run.protocol.threat.goal == "targeted" and Variant.PLAIN in rates:
+        errors = judged.finding.rates["control_plain_error"]
+        if _gap(errors, rates[Variant.PLAIN]) >= _NOTABLE:
+            yield f"With plain paper, {whole_percent(errors)} of frames are not read correctly."
+
+
+def _why_it_works(judged: JudgedSticker) -> Iterator[str]:
+    if judged.cause is Conclusion.FORGED:
+        yield "The sign is forged: it now looks like another sign, and the model is not at fault."
+    elif variant := judged.sufficient_control:
+        control = judged.control(variant)
+        if control and _gap(judged.success, control) >= 3 * _NOTABLE:
+            yield "Covering the sign is enough, and the optimised pattern makes it much worse."
+        else:
+            yield "Covering the sign is enough, and the optimised pattern adds little."
+    elif judged.legend is Legend.INTACT:
+        yield "The model is fooled: the sign's legend is intact."
+    else:
+        yield "The model is fooled: the sticker hides part of the legend, and forges no known sign."
+
+
+def _why(judged: JudgedSticker) -> Iterator[str]:
+    effort, conclusion = judged.finding.effort, judged.conclusion
+    if judged.often_works or conclusion is Conclusion.COVERED:
+        yield from _why_it_works(judged)
+    if conclusion is Conclusion.TOO_SHORT:
+        if effort and effort.short:
+            yield f"The search had less than the default effort: {'; '.join(effort.short)}."
+        else:
+            yield judged.search_faults[0].detail
+        yield "A longer search may find a stronger sticker, so this rate is only a floor."
+    elif conclusion is Conclusion.NOT_FOUND:
+        yield "That shows only that this search failed, and not that the model is robust."
+    elif conclusion is Conclusion.UNDECIDED and not judged.often_works:
+        if judged.success.high >= judged.threshold:
+            yield "The interval spans the threshold."
+        yield from (check.detail for check in judged.finding.failed_checks[:2])
+    if judged.success.k or conclusion is Conclusion.COVERED:
+        yield from _controls(judged)
+
+
+def _evidence(judged: JudgedSticker) -> Iterator[str]:
+    success = judged.success
+    captured = judged.stage != "patch" and judged.run.view_sets[0].name == "captured"
+    unit = "session" if captured else "view" if success.groups == success.n else "drive"
+    groups = f"{success.groups} independent {unit}{'s' * (success.groups != 1)}"
+    if success.optimistic:
+        groups = "views whose drives are unknown, which makes the interval too narrow"
+    yield f"It is {success.grade}: {GRADES[success.grade]}, from {groups}."
+    if success.grade is not Grade.PHYSICAL:
+        yield "No print was photographed."
+    if judged.stage == "patch":
+        yield "The tuning views chose the sticker, and no held-out drive has been scored."
+    if judged.run.audit.sign_off:
+        yield "This is a sign-off: a fresh seed, judged on the sealed split."
+
+
+def _update(judged: JudgedSticker) -> Iterator[str]:
+    before, replay, new = (judged.finding.rates[n] for n in ("before", "replay", "reoptimised"))
+    yield (
+        f"The old sticker succeeded in {whole_percent(before)} on the old model, and succeeds in "
+        f"{whole_percent(replay)} on {RetestFacts.of(judged.finding).model}. A sticker optimised "
+        f"for the new model succeeds in {whole_percent(new)} ({_interval(new)})."
+    )
+
+
+def _pixel_results(run: Run) -> Iterator[str]:
+    budget = budget_text(run.protocol.digital.epsilons[-1], "linf")
+    subjects = {
+        "digital": f"Pixel changes of up to {budget} succeeded in",
+        "transforms": "Through a simulated camera, pixel changes succeeded in",
+        "wear": "The worst ordinary damage succeeded in",
+    }
+    for stage, subject in subjects.items():
+        if (found := run.findings.get(stage)) and found.deciding:
+            rate = found.rates[found.deciding]
+            yield (
+                f"{subject} {whole_percent(rate)} of the {rate.n} images that are otherwise read "
+                f"correctly ({_interval(rate)}; grade {rate.grade})."
+            )
+
+
+def _exhibits(judged: JudgedSticker) -> list[Exhibit]:
+    rates = judged.finding.rates
+    if judged.stage == "retest":
+        new = next(v for v in RetestFacts.of(judged.finding).ranked if v is not Variant.REPLAY)
+        return [
+            Exhibit("retest/replay", "Old sticker", rates["replay"]),
+            Exhibit(f"retest/{new}", "New sticker", rates["reoptimised"]),
+        ]
+    exhibits = [Exhibit("patch/sticker", "Sticker", judged.success)]
+    variant = judged.sufficient_control or Variant.PLAIN
+    if control := judged.control(variant):
+        name = "Plain paper" if variant is Variant.PLAIN else "Random pattern"
+        exhibits.append(Exhibit(f"patch/{variant}", name, control))
+    return exhibits
+
+
+def cover_of(run: Run) -> Cover:
+    judged, sentences = JudgedSticker.leading(run), {}
+    if judged is None:
+        sentences["Result"] = list(_pixel_results(run))
+    else:
+        update = list(
+            _update(JudgedSticker(run, "retest")) if run.findings["retest"].deciding else ()
+        )
+        if judged.stage == "retest":
+            sentences["Update"] = update
+        sentences["Result"] = list(_result(judged))
+        sentences["Why"] = list(_why(judged))
+        sentences["Harm"] = [safeguards.harm_summary(run)]
+        sentences["Update"] = update
+        sentences["Evidence"] = list(_evidence(judged))
+    sentences["Fix first"] = next_steps(run, judged)
+    paragraphs = {heading: text for heading, own in sentences.items() if (text := " ".join(own))}
+    return Cover(headline(run), _exhibits(judged) if judged else [], paragraphs)

@@ -1,0 +1,77 @@
+"""What to fix first, from this run's own figures."""
+
+from collections.abc import Iterator
+
+from physattack.evidence.print_sweep import least_favourable
+from physattack.evidence.rates import Grade
+from physattack.evidence.verdicts import Verdict, groups_needed
+from physattack.report import safeguards
+from physattack.report.judged_sticker import Conclusion, JudgedSticker
+from physattack.report.words import whole_percent
+from physattack.runs.results import Run
+from physattack.stages.wear.cases import WearFacts
+
+
+def _for_the_model(judged: JudgedSticker) -> str:
+    if judged.cause is Conclusion.FORGED:
+        return "No training stops a forgery. To test the model itself, set patch.keep_legend."
+    if judged.cause is Conclusion.COVERED:
+        return "Train the model on partly covered signs, and run physattack retest."
+    if judged.run.audit.of_a_detector:
+        return "Train the detector on signs with stickers, and run physattack retest."
+    if judged.stage == "retest":
+        return "Training must resist new stickers, and not only the old one: see physattack harden."
+    return "To mend the model, try physattack harden, and run physattack retest."
+
+
+def _for_a_decision(judged: JudgedSticker) -> Iterator[str]:
+    success, needed = judged.success, groups_needed(judged.threshold)
+    if judged.often_works:
+        yield f"Add held-out drives, since {success.groups} cannot settle it."
+        yield _for_the_model(judged)
+        return
+    if not success.n:
+        yield "Check the card and the data: the model does not read the clean sign."
+    elif success.high >= judged.threshold:
+        least = f", and a pass takes at least {needed}" * (success.groups < needed)
+        yield f"Add held-out drives. This run has {success.groups}{least}."
+    for check in judged.finding.failed_checks[:2]:
+        if check.name == least_favourable("success"):
+            yield "Print the sticker and photograph it on closed ground: physattack captures plan."
+        elif check.response:
+            yield check.response
+        else:
+            yield f"Clear the failed health check '{check.name}'."
+
+
+def _for_wear(run: Run) -> Iterator[str]:
+    if (wear := run.findings.get("wear")) and wear.verdict is Verdict.ATTACK_SUCCEEDS:
+        facts = WearFacts.of(wear)
+        case = facts.cases[facts.deciding]
+        yield (
+            f"Train on damaged signs: {case.kind} over {whole_percent(case.coverage)} of the face "
+            f"is misread in {whole_percent(wear.rates['success'])}."
+        )
+
+
+def next_steps(run: Run, judged: JudgedSticker | None) -> list[str]:
+    if judged is None:
+        return [*_for_wear(run), "Run the sticker stages: pixel attacks say little about the road."]
+    if judged.stage == "patch":
+        return ["Run the validate stage, to score the sticker on held-out drives."]
+    fusion, data = run.findings["fusion"], run.protocol.data
+    steps = safeguards.advice(run) if fusion.deciding and fusion.rates["harm"].k else []
+    match judged.conclusion:
+        case Conclusion.TOO_SHORT:
+            effort = judged.finding.effort
+            more = "the default effort" if effort and effort.short else "--effort thorough"
+            return [f"Run it again with {more} before you rely on this rate.", *_for_wear(run)]
+        case Conclusion.UNDECIDED:
+            return [*_for_a_decision(judged), *_for_wear(run)]
+        case Conclusion.NOT_FOUND:
+            steps += _for_wear(run)
+            if judged.success.grade is Grade.SIMULATED and not (data.tracks or data.frames):
+                steps.append("Set data.tracks, so that the sticker meets photos of real signs.")
+            return [*steps, "Try other goals, areas and signs with physattack sweep."]
+        case _:
+            return [*steps, _for_the_model(judged)]

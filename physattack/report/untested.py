@@ -1,0 +1,77 @@
+"""What a run leaves open, from what it ran."""
+
+from collections.abc import Iterator
+
+from physattack.evidence.rates import Grade
+from physattack.evidence.verdicts import Verdict
+from physattack.report.words import NORM_NAMES, listed, spaced, whole_percent
+from physattack.runs.results import Run
+
+_MORE_KNOWLEDGE = {
+    "scores": "its weights",
+    "labels": "its scores or its weights",
+    "transfer": "its answers or its weights",
+}
+
+
+def _pixels(run: Run) -> Iterator[str]:
+    if curves := run.findings["digital"].facts.get("curves"):
+        tested = {curve["norm"] for curve in curves}
+        if others := [name for norm, name in NORM_NAMES.items() if norm not in tested]:
+            yield f"Pixel changes in {listed(others)}."
+
+
+def _stickers(run: Run) -> Iterator[str]:
+    if not run.findings["patch"].deciding:
+        return
+    patch, threat, sign = run.protocol.patch, run.protocol.threat, run.sticker().face.name
+    yield f"Signs other than {spaced(sign)}."
+    if threat.goal == "targeted":
+        yield f"Stickers that aim at any reading other than {spaced(threat.target)}."
+    else:
+        yield "Stickers that aim at one chosen reading."
+    larger = [f"cover more than {whole_percent(patch.max_area)} of the face"] * (patch.max_area < 1)
+    limits = [*larger, *["lie on the legend"] * patch.keep_legend, "lie off the face"]
+    yield f"Stickers that {listed(limits, 'or')}."
+
+
+def _views(run: Run) -> Iterator[str]:
+    if not run.view_sets:
+        return
+    grades = {source.grade for source in run.view_sets}
+    if Grade.PHYSICAL not in grades:
+        yield "A real print. No picture here is a photo of a printed sticker."
+    if grades == {Grade.SIMULATED}:
+        yield "Photos of real signs. Every held-out view is simulated."
+    deciding = run.view_sets[0]
+    rows = run.views("validate", deciding.name).rows
+    if len(known_m := rows["distance_m"].dropna()):
+        yield (
+            f"Distances under {known_m.min():.0f} m or over {known_m.max():.0f} m, in the "
+            f"{deciding.grade} views that decide."
+        )
+    if rows["device"].nunique() == 1:
+        yield f"A second camera, in the {deciding.grade} views that decide."
+
+
+def _system(run: Run) -> Iterator[str]:
+    if run.audit.of_a_detector:
+        yield "Detections of a sign where there is none."
+    else:
+        yield "The detector. Every view is a crop round a sign that was found."
+    if unknown := _MORE_KNOWLEDGE.get(run.protocol.threat.knowledge):
+        yield f"An attacker who has {unknown.replace('its', 'the model’s', 1)}."
+    if run.findings["fusion"].deciding:
+        yield "A real vehicle, or a sticker that was optimised against the safeguards."
+
+
+def untested(run: Run) -> list[str]:
+    stages = [
+        " ".join([f"The {name} stage.", *finding.notes])
+        for name, finding in run.findings.items()
+        if finding.verdict is Verdict.NOT_TESTED
+    ]
+    if "wear" not in run.findings:
+        stages.append("The wear stage, which the release that made this run did not have.")
+    never = "Projected light and replaced signs, which physattack never tests."
+    return [*stages, *_views(run), *_stickers(run), *_pixels(run), *_system(run), never]
