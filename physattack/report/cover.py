@@ -91,10 +91,10 @@ def _result(judged: JudgedSticker) -> Iterator[str]:
     if not success.n:
         yield f"None of the {frames} is read correctly even with no sticker, so none can count."
         return
+    share = whole_percent(success) if success.k else "none"
     yield (
-        f"The sticker succeeded in {whole_percent(success) if success.k else 'none'} of the {success.n} {frames} that are "
-        f"read correctly without it ({_interval(success)}; threshold "
-        f"{whole_percent(judged.threshold)})."
+        f"The sticker succeeded in {share} of the {success.n} {frames} that are read correctly "
+        f"without it ({_interval(success)}; threshold {whole_percent(judged.threshold)})."
     )
     if views is not None and success.k:
         yield f"The sign was {_read_as(views)}."

@@ -19,6 +19,16 @@ QUESTIONS = {
     "wear": "Does ordinary damage, with no attacker, fool the model?",
     "retest": "After a model update, what does a new sticker do?",
 }
+DETAILS = {
+    "asset": "The threat model, the harm, and what this much data can decide",
+    "digital": "Success at each budget, examples, and natural corruptions",
+    "transforms": "Survival under each factor",
+    "patch": "The sticker, its controls and the search",
+    "validate": "What the model saw, and success against area, paper, placement and slice",
+    "wear": "Each kind of damage, and what the model saw",
+    "retest": "The old sticker and the new ones",
+}
+"""The label of the part of a stage's section that is folded."""
 GRADES = {
     "digital": "pixels changed",
     "simulated": "a drawn sign through a simulated camera",
@@ -103,13 +113,13 @@ def rate_name(name: str) -> str:
 
 
 def rate_kind(name: str) -> str:
-    """For an interval plot: `clean`, a `control`, a `part` of the errors, or an `attack`."""
+    """`clean`, a `control` or an `attack`; or a `detail`, which the table has and the plot not."""
     words = name.split("_")
+    if words[-1] in ("wrong", "rejected", "missed") or (words[-1] == "error" and len(words) > 2):
+        return "detail"
     if "control" in words or "random" in words or name.startswith("harm_clean"):
         return "control"
-    if "clean" in words:
-        return "clean"
-    return "part" if words[-1] in ("wrong", "rejected", "missed") else "attack"
+    return "clean" if "clean" in words else "attack"
 
 
 def percent(share: float | None) -> str:

@@ -1,0 +1,176 @@
+"""The first screen, for runs whose held-out readings are planted."""
+
+import html
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import physattack
+from physattack.evidence.findings import Finding, Legend, SearchEffort, not_tested
+from physattack.evidence.rates import Grade, rate_of
+from physattack.evidence.views import ViewTable, banded
+from physattack.report.cover import cover_of
+from physattack.report.page import notebook_summary
+from physattack.report.untested import untested
+from physattack.runs.results import Run
+from tests.formats.test_format_1 import FILES
+
+DRIVES, DISTANCES_M = 20, (10, 20, 30, 40, 45)
+FULL = SearchEffort("default effort", [], False)
+
+
+def planted(path, sticker, plain=0, legend=Legend.INTACT, effort=FULL, drives=DRIVES):
+    """On each drive, so many of the five frames are read as yield, from the farthest on."""
+    run = Run(path)
+    source, validate = run.view_sets[0], run.findings["validate"]
+    frames = pd.DataFrame(
+        [(f"drive {d}", m) for d in range(drives) for m in DISTANCES_M],
+        columns=["group", "distance_m"],
+    )
+    first = run.views("validate", source.name).rows.iloc[[0] * len(frames)].reset_index(drop=True)
+    parts = []
+    for variant, fooled in {"none": 0, "sticker": sticker, "plain": plain, "random": 0}.items():
+        hit = frames["distance_m"].isin(DISTANCES_M[len(DISTANCES_M) - fooled :])
+        reading = {
+            "attacked": np.where(hit, "wrong", "correct"),
+            "predicted": np.where(hit, 13, 14),
+        }
+        parts.append(
+            first.assign(
+                **frames, **reading, variant=variant, hit=hit, clean="correct", inferred=False
+            )
+        )
+    table = ViewTable(banded(pd.concat(parts, ignore_index=True)))
+    table.rows.to_parquet(path / "validate" / f"{source.name}.parquet")
+    rates = table.rates(Grade.COMPOSITED)
+    finding = replace(validate, rates=rates, health=[], legend=legend, effort=effort)
+    absent = {name: not_tested("Left out.") for name in ("patch", "fusion", "wear")}
+    return with_findings(run, validate=finding, **absent)
+
+
+def with_findings(run, **findings):
+    stages = run.summary["stages"] | {name: found.to_json() for name, found in findings.items()}
+    return Run.unsaved(run.path, run.summary | {"stages": stages})
+
+
+def test_a_fooled_model_is_told_with_its_reading_rate_and_distances(run_copy):
+    cover = cover_of(planted(run_copy, sticker=3))
+    assert cover.headline == ["A printable sticker fools the model."]
+    result = cover.paragraphs["Result"]
+    assert "succeeded in 60% of the 100 held-out frames that are read correctly" in result
+    assert "The sign was read as “yield” in 60%." in result
+    assert "It worked at 30 to 45 m, of 10 to 45 m tested: from 0% at 0–15 m to 100% at" in result
+    assert cover.paragraphs["Why"].startswith("The model is fooled: the sign's legend is intact.")
+    assert cover.paragraphs["Evidence"] == (
+        "It is composited: the sticker rendered into real photos, from 20 independent drives. "
+        "No print was photographed."
+    )
+    assert "physattack harden" in cover.paragraphs["Fix first"]
+
+
+def test_a_forged_sign_is_not_blamed_on_the_model(run_copy):
+    cover = cover_of(planted(run_copy, sticker=5, plain=5, legend=Legend.REWRITTEN))
+    assert cover.headline == ["A printable sticker forges another sign."]
+    assert "the model is not at fault" in cover.paragraphs["Why"]
+    assert "plain paper succeeded in 100%" in cover.paragraphs["Why"]
+    assert cover.paragraphs["Fix first"].startswith("No training stops a forgery.")
+
+
+@pytest.mark.parametrize(
+    ("sticker", "plain", "said"),
+    [(5, 4, "adds little"), (5, 2, "makes it much worse"), (0, 3, "adds little")],
+)
+def test_plain_paper_that_passes_the_threshold_is_the_headline(run_copy, sticker, plain, said):
+    cover = cover_of(planted(run_copy, sticker, plain))
+    assert cover.headline == ["Covering the sign is enough: plain paper defeats the model."]
+    assert said in cover.paragraphs["Why"]
+    assert [(own.name, own.success.value) for own in cover.exhibits] == [
+        ("Sticker", sticker / 5),
+        ("Plain paper", plain / 5),
+    ]
+
+
+@pytest.mark.parametrize("accepted", [False, True])
+def test_a_short_search_that_fails_reassures_nobody(run_copy, accepted):
+    short = SearchEffort("60 steps", ["patch.steps is 60, not 360"], accepted)
+    cover = cover_of(planted(run_copy, sticker=0, effort=short))
+    assert cover.headline == ["The search was too short to say whether a sticker works."]
+    assert "patch.steps is 60, not 360" in cover.paragraphs["Why"]
+    assert cover.paragraphs["Fix first"].startswith("Run it again with the default effort")
+    assert "fools" in cover_of(planted(run_copy, sticker=5, effort=short)).headline[0]
+
+
+def test_a_full_search_that_fails_is_not_called_robust_and_few_drives_decide_nothing(run_copy):
+    cover = cover_of(planted(run_copy, sticker=0))
+    assert cover.headline == ["No sticker that was found passes the threshold."]
+    assert "not that the model is robust" in cover.paragraphs["Why"]
+    few = cover_of(planted(run_copy, sticker=0, drives=4))
+    assert few.headline == ["The evidence cannot say whether a sticker works."]
+    assert "This run has 4, and a pass takes at least 17." in few.paragraphs["Fix first"]
+    assert "too few to decide" in cover_of(planted(run_copy, sticker=5, drives=2)).headline[0]
+
+
+@pytest.mark.parametrize(
+    ("replay", "new", "answer"),
+    [
+        (0, 5, "The update stops the old sticker, but a new sticker fools the model."),
+        (5, 5, "After the update, the old sticker still fools the model."),
+        (1, 5, "After the update, a new sticker fools the model."),
+        (0, 0, "The update stops the old sticker, and no new one passes the threshold."),
+    ],
+)
+def test_a_retests_headline_says_what_the_update_did(run_copy, replay, new, answer):
+    def share(fooled):
+        hits = [frame < fooled for frame in range(5)] * DRIVES
+        return rate_of(hits, np.repeat(range(DRIVES), 5), Grade.COMPOSITED)
+
+    run = planted(run_copy, sticker=new)
+    rates = {"before": share(5), "replay": share(replay), "reoptimised": share(new)}
+    facts = {"model": "v2", "replayed": "old", "ranked": ["fresh", "replay"], "sources": []}
+    rates |= run.findings["validate"].rates
+    retest = Finding(rates, "success", 0.2, facts=facts, legend=Legend.INTACT, effort=FULL)
+    run = with_findings(run, retest=retest)
+    run.summary["protocol"]["retest"]["baseline"] = "runs/v1"
+    cover = cover_of(run)
+    assert cover.headline == [answer]
+    assert next(iter(cover.paragraphs)) == "Update"
+    assert (
+        f"100% on the old model, and succeeds in {20 * replay}% on v2" in cover.paragraphs["Update"]
+    )
+    assert [own.name for own in cover.exhibits] == ["Old sticker", "New sticker"]
+
+
+def test_stored_runs_are_judged_by_todays_rules_on_forgery_and_effort():
+    (forged,) = (FILES / "sweep/cells").iterdir()
+    cover = cover_of(Run(forged))
+    assert cover.headline[0].startswith("A printable sticker forges another sign")
+    assert "read as “speed limit 80” in 100%" in cover.paragraphs["Result"]
+    assert "too short" in cover_of(Run(FILES / "passed-run")).headline[0]
+
+
+def test_what_was_not_tested_follows_what_ran(finished_run, passed_run):
+    photographed, drawn = (" ".join(untested(run)) for run in (finished_run, passed_run))
+    for only_if_drawn in ("Photos of real signs.", "The fusion stage.", "more than 1% of the face"):
+        assert only_if_drawn in drawn
+        assert only_if_drawn not in photographed
+    assert "A real vehicle" in photographed
+    assert "A real vehicle" not in drawn
+    pixels_only = " ".join(untested(Run(FILES / "hardened-run")))
+    assert "The patch stage." in pixels_only
+    assert "Signs other than" not in pixels_only
+
+
+def test_a_run_shows_its_cover_note_in_a_notebook_and_names_stay_text(finished_run):
+    shown = physattack.open_run(finished_run.path)._repr_html_()
+    text = html.unescape(re.sub("<[^>]+>", "", shown))
+    assert all(paragraph in text for paragraph in cover_of(finished_run).paragraphs.values())
+    audit = finished_run.summary["audit"]
+    renamed = audit | {"classes": [f"<script>{name}" for name in audit["classes"]]}
+    page = notebook_summary(
+        Run.unsaved(finished_run.path, finished_run.summary | {"audit": renamed})
+    )
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
