@@ -61,6 +61,7 @@ def test_our_defaults_stay_marked_through_a_saved_protocol_until_they_are_set(fi
 def test_the_report_has_the_funnel_and_every_safeguard(finished_run):
     page = finished_run.report.read_text()
     assert "From wrong frames to harm" in page
+    assert "fresh draws, but from the same drives" in page
     assert all(f"<td>{name.replace('_', ' ')} <span" in page for name in SAFEGUARDS)
 
 
