@@ -43,8 +43,12 @@ class Row:
     def text(self, column: str) -> str:
         return re.sub(r"^'(?=[-+=@])", "", self.cells.get(column, ""))
 
+    def words(self, column: str) -> str:
+        """A no-break space is a space, or one drive could count as two."""
+        return re.sub("[\u00a0\u202f]", " ", self.text(column))
+
     def name(self, column: str) -> str:
-        return as_typed(self.text(column))
+        return as_typed(self.words(column))
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.source}, line {self.line}: {problem}")

@@ -60,6 +60,7 @@ def _read_as(views: pd.DataFrame) -> str:
     hits = views[views["hit"]]
     results = hits["attacked"].map(_UNREAD).fillna("read as “" + hits["read_as"].map(spaced) + "”")
     shares = results.value_counts().head(_MOST_READINGS) / len(views)
+    shares = shares[shares >= min(shares.iloc[0], _NOTABLE / 2)]
     return listed([f"{result} in {whole_percent(share)}" for result, share in shares.items()])
 
 

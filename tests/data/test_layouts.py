@@ -290,3 +290,9 @@ def test_a_pickle_is_refused_with_the_layouts_that_are_read(tmp_path):
     for path in (tmp_path, tmp_path / "test.p"):
         with pytest.raises(InputError, match=r"pickle is never opened.*GTSRB.*Roboflow.*Parquet"):
             Dataset(path)
+
+
+def test_a_no_break_space_does_not_make_two_drives_of_one(tmp_path):
+    rows = "file,label,drive\na.png,stop,route 1\nb.png,stop,route\u00a01\n"
+    photos = Dataset(write(tmp_path, ["a.png", "b.png"], list_csv=rows)).photos(GTSRB_CLASSES)
+    assert [photo.drive for photo in photos] == ["route 1", "route 1"]
