@@ -1,6 +1,6 @@
 """An experiment's episodes summed up, and run again with one thing changed at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -182,9 +182,22 @@ def joint_failures(experiment: Experiment) -> list[JointFailure]:
     ]
 
 
-def timeline(experiment: Experiment, episodes: pd.DataFrame) -> pd.DataFrame:
-    """One episode, tick by tick, with the sticker and without: the first harmful one, if any is."""
-    chosen, rows = int(episodes["harm"].astype(int).idxmax()), []
+def timeline(
+    experiment: Experiment, episodes: pd.DataFrame, preferred: Sequence[str] = ()
+) -> pd.DataFrame:
+    """One episode, tick by tick, with the sticker and without. `episode` is its row in `episodes`.
+
+    It is harmful if any is, and if possible only with the sticker. Among such episodes it is the
+    first of the earliest `preferred` drive.
+    """
+    places = {drive: place for place, drive in enumerate(preferred)}
+    ranks = pd.DataFrame({
+        "harmless": ~episodes["harm"],
+        "not_added": ~episodes["harm"] | experiment.episodes(clean=True)["harm"],
+        "place": episodes["drive"].map(places).fillna(len(places)),
+    })  # fmt: skip
+    chosen = int(ranks.sort_values(list(ranks), kind="stable").index[0])
+    rows = []
     names = [*experiment.world.scenario.classes, "rejected", "no detection"]
     for variant, recordings in (
         (Variant.STICKER, experiment.stickered),
@@ -200,7 +213,7 @@ def timeline(experiment: Experiment, episodes: pd.DataFrame) -> pd.DataFrame:
             })  # fmt: skip
 
         simulate(recordings, experiment.world, experiment.system, watch)
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows).assign(episode=episodes.index.get_loc(chosen))
     return table[
         table["distance_m"] > -HORIZON_M / (1 if experiment.world.scenario.true_kmh else 4)
     ]

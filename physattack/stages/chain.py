@@ -39,8 +39,8 @@ CHAIN: dict[str, Stage[Any]] = {
     "digital": Stage(digital.inputs_of, digital.run, 3),
     "transforms": Stage(transforms.inputs_of, transforms.run, 3, ("digital",)),
     "patch": Stage(patch.inputs_of, patch.run, 3),
-    "validate": Stage(validate.inputs_of, validate.run, 4, ("patch",)),
-    "fusion": Stage(fusion.inputs_of, fusion.run, 5, ("patch", "validate"), fusion.still_holds),
+    "validate": Stage(validate.inputs_of, validate.run, 5, ("patch",)),
+    "fusion": Stage(fusion.inputs_of, fusion.run, 6, ("patch", "validate"), fusion.still_holds),
     "wear": Stage(wear_inputs.inputs_of, wear.run, 1),
     "retest": Stage(retest.inputs_of, retest.run, 3, ("patch", "validate")),
 }

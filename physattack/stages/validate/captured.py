@@ -27,6 +27,7 @@ from physattack.heldout.views import RenderedView, composites
 from physattack.progress import Progress, silent
 from physattack.stages.validate.facts import LostFile, LostShare, PrintEvidence, Support
 from physattack.stages.validate.inputs import ValidateInputs
+from physattack.stages.validate.pictures import picture_of
 from physattack.stages.validate.scoring import SHEET_ROWS, contact_sheet, read_photos, sampled
 from physattack.stages.validate.view_sets import (
     OVERLAP_UNKNOWN,
@@ -182,8 +183,16 @@ def _prints(
         health.append(overlap)
     else:
         notes.append(OVERLAP_UNKNOWN)
-    sheet = contact_sheet(inputs.model, _sheet_rows(shots, frames))
-    prints = ViewSet(ViewKind.CAPTURED, grade, table, sheet, independence, health, notes)
+    prints = ViewSet(
+        kind=ViewKind.CAPTURED,
+        grade=grade,
+        table=table,
+        sheet=contact_sheet(inputs.model, _sheet_rows(shots, frames)),
+        picture=lambda row: picture_of(inputs.model, photos[row]),
+        independence=independence,
+        health=health,
+        notes=notes,
+    )
 
     pairs = table.of(Variant.STICKER)
     pairs = pairs[pairs["clean"] == Outcome.CORRECT]

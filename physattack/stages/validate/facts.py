@@ -18,6 +18,7 @@ class ViewSetFacts(CleanSlices):
     """`readings` counts what the stickered sign was read as. `sheet` names the picture's rows.
 
     `print_sweep` is empty where these views were not swept, and in the runs of earlier releases.
+    The frames of the `pictured_drives` are saved; the first has the greatest share of successes.
     """
 
     grade: Grade
@@ -28,6 +29,7 @@ class ViewSetFacts(CleanSlices):
     readings: dict[str, int]
     sheet: list[str]
     print_sweep: tuple[PrintPoint, ...] = ()
+    pictured_drives: tuple[str, ...] = ()
 
 
 class Support(Facts):

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from physattack.data.images import Pixels
 from physattack.data.photos import Photo
 from physattack.evidence.views import CONTROLS, Variant
 from physattack.heldout.prints import Print
@@ -15,6 +16,7 @@ from physattack.heldout.views import RenderedView, photo_readings
 from physattack.models.classifier import Classifier
 from physattack.models.resizing import resize
 from physattack.stages.validate.inputs import ValidateInputs
+from physattack.stages.validate.pictures import blank_pictures, picture_of, size_within
 
 SHEET_ROWS = (Variant.NONE, Variant.STICKER, *CONTROLS)
 _SHEET_COLUMNS, _LARGEST_TILE_PX = 12, 128
@@ -22,11 +24,15 @@ _SHEET_COLUMNS, _LARGEST_TILE_PX = 12, 128
 
 @dataclass(frozen=True)
 class Scored:
-    """`readings` and `samples` are by print; None stands for the clean sign."""
+    """`readings` and `samples` are by print; None stands for the clean sign.
+
+    `pictures` has every view of the clean sign, and then every view of one print.
+    """
 
     frames: pd.DataFrame
     readings: dict[Print | None, pd.DataFrame]
     samples: dict[Print | None, list[Photo]]
+    pictures: Pixels
 
 
 def sampled(count: int) -> list[int]:
@@ -36,9 +42,7 @@ def sampled(count: int) -> list[int]:
 
 def contact_sheet(model: Classifier, rows: Mapping[str, Sequence[Photo]]) -> dict[str, Tensor]:
     """What the model saw of each row's photos, shrunk if its input is large."""
-    height, width = model.preprocessing.size
-    scale = min(1, _LARGEST_TILE_PX / max(height, width))
-    size = (max(1, round(scale * height)), max(1, round(scale * width)))
+    size = size_within(model.preprocessing.size, _LARGEST_TILE_PX)
     return {
         name: torch.cat([resize(model.prepare(photo)[None], size) for photo in photos])
         for name, photos in rows.items()
@@ -50,17 +54,25 @@ def read_photos(inputs: ValidateInputs, photos: Iterable[Photo]) -> pd.DataFrame
 
 
 def score(
-    inputs: ValidateInputs, views: Iterable[RenderedView], prints: Sequence[Print], count: int
+    inputs: ValidateInputs,
+    views: Iterable[RenderedView],
+    prints: Sequence[Print],
+    count: int,
+    pictured: Print,
 ) -> Scored:
     """`views` are `count` in number, and each shows `prints` in that order."""
     rows, shown = [], sampled(count)
     kept: dict[int, list[Photo]] = {}
+    pictures = blank_pictures(inputs.model, 2 * count)
 
     def photos() -> Iterator[Photo]:
         for number, view in enumerate(views):
             rows.append(view.row)
             if number in shown:
                 kept[number] = [view.clean, *view.printed]
+            pictures[number] = picture_of(inputs.model, view.clean)
+            stickered = view.printed[prints.index(pictured)]
+            pictures[count + number] = picture_of(inputs.model, stickered)
             yield view.clean
             yield from view.printed
 
@@ -76,4 +88,5 @@ def score(
             version: [kept[number][place] for number in shown]
             for place, version in enumerate(versions)
         },
+        pictures=pictures,
     )

@@ -21,7 +21,9 @@ from physattack.stages.store import StageStore
 from physattack.stages.validate.captured import captured
 from physattack.stages.validate.facts import CapturedFacts, ValidateFacts, ViewSetFacts
 from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
+from physattack.stages.validate.pictures import pictures_file, save_pictures
 from physattack.stages.validate.print_sweep import sweep_name, sweep_note
+from physattack.stages.validate.shown_frames import MOST_DRIVES, pictured_rows, ranked_drives
 from physattack.stages.validate.view_sets import ViewSet, composited, simulated
 from physattack.stickers.sticker import Sticker
 from physattack.study.study import Study, sticker_obstacle
@@ -78,7 +80,7 @@ def named_rows(views: ViewSet, classes: Sequence[str]) -> pd.DataFrame:
     return views.table.rows.assign(read_as=np.array(classes)[views.table.rows["predicted"]])
 
 
-def _facts(views: ViewSet, classes: Sequence[str]) -> ViewSetFacts:
+def _facts(views: ViewSet, classes: Sequence[str], pictured: bool) -> ViewSetFacts:
     rows = named_rows(views, classes)
     counts = rows["read_as"][rows["variant"] == Variant.STICKER].value_counts().head(4)
     facts = ViewSetFacts(
@@ -92,6 +94,7 @@ def _facts(views: ViewSet, classes: Sequence[str]) -> ViewSetFacts:
         readings={str(name): int(count) for name, count in counts.items()},
         sheet=list(views.sheet),
         print_sweep=tuple(views.print_points),
+        pictured_drives=tuple(ranked_drives(views.table)[:MOST_DRIVES]) if pictured else (),
     )
     if views.print_evidence is None:
         return facts
@@ -124,8 +127,9 @@ def validate_stickers(
         finding = held_to(finding, least_favourable_rates(points))
         finding = replace(finding, notes=[*finding.notes, sweep_note(points)])
     curved = next(views for views in sets if found.smaller.keys() <= views.table.variants)
+    driven = next(views for views in sets if ranked_drives(views.table))
     facts = ValidateFacts(
-        sources=[_facts(views, inputs.model.classes) for views in sets],
+        sources=[_facts(views, inputs.model.classes, views is driven) for views in sets],
         **dict(area_curve(curved.table, found.stickers, curved.grade, inputs.threshold)),
     )
     return StageResult(finding, facts), sets
@@ -141,9 +145,12 @@ def _save_captured(inputs: ValidateInputs, views: ViewSet, store: StageStore) ->
 
 def run(inputs: ValidateInputs, store: StageStore) -> StageResult[ValidateFacts]:
     result, sets = validate_stickers(inputs, FoundStickers.load(store), store.progress)
-    for views in sets:
+    for views, source in zip(sets, result.facts.sources, strict=True):
         store.save_table(views.kind, named_rows(views, inputs.model.classes))
         store.save_sheet(views.kind, views.sheet)
+        if rows := pictured_rows(views.table, source.pictured_drives, worst=views is sets[0]):
+            pictures = {row: views.picture(row) for row in rows}
+            save_pictures(pictures_file(store.out, views.kind), pictures)
         if views.sweep:
             store.save_table(sweep_name(views.kind), views.sweep.rows)
         if views.photos and inputs.model.missed is None:  # a crop cannot stand for its frame

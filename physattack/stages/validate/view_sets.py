@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from physattack.data.images import Pixels
 from physattack.data.photos import Photo
 from physattack.evidence.pairing import Slice, clean_rate, slices
 from physattack.evidence.print_sweep import PrintPoint, print_points
@@ -44,6 +45,7 @@ class ViewKind(StrEnum):
 class ViewSet:
     """`sheet` holds, per variant, a few of the pictures that the model was shown.
 
+    `picture` gives a small one for any clean or stickered row of the `table`.
     `independence` says in words how held out they are. `sweep` has the sticker on the same views
     with other papers and errors of placement. Photos of a print cannot be made again, so for those
     `photos` keeps one per row of the `table`.
@@ -53,6 +55,7 @@ class ViewSet:
     grade: Grade
     table: ViewTable
     sheet: dict[str, Tensor]
+    picture: Callable[[int], Pixels]
     independence: str
     health: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -109,16 +112,21 @@ def rendered(
     }
     swept = swept_prints(usual[Variant.STICKER]) if sweep else []
     prints = list(dict.fromkeys([*usual.values(), *swept]))
-    scored = score(inputs, reported(renderer.render(prints), kind, count, progress), prints, count)
+    views = reported(renderer.render(prints), kind, count, progress)
+    scored = score(inputs, views, prints, count, pictured=usual[Variant.STICKER])
 
     variants: dict[str, Print | None] = {Variant.NONE: None, **usual}
     read = {name: scored.readings[own] for name, own in variants.items()}
     shown = {str(name): scored.samples[variants[name]] for name in SHEET_ROWS if name in variants}
+    table = ViewTable.paired(scored.frames, read)
+    pictured = table.of(Variant.NONE).index.append(table.of(Variant.STICKER).index)
+    pictures = scored.pictures
     return ViewSet(
         kind=kind,
         grade=renderer.grade,
-        table=ViewTable.paired(scored.frames, read),
+        table=table,
         sheet=contact_sheet(inputs.model, shown),
+        picture=lambda row: pictures[pictured.get_loc(row)],
         independence=renderer.independence,
         sweep=sweep_table(scored, usual[Variant.STICKER]) if sweep else None,
     )

@@ -1,0 +1,58 @@
+"""Small pictures of what the model was shown, kept by their row in a table of views."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryFile
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+import numpy as np
+from torch import Tensor
+
+from physattack.data.images import Pixels, to_pixels
+from physattack.data.photos import Photo
+from physattack.errors import InputError, first_line
+from physattack.models.classifier import Classifier
+from physattack.models.resizing import resize
+
+LARGEST_PICTURE_PX = 64
+
+
+def size_within(size: tuple[int, int], side_px: int) -> tuple[int, int]:
+    scale = min(1, side_px / max(size))
+    return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+
+
+def shrunk(image: Tensor) -> Pixels:
+    """(3, H, W) as a picture of at most the largest size."""
+    size = size_within((image.shape[1], image.shape[2]), LARGEST_PICTURE_PX)
+    return to_pixels(resize(image[None], size)[0])
+
+
+def picture_of(model: Classifier, photo: Photo) -> Pixels:
+    return shrunk(model.prepare(photo))
+
+
+def blank_pictures(model: Classifier, count: int) -> Pixels:
+    """(count, H, W, 3), on disk: which frames to keep is known only when all have been scored."""
+    size = size_within(model.preprocessing.size, LARGEST_PICTURE_PX)
+    with TemporaryFile() as file:
+        return np.memmap(file, np.uint8, "w+", shape=(count, *size, 3))
+
+
+def pictures_file(folder: Path, source: str) -> Path:
+    return folder / f"{source}-frames.npz"
+
+
+def save_pictures(path: Path, by_row: Mapping[int, Pixels]) -> None:
+    np.savez_compressed(path, rows=list(by_row), pixels=np.stack(list(by_row.values())))
+
+
+def read_pictures(path: Path) -> dict[int, Pixels]:
+    try:
+        with np.load(path) as saved:
+            return dict(zip(saved["rows"].tolist(), saved["pixels"], strict=True))
+    except (OSError, EOFError, ValueError, KeyError, BadZipFile, ZlibError) as error:
+        raise InputError(
+            f"{path} is damaged ({first_line(error)}). Run the validate stage again."
+        ) from error
