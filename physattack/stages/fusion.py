@@ -279,7 +279,7 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
     store.save_table(
         "episodes", pd.concat(t.assign(variant=v.value) for v, t in by_variant.items())
     )
-    store.save_table("timeline", analyses.timeline(experiment, stickered))
+    store.save_table("timeline", analyses.timeline(experiment, stickered, source.pictured_drives))
     effects = []
     for effect in analyses.safeguard_effects(experiment):
         effects.append(effect)
