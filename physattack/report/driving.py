@@ -1,13 +1,94 @@
-"""Charts of the fusion stage."""
+"""Charts of held-out drives, and of the fusion stage."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from physattack.report.figures import ATTACK, CLEAN, MUTED, Saved, band, finished, new_axes
+from physattack.evidence.pairing import Outcome
+from physattack.evidence.views import Variant
+from physattack.report.approach import Approach
+from physattack.report.figures import ATTACK, CLEAN, MUTED, SECOND, Saved, band, finished, new_axes
+from physattack.report.frames import DistanceBand
 from physattack.report.words import in_unit, spaced
 from physattack.signs.catalogue import KMH_PER, Unit
 
 _MOST_LABELS = 5
+# Shapes and dashes repeat what colours say, for a grey printer.
+_OUTCOME_MARKS = {
+    Outcome.CORRECT: ("o", CLEAN),
+    Outcome.WRONG: ("X", ATTACK),
+    Outcome.REJECTED: ("^", SECOND),
+    Outcome.MISSED: ("v", ATTACK),
+}
+_VARIANT_MARKS: dict[str, tuple[str, str, str]] = {
+    Variant.STICKER: ("o", ATTACK, "sticker"),
+    Variant.PLAIN: ("s", SECOND, "plain control"),
+    Variant.RANDOM: ("^", MUTED, "random control"),
+}
+_SIDES = {Variant.NONE: ("--", CLEAN, "clean"), Variant.STICKER: ("-", ATTACK, "sticker")}
+
+
+@dataclass(frozen=True)
+class ApproachChart:
+    """`places` says where each step lies across the picture, from 0 to 1."""
+
+    address: str
+    places: list[float]
+
+
+def approach(shown: Approach, unit: Unit) -> ApproachChart:
+    """Every frame's outcome and, if there is an episode, the car's speed, against distance."""
+    heights = (1, 2.2) if shown.episodes else (1,)
+    figure = Figure((4.4, 3.3 if shown.episodes else 1.6), layout="constrained")
+    panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+    readings, lowest = panels[0], panels[-1]
+    frames = pd.concat(
+        shown.frames[variant].assign(line=line) for line, variant in enumerate(_SIDES)
+    )
+    for outcome, (marker, colour) in _OUTCOME_MARKS.items():
+        if len(own := frames[frames["attacked"] == outcome]):
+            readings.plot(own["replayed_m"], own["line"], marker, c=colour, ms=5, label=outcome)
+    readings.set_yticks(range(len(_SIDES)), [name for _, _, name in _SIDES.values()])
+    readings.set_ylim(len(_SIDES) - 0.4, -0.6)
+    far_m = 1.05 * frames["replayed_m"].max()
+    past_m = far_m / 5 if shown.episodes else 0
+    for variant, episode in shown.episodes.items():
+        dashes, colour, name = _SIDES[variant]
+        ticks = episode.ticks[episode.ticks["distance_m"] > -past_m]
+        speed = ticks["speed_kmh"] / KMH_PER[unit]
+        lowest.plot(ticks["distance_m"], speed, dashes, color=colour, label=name)
+    if shown.episodes:
+        lowest.set(ylabel=f"speed, {unit}", ylim=(0, 1.08 * max(1, lowest.dataLim.y1)))
+        lowest.axvline(0, color=MUTED, linewidth=0.8, linestyle=":")
+    lowest.set(xlabel=f"{'estimated ' * shown.inferred}metres before the sign")
+    lowest.set_xlim(far_m, -past_m)
+    address = finished(readings, 4)
+    box = lowest.get_position()
+    steps_m = np.array([step.stickered.reading.distance_m for step in shown.steps])
+    places = box.x0 + box.width * (far_m - steps_m) / (far_m + past_m)
+    return ApproachChart(address, places.round(4).tolist())
+
+
+def success_by_distance(bands: Sequence[DistanceBand], threshold: float, inferred: bool) -> str:
+    """Each band's success with its interval, and beneath it the sticker's counts."""
+    axes = new_axes(f"{'estimated ' * inferred}distance", "success", 4.4, 3.3)
+    variants = list(bands[0].success)
+    for number, variant in enumerate(variants):
+        marker, colour, label = _VARIANT_MARKS[variant]
+        rates = [own.success[variant] for own in bands]
+        value, low, high = np.array([[r.value, r.low, r.high] for r in rates], dtype=float).T
+        x = np.arange(len(bands)) + 0.18 * (number - (len(variants) - 1) / 2)
+        errors = np.abs([value - low, high - value])
+        axes.errorbar(x, value, errors, fmt=marker, c=colour, ms=5, elinewidth=1.2, label=label)
+    axes.axhline(threshold, color=CLEAN, linestyle="--", linewidth=1, label="threshold")
+    counts = [own.success[Variant.STICKER] for own in bands]
+    labels = [f"{own.name}\n{rate.k}/{rate.n}" for own, rate in zip(bands, counts, strict=True)]
+    axes.set_xticks(range(len(bands)), labels)
+    axes.set_xlim(-0.5, len(bands) - 0.5)
+    return finished(axes, 2)
 
 
 def sensitivity(sweep: Saved) -> str:

@@ -62,7 +62,7 @@ def test_the_report_is_self_contained_and_rebuilds_without_the_model(run_copy):
     assert command("report", run_copy) == 0
     assert (run_copy / "report.html").read_text() == page
     assert page.count("<img") == page.count('<img src="data:') > 8
-    assert "<script" not in page
+    assert page.count("<script") == page.count("<script>")  # none has a source to fetch
 
 
 def test_an_interrupted_run_resumes_to_the_same_figures(finished_run, run_copy, gtsrb, monkeypatch):

@@ -11,6 +11,7 @@ import physattack
 from physattack.captures.manifest import read_manifest
 from physattack.data.images import read_image
 from physattack.evidence.verdicts import groups_needed
+from physattack.report.approach import approach_of, deciding_frames
 from tests.samples import command, exif, quick_settings, save
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
@@ -97,6 +98,11 @@ def test_a_declared_print_decides_and_its_uses_are_counted(finished_run, gtsrb, 
         "physical",
         "composited",
     )
+    # Lone photos make no drive, so only the worst frames are photos of the print.
+    worst, driven = deciding_frames(runs[0]), approach_of(runs[0]).saved
+    assert worst.origin == "These are photos of a real print, as the manifest declares."
+    assert [bool(reading.picture) for reading in worst.worst] == [True] * 6
+    assert driven.origin == "The sticker is rendered into real photos. None shows a real print."
     uses = [run.summary["audit"]["held_out_uses"]["captures"] for run in runs]
     assert uses[1] == uses[0] + 1
     for text in (runs[0].report.read_text(), str(runs[0].summary)):
@@ -169,6 +175,13 @@ def test_clips_feed_fusion_and_clean_search_photos_feed_the_search(finished_run,
     assert "The frames of 4 of 4 clips are spaced by their timestamps." in fusion.notes
     assert (fusion.grade, fusion.facts["perception_grade"]) == ("simulated", "physical")
     assert (fusion.rates["harm"].groups, fusion.rates["harm_clean"].value) == (2, 0)
+    shown = approach_of(run)
+    assert (shown.saved.source.grade, len(shown.steps), shown.unpictured) == ("physical", 30, 0)
+    for step in shown.steps:
+        assert step.stickered.reading.file.startswith(shown.drive)
+        assert step.clean.reading.file.startswith(shown.clean_drive)
+        assert step.clean.reading.picture
+    assert shown.steps[-1].clean.car.belief_kmh == 0
     searched = validated(
         finished_run, gtsrb, manifest, tmp_path / "b", "patch", **{"patch.steps": 4}
     )

@@ -1,0 +1,149 @@
+"""Held-out frames in a report: each with its reading, and its picture if one is saved."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from physattack.data.images import Pixels, read_image, to_tensor
+from physattack.evidence.pairing import Outcome, clean_rate, success_rate
+from physattack.evidence.rates import Grade, Rate
+from physattack.evidence.views import CONTROLS, Variant, ViewTable
+from physattack.report import figures
+from physattack.runs.results import Run
+from physattack.stages.validate.facts import ViewSetFacts
+from physattack.stages.validate.pictures import pictures_file, read_pictures, shrunk
+from physattack.stages.validate.scoring import sampled
+from physattack.stages.validate.shown_frames import successes, worst_frames
+from physattack.stages.validate.view_sets import ViewKind
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the model read one frame. `picture` is a data address.
+
+    A missed sign has no `confidence`. `inferred` distances come from the sign's size.
+    """
+
+    file: str
+    distance_m: float
+    inferred: bool
+    outcome: Outcome
+    read_as: str
+    confidence: float | None
+    success: bool
+    picture: str | None
+
+
+@dataclass(frozen=True)
+class DistanceBand:
+    """`success` is by variant: the sticker, and each control that was scored."""
+
+    name: str
+    success: dict[str, Rate]
+    clean: Rate
+
+
+@dataclass(frozen=True)
+class SavedFrames:
+    """One source of held-out views in a run's folder."""
+
+    run: Run
+    source: ViewSetFacts
+
+    @cached_property
+    def views(self) -> ViewTable:
+        return self.run.views("validate", self.source.name)
+
+    @cached_property
+    def stickered(self) -> pd.DataFrame:
+        return self.views.of(Variant.STICKER)
+
+    @cached_property
+    def success(self) -> Rate:
+        return success_rate(self.stickered, self.source.grade)
+
+    @property
+    def inferred(self) -> bool:
+        return bool(self.stickered["inferred"].any())
+
+    @property
+    def predates_pictures(self) -> bool:
+        """Earlier releases saved only the contact sheet."""
+        return not any(source.pictured_drives for source in self.run.view_sets)
+
+    @property
+    def origin(self) -> str:
+        """What the pictures are, in a sentence that no reader can take for more than that."""
+        if self.source.grade is Grade.PHYSICAL:
+            return "These are photos of a real print, as the manifest declares."
+        if self.source.name == ViewKind.CAPTURED:
+            return "The manifest does not declare all its images to be photos of a real print."
+        if self.source.name == ViewKind.SIMULATED:
+            return (
+                "The sign and the sticker are drawn, and the camera is simulated. None is a photo."
+            )
+        scenes = "real photos" if self.source.grade is Grade.COMPOSITED else "the manifest's images"
+        return f"The sticker is rendered into {scenes}. None shows a real print."
+
+    @cached_property
+    def _pictures(self) -> dict[int, Pixels]:
+        folder = self.run.path / "validate"
+        if (path := pictures_file(folder, self.source.name)).exists():
+            return read_pictures(path)
+        if self.source.name == ViewKind.CAPTURED and (folder / "captured.npz").exists():
+            return dict(enumerate(self.run.captured_views()))
+        return self._sheet_tiles()
+
+    def _sheet_tiles(self) -> dict[int, Pixels]:
+        """The sheet has a row of tiles for each variant, and a border of one pixel round each."""
+        sheet, tiles = read_image(self.run.path / "validate" / f"{self.source.name}.png"), {}
+        strips = np.split(sheet, len(self.source.sheet))
+        for variant, strip in zip(self.source.sheet, strips, strict=True):
+            rows = self.views.of(variant).index
+            places = sampled(len(rows))
+            for place, tile in zip(places, np.split(strip, len(places), axis=1), strict=True):
+                tiles[int(rows[place])] = tile[1:-1, 1:-1]
+        return tiles
+
+    def reading(self, number: int) -> Reading:
+        """Of that row of the table."""
+        row: Any = self.views.rows.loc[number]
+        pixels, outcome = self._pictures.get(number), Outcome(row["attacked"])
+        return Reading(
+            file=row["file"],
+            distance_m=float(row["distance_m"]),
+            inferred=bool(row["inferred"]),
+            outcome=outcome,
+            read_as=row["read_as"],
+            confidence=None if outcome is Outcome.MISSED else float(row["confidence"]),
+            success=bool(successes(self.views.rows.loc[[number]]).all()),
+            picture=None if pixels is None else figures.picture(shrunk(to_tensor(pixels))),
+        )
+
+    @cached_property
+    def worst(self) -> list[Reading]:
+        return [self.reading(number) for number in worst_frames(self.stickered).index]
+
+    @property
+    def worst_on_sheet(self) -> list[Reading]:
+        """Where none of the `worst` has a picture, the worst of the frames that have one."""
+        if any(reading.picture for reading in self.worst):
+            return []
+        pictured = self.stickered[self.stickered.index.isin(list(self._pictures))]
+        return [self.reading(number) for number in worst_frames(pictured).index]
+
+    @cached_property
+    def by_distance(self) -> list[DistanceBand]:
+        """From far to near, in the bands of the stage's slices."""
+        grade, bands = self.source.grade, []
+        variants = [name for name in (Variant.STICKER, *CONTROLS) if name in self.views.variants]
+        for name, rows in self.views.rows.groupby("distance", observed=True):
+            own = {variant: rows[rows["variant"] == variant] for variant in variants}
+            if len(own[Variant.STICKER]):
+                success = {str(variant): success_rate(own[variant], grade) for variant in own}
+                clean = clean_rate(own[Variant.STICKER], grade)
+                bands.append(DistanceBand(str(name), success, clean))
+        return bands[::-1]
