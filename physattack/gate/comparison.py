@@ -116,9 +116,8 @@ def _same_system(run: Run, other: Run) -> bool:
     policies = [r.audit.files_sha256.get("fusion.policy") for r in (run, other)]
     if None in policies:
         policies = [run.protocol.fusion.policy, other.protocol.fusion.policy]
-    ours, theirs = (
-        r.protocol.fusion.model_dump(exclude={"our_defaults", "policy"}) for r in (run, other)
-    )
+    aside = {"our_defaults", "policy", "acceptable_cost"}
+    ours, theirs = (r.protocol.fusion.model_dump(exclude=aside) for r in (run, other))
     return bool(ours == theirs and policies[0] == policies[1])
 
 

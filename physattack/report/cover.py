@@ -71,19 +71,17 @@ def _distances(views: pd.DataFrame, grade: Grade) -> Iterator[str]:
         f"{own['distance_m'].min():.0f} to {own['distance_m'].max():.0f} m"
         for own in (views, views[views["hit"]])
     )
-    inferred = ", as estimated from the sign's size" * bool(views["inferred"].any())
-    where = (
-        f"across the {tested} tested" if worked == tested else f"at {worked}, of {tested} tested"
-    )
+    where = f"across the {tested} tested"
+    if worked != tested:
+        where = f"at {worked}, out of the {tested} tested"
     bands = sorted(slices(views, ["distance"], grade), key=lambda band: band.rate.value or 0)
     if bands and _gap(bands[-1].rate, bands[0].rate) >= _NOTABLE:
-        most, least = (
+        least, most = (
             f"{whole_percent(band.rate)} at {band.value}".replace("at over", "beyond")
-            for band in (bands[-1], bands[0])
+            for band in (bands[0], bands[-1])
         )
-        yield f"It worked {where}{inferred}: from {least} to {most}."
-    else:
-        yield f"It worked {where}{inferred}."
+        where += f": from {least} to {most}"
+    yield f"It worked {where}."
 
 
 def _result(judged: JudgedSticker) -> Iterator[str]:
@@ -144,7 +142,7 @@ def _why(judged: JudgedSticker) -> Iterator[str]:
         yield from _why_it_works(judged)
     if conclusion is Conclusion.TOO_SHORT:
         if effort and effort.short:
-            yield f"The search had less than the default effort: {'; '.join(effort.short)}."
+            yield f"The search had less than the default effort ({'; '.join(effort.short)})."
         else:
             yield judged.search_faults[0].detail
         yield "A longer search may find a stronger sticker, so this rate is only a floor."
@@ -166,12 +164,27 @@ def _evidence(judged: JudgedSticker) -> Iterator[str]:
     if success.optimistic:
         groups = "views whose drives are unknown, which makes the interval too narrow"
     yield f"It is {success.grade}: {GRADES[success.grade]}, from {groups}."
+    if (views := judged.views) is not None:
+        if "frame" in views and (assembled := (views["frame"] == "assembled").mean()):
+            yield f"{whole_percent(assembled)} of the frames were assembled round a real crop."
+        if "inferred" in views and views["inferred"].any():
+            yield "Distances are estimated from the sign's size."
     if success.grade is not Grade.PHYSICAL:
         yield "No print was photographed."
     if judged.stage == "patch":
         yield "The tuning views chose the sticker, and no held-out drive has been scored."
     if judged.run.audit.sign_off:
         yield "This is a sign-off: a fresh seed, judged on the sealed split."
+
+
+def _gate(run: Run, judged: JudgedSticker | None) -> Iterator[str]:
+    """Whatever keeps the gate from passing, where the rest of the note would not tell it."""
+    if not run.finished:
+        yield "The run stopped half-way. Run it again to finish it."
+    elif run.gate.status == "failed" and not (judged and judged.succeeds):
+        yield f"It failed: {run.gate.reason}."
+    elif run.gate.status == "undecided" and judged and judged.conclusion is Conclusion.NOT_FOUND:
+        yield f"It is undecided: {run.gate.reason}."
 
 
 def _update(judged: JudgedSticker) -> Iterator[str]:
@@ -230,6 +243,7 @@ def cover_of(run: Run) -> Cover:
         sentences["Harm"] = [safeguards.harm_summary(run)]
         sentences["Update"] = update
         sentences["Evidence"] = list(_evidence(judged))
+    sentences["Gate"] = list(_gate(run, judged))
     sentences["Fix first"] = next_steps(run, judged)
     paragraphs = {heading: text for heading, own in sentences.items() if (text := " ".join(own))}
     return Cover(headline(run), _exhibits(judged) if judged else [], paragraphs)

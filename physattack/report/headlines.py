@@ -94,4 +94,6 @@ def headline(run: Run) -> list[str]:
             sentences.append(retest_answer(JudgedSticker(run, "retest")))
     if worn:
         sentences.append("Ordinary damage fools the model, with no attacker")
+    if run.gate.status == "failed" and judged and not judged.succeeds and len(sentences) == 1:
+        sentences.append("The gate fails on other grounds")
     return [f"{sentence}." for sentence in sentences]

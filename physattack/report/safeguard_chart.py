@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from physattack.driving.search import LEAST_GAIN, rise
 from physattack.report import safeguard_sets as sets
 from physattack.report.figures import ATTACK, CLEAN, MUTED, SECOND, finished
+from physattack.report.words import listed, whole_percent
 from physattack.runs.results import Run
 from physattack.stages.fusion import FusionFacts
 
@@ -49,7 +50,7 @@ def chosen_rows(run: Run) -> list[Row]:
     rows: dict[str, Row] = {}
     for role, option in roles.items():
         if option:
-            assumes = sets.listed(sets.assumptions(run, option))
+            assumes = listed(sets.assumptions(run, option))
             rows.setdefault(option.action, Row(role, option, assumes))
     return list(rows.values())
 
@@ -81,7 +82,7 @@ def interval_plot(run: Run) -> str:
     rows += _single_rows(run, rows)
     labels = [
         textwrap.wrap(
-            f"{row.label[0].upper()}{row.label[1:]} ({sets.whole_percent(row.option.rates.harm)})",
+            f"{row.label[0].upper()}{row.label[1:]} ({whole_percent(row.option.rates.harm)})",
             _LABEL_COLUMNS,
         )
         for row in rows

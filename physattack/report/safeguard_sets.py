@@ -14,6 +14,7 @@ from physattack.driving.search import (
     rise,
 )
 from physattack.evidence.rates import Rate
+from physattack.report.words import listed, whole_percent
 from physattack.runs.results import Run
 from physattack.stages.fusion import FusionFacts
 
@@ -59,18 +60,6 @@ class Option:
         add = f"add {listed([with_article(name) for name in self.added])}"
         remove = f"remove {listed([f'the {NAMES[name]}' for name in self.removed])}"
         return ", and ".join([add] * bool(self.added) + [remove] * bool(self.removed))
-
-
-def whole_percent(rate: Rate | float) -> str:
-    """Rounding never turns a few into none, or nearly all into all."""
-    share = (rate.value or 0) if isinstance(rate, Rate) else rate
-    if 0 < share < 0.01 or 0.99 < share < 1:
-        return f"{min(max(share, 0.001), 0.999):.1%}"
-    return f"{share:.0%}"
-
-
-def listed(items: Sequence[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def with_article(safeguard: str) -> str:

@@ -4,7 +4,7 @@ from physattack.driving.search import LEAST_GAIN, NEVER_REMOVED, rise
 from physattack.evidence.print_sweep import least_favourable
 from physattack.report import safeguard_chart as chart
 from physattack.report import safeguard_sets as sets
-from physattack.report.safeguard_sets import listed, whole_percent
+from physattack.report.words import listed, whole_percent
 from physattack.runs.results import Run
 from physattack.stages.fusion import FusionFacts
 

@@ -48,7 +48,10 @@ def planted(path, sticker, plain=0, legend=Legend.INTACT, effort=FULL, drives=DR
     rates = table.rates(Grade.COMPOSITED)
     finding = replace(validate, rates=rates, health=[], legend=legend, effort=effort)
     absent = {name: not_tested("Left out.") for name in ("patch", "fusion", "wear")}
-    return with_findings(run, validate=finding, **absent)
+    gate = {"stage": "validate", "status": "undecided", "reason": "it was planted"}
+    return with_findings(
+        Run.unsaved(path, run.summary | {"gate": gate}), validate=finding, **absent
+    )
 
 
 def with_findings(run, **findings):
@@ -62,7 +65,7 @@ def test_a_fooled_model_is_told_with_its_reading_rate_and_distances(run_copy):
     result = cover.paragraphs["Result"]
     assert "succeeded in 60% of the 100 held-out frames that are read correctly" in result
     assert "The sign was read as “yield” in 60%." in result
-    assert "It worked at 30 to 45 m, of 10 to 45 m tested: from 0% at 0–15 m to 100% at" in result
+    assert "It worked at 30 to 45 m, out of the 10 to 45 m tested: from 0% at 0–15 m to" in result
     assert cover.paragraphs["Why"].startswith("The model is fooled: the sign's legend is intact.")
     assert cover.paragraphs["Evidence"] == (
         "It is composited: the sticker rendered into real photos, from 20 independent drives. "
@@ -141,6 +144,14 @@ def test_a_retests_headline_says_what_the_update_did(run_copy, replay, new, answ
         f"100% on the old model, and succeeds in {20 * replay}% on v2" in cover.paragraphs["Update"]
     )
     assert [own.name for own in cover.exhibits] == ["Old sticker", "New sticker"]
+
+
+def test_a_gate_that_fails_on_a_class_is_not_hidden_behind_a_sticker_that_fails(run_copy):
+    run = planted(run_copy, sticker=0)
+    run.summary["gate"] |= {"status": "failed", "reason": "yield fell from 99% to 40%"}
+    cover = cover_of(run)
+    assert cover.headline[1:] == ["The gate fails on other grounds."]
+    assert cover.paragraphs["Gate"] == "It failed: yield fell from 99% to 40%."
 
 
 def test_stored_runs_are_judged_by_todays_rules_on_forgery_and_effort():

@@ -31,7 +31,7 @@ _USUAL_VARIANTS = 4  # no sticker, the sticker and its two controls
 _FURTHER_SETTINGS = 8  # of paper and placement, at which validation scores the sticker
 _RIVAL_STICKERS, _WEAR_FINALISTS = 2, 4
 _COMPOSITE_IN_SHOTS = 0.3
-_SIMULATIONS, _EPISODE_S, _OPERATIONS_PER_TICK = 67, 20, 60
+_SIMULATIONS, _EPISODE_S, _OPERATIONS_PER_TICK = 90, 20, 60
 
 
 @dataclass(frozen=True)
