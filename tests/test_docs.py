@@ -2,7 +2,6 @@ import json
 import re
 import shlex
 import shutil
-import warnings
 from pathlib import Path
 
 import jsonschema
@@ -185,9 +184,8 @@ def test_the_classifiers_path_and_the_tutorial_run(gtsrb, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(gtsrb / "test", "gtsrb")
     shutil.copytree(gtsrb / "tracks", "gtsrb", dirs_exist_ok=True)
-    with warnings.catch_warnings():
-        for block in blocks_in("your-classifier", "python"):
-            exec(block, {})
+    for block in blocks_in("your-classifier", "python"):
+        exec(block, {})
     quick = quick_settings(tmp_path) | {"patch.steps": 8, "patch.curve": []}
     quick |= {"data.tracks": "gtsrb", "data.test": "gtsrb"}
     quick |= {"fusion.frame_rate_hz": 4, "asset.plausible_accuracy": 0}
