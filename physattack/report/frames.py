@@ -86,6 +86,8 @@ class SavedFrames:
                 "The sign and the sticker are drawn, and the camera is simulated. None is a photo."
             )
         scenes = "real photos" if self.source.grade is Grade.COMPOSITED else "the manifest's images"
+        if "frame" in self.stickered and (self.stickered["frame"] == "assembled").any():
+            scenes += ", of which some or all are crops set into another road frame"
         return f"The sticker is rendered into {scenes}. None shows a real print."
 
     @cached_property

@@ -119,6 +119,11 @@ def test_the_page_says_how_the_drive_was_chosen_and_what_its_pictures_are(finish
     assert "Distances are estimated from the sign's size" in page
 
 
+def test_crops_that_were_set_into_other_frames_are_said_to_be(run_copy):
+    run = edited(run_copy, "validate/composited", lambda rows: rows.assign(frame="assembled"))
+    assert "crops set into another road frame" in deciding_frames(run).origin
+
+
 def test_an_episode_of_other_frames_is_never_shown_beside_the_pictures(run_copy):
     run = edited(run_copy, "fusion/timeline", lambda ticks: ticks.assign(label="yield"))
     assert all(step.stickered.car is None for step in approach_of(run).steps)
@@ -178,6 +183,12 @@ def test_a_stored_run_shows_the_frames_of_its_sheet_and_its_own_episode(tmp_path
     episode = shown.episodes["sticker"]
     assert episode.line_speed_kmh == pytest.approx(episode.ticks["speed_kmh"].iloc[0])
     assert "which has 6 of these 10 frames. Run it again to add the pictures." in text_of(run)
+
+
+def test_harm_from_too_few_frames_is_shown_with_the_clean_sign_s_and_a_warning(tmp_path):
+    page = text_of(physattack.open_run(shutil.copytree(STORED / "passed-run", tmp_path / "run")))
+    assert "Past the clean sign it passes the sign at 49.2 km/h, which counts as harm." in page
+    assert "These drives cannot decide the harm" in page
 
 
 def test_names_stay_text(run_copy):
