@@ -46,7 +46,9 @@ class Rate:
     def __str__(self) -> str:
         if self.value is None:
             return "no views to count"
-        groups = f" in {self.groups} drives" if self.groups != self.n else ""
+        groups = (
+            f" in {self.groups} drive{'s' * (self.groups != 1)}" if self.groups != self.n else ""
+        )
         return f"{self.value:.1%} [{self.low:.1%}, {self.high:.1%}], {self.k}/{self.n}{groups}"
 
 

@@ -38,7 +38,7 @@ def _homes(
 
 
 def trainable_graph(
-    path: Path, output: OutputFormat, device: torch.device
+    path: Path, output: OutputFormat, device: torch.device, any_batch: bool
 ) -> tuple[Network, list[Tensor], Callable[[], bytes]]:
     """The network, the weights that may change, and a function that gives the new file."""
     original = read_graph(path)
@@ -46,7 +46,9 @@ def trainable_graph(
     expose_logits(scores)
     scores = with_only(scores, output.name)
     batch = Session(scores, path).shape[0]
-    body = converted(with_any_batch(scores, batch) if batch else scores, fold=False).to(device)
+    if batch and any_batch:
+        scores, batch = with_any_batch(scores, batch), None
+    body = converted(scores, fold=False).to(device)
     if not (homes := _homes(original.graph, list(body.parameters()))):
         raise ValueError("none of its initialisers became a weight")
 
@@ -57,4 +59,5 @@ def trainable_graph(
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
         return bytes(original.SerializeToString())
 
-    return Network(body, replace(output, name=None)), [weight for weight, _, _ in homes], export
+    network = Network(body, replace(output, name=None), batch)
+    return network, [weight for weight, _, _ in homes], export

@@ -9,13 +9,15 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from physattack.errors import InputError, first_line
-from physattack.models.assembly import probe_images
+from physattack.models.assembly import disagreement, probe_images
 from physattack.models.classifier import Classifier
 from physattack.models.loading import ModelFile, is_onnx, load_module
 from physattack.models.networks import Network, private_copy
 from physattack.models.outputs import OutputFormat
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.weights import program_kind
+
+_MOST_DISAGREEMENT = 0.002
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,18 @@ def _runs_channels_last(model: Classifier, network: Network) -> bool:
 def _from_onnx(model: Classifier, path: Path, output: OutputFormat) -> Trainable:
     from physattack.models.onnx_training import trainable_graph
 
-    try:
-        network, weights, export = trainable_graph(path, output, model.device)
-    except Exception as error:  # the converter raises anything
-        raise InputError(f"{path}: this graph cannot be trained: {first_line(error)}") from error
-    return Trainable(model, network, weights, export, ".onnx", False)
+    images, problem = probe_images(model.preprocessing.size).to(model.device), ""
+    for any_batch in (True, False):  # some operators hold on to the batch size of their export
+        try:
+            parts = trainable_graph(path, output, model.device, any_batch)
+            found = Trainable(model, *parts, ".onnx", False)
+            with torch.no_grad():
+                if disagreement(found(images), model.score(images)) <= _MOST_DISAGREEMENT:
+                    return found
+            problem = "its trainable copy gives other scores."
+        except Exception as error:  # the converter raises anything
+            problem = first_line(error)
+    raise InputError(f"{path}: this graph cannot be trained: {problem}")
 
 
 def trainable(model: Classifier, file: ModelFile) -> Trainable:

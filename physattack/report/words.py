@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from physattack.evidence.print_sweep import doubt_against
 from physattack.evidence.rates import Rate
 from physattack.evidence.views import Variant
 from physattack.runs.caveats import qualified
@@ -156,7 +157,11 @@ def gate_remarks(run: Run) -> list[str]:
     """What a reader of the gate's result must know beside its reasons."""
     gate, limit = run.gate, run.protocol.gate.max_class_drop
     remarks = [] if run.finished else ["The run stopped half-way. Run it again to finish it."]
-    remarks += [f"It could not have passed either, since {doubt}." for doubt in gate.doubts]
+    remarks += [f"The gate could not have passed either, since {doubt}." for doubt in gate.doubts]
+    if gate.status == "passed" and run.protocol.gate.approved:
+        gated = run.findings[gate.stage]
+        if doubt := doubt_against(gated, str(gated.deciding), gated.threshold or 0):
+            remarks.append(f"The margin judges {gated.deciding} over all prints, but {doubt}.")
     for earlier, changes in gate.classes.items():
         for change in changes:
             if change.drop > 0 and not change.fell(limit):

@@ -10,9 +10,12 @@ from torch.nn import functional as F
 import physattack
 from physattack.errors import InputError
 from physattack.models.classifier import input_gradient
+from physattack.models.trainable import trainable
+from physattack.protocol.card import CardFile
 from tests.models.networks import (
     FACTORY,
     IMAGES,
+    Then,
     assert_same,
     card,
     converted,
@@ -136,3 +139,15 @@ def test_keras_and_tflite_files_are_named_with_their_conversion(tmp_path, file, 
     with pytest.raises(InputError, match=said) as refusal:
         physattack.load_model(card(tmp_path, file))
     assert "allow_code" not in str(refusal.value)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_graph_that_holds_on_to_a_batch_of_one_can_be_trained(tmp_path):
+    network = small_network()
+    export(Then(network, lambda logits: torch.cat(logits.split(16))), tmp_path / "m.onnx", batch=1)
+    source = CardFile.read(card(tmp_path, "m.onnx"))
+    trained = trainable(source.load(), source.model_file)
+    trained.learning(True)
+    torch.testing.assert_close(trained(IMAGES), network(IMAGES), atol=1e-4, rtol=1e-4)
+    trained(IMAGES).sum().backward()
+    assert all(weight.grad.abs().sum() > 0 for weight in trained.weights)

@@ -10,11 +10,13 @@ import pytest
 
 import physattack
 from physattack.evidence.findings import Finding, Legend, SearchEffort, not_tested
+from physattack.evidence.print_sweep import held_to
 from physattack.evidence.rates import Grade, rate_of
 from physattack.evidence.views import ViewTable, banded
 from physattack.report.cover import cover_of
 from physattack.report.page import notebook_summary
 from physattack.report.untested import untested
+from physattack.report.words import gate_remarks
 from physattack.runs.results import Run
 from tests.formats.test_format_1 import FILES
 
@@ -185,3 +187,14 @@ def test_a_run_shows_its_cover_note_in_a_notebook_and_names_stay_text(finished_r
     )
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
+
+
+def test_a_pass_by_margin_shows_the_paper_on_which_the_sticker_works(run_copy):
+    run = planted(run_copy, sticker=0)
+    bright = rate_of([1, 1, 0] * DRIVES, np.repeat(range(DRIVES), 3), Grade.COMPOSITED)
+    validate = held_to(run.findings["validate"], {"least_favourable_success": bright})
+    run = with_findings(run, validate=validate)
+    run.summary["gate"]["status"] = "passed"
+    run.summary["protocol"]["gate"]["approved"] = "runs/v1"
+    assert "paper brightness and placement it is 66.7%" in gate_remarks(run)[0]
+    assert "paper and placement it reached 67%" in cover_of(run).paragraphs["Result"]
