@@ -144,7 +144,8 @@ def test_keras_and_tflite_files_are_named_with_their_conversion(tmp_path, file, 
 @pytest.mark.filterwarnings("ignore")
 def test_a_graph_that_holds_on_to_a_batch_of_one_can_be_trained(tmp_path):
     network = small_network()
-    export(Then(network, lambda logits: torch.cat(logits.split(16))), tmp_path / "m.onnx", batch=1)
+    split = Then(network, lambda logits: torch.cat(logits.split(16))).eval()
+    export(split, tmp_path / "m.onnx", batch=1)
     source = CardFile.read(card(tmp_path, "m.onnx"))
     trained = trainable(source.load(), source.model_file)
     trained.learning(True)
