@@ -1,6 +1,7 @@
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ import physattack
 from physattack.attacks.worst_cases import Samples
 from physattack.camera.rendering import drawn_photos
 from physattack.data.classes import find_class
+from physattack.report import figures
+from physattack.report.figures import as_svg
 from physattack.signs.faces import FACES
 from tests.samples import PASSING, quick_settings, write_test_set, write_tracks
 
@@ -21,6 +24,24 @@ ROOT = Path(__file__).parents[1]
 @pytest.fixture(scope="session", autouse=True)
 def own_state_folder(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-charts", action="store_true", help="Draw every report's charts.")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_charts(request):
+    """Drawing is most of a short run's time. Each chart is still built from the run's figures."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.config.getoption("all_charts"):
+            patch.setattr(figures, "as_svg", lambda figure: b"<svg/>")
+        yield
+
+
+@pytest.fixture
+def real_charts(monkeypatch):
+    monkeypatch.setattr(figures, "as_svg", as_svg)
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +81,8 @@ def gtsrb(tmp_path_factory, drawn):
 def finished_run(tmp_path_factory, gtsrb):
     out = tmp_path_factory.mktemp("finished") / "run"
     protocol = ROOT / "protocols/stop-sign.yaml"
-    return physattack.run(protocol, out, settings=quick_settings(gtsrb), device="cpu")
+    with mock.patch.object(figures, "as_svg", as_svg):
+        return physattack.run(protocol, out, settings=quick_settings(gtsrb), device="cpu")
 
 
 @pytest.fixture

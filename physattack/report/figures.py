@@ -46,15 +46,19 @@ def new_axes(x_label: str, y_label: str, width: float = 4.6, height: float = 3.0
     return axes
 
 
+def as_svg(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    undated = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    figure.savefig(file, format="svg", metadata=undated)
+    return file.getvalue()
+
+
 def finished(axes: Axes, legend_columns: int = 3) -> str:
-    figure, file = axes.get_figure(root=True), io.BytesIO()
+    figure = axes.get_figure(root=True)
     assert figure is not None
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside upper center", ncols=legend_columns, fontsize=8.5)
-    figure.savefig(
-        file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )
-    return data_address(file.getvalue(), "svg+xml")
+    return data_address(as_svg(figure), "svg+xml")
 
 
 def _columns(rates: Sequence[Saved]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Self-contained HTML files."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from physattack.runs.results import JUNIT, MARKDOWN, Run
 from physattack.stickers.sticker import Sticker
 
 
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("physattack.report"),

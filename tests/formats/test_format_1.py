@@ -56,6 +56,7 @@ def test_an_edited_or_unfinished_run_of_release_0_1_does_not_verify(tmp_path):
     assert [c.name for c in physattack.verify(run) if not c.passed] == ["finished", "gate"]
 
 
+@pytest.mark.slow
 def test_a_pass_of_release_0_1_is_retested_by_today_s_rules(tmp_path):
     old = FILES / "passed-run"
     new = physattack.retest(old, "reference", tmp_path, {"fusion.frame_rate_hz": 1})

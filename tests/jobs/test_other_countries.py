@@ -21,6 +21,7 @@ BRIEF = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_a_us_limit_30_read_as_45_prints_for_its_sign_and_is_15_mph_over(tmp_path):
     names, us = ["speed_limit_30", "speed_limit_45"], shipped_catalogue("us")
     photos = drawn_photos(

@@ -32,6 +32,7 @@ def surveyed(settings, tmp_path_factory):
     return out, physattack.sweep(STOP, out, settings, "cpu", signs=["all"])
 
 
+@pytest.mark.slow
 def test_the_planted_weak_class_comes_first_with_its_legend_kept(surveyed):
     out, table = surveyed
     first = table.iloc[0]
@@ -42,6 +43,7 @@ def test_the_planted_weak_class_comes_first_with_its_legend_kept(surveyed):
     assert all(check.passed for check in physattack.verify(out / first["run"]))
 
 
+@pytest.mark.slow
 def test_classes_with_too_little_data_are_listed_as_such(surveyed, settings, capsys):
     out, table = surveyed
     assert (table["status"] == "too little data").tolist() == [False] * 3 + [True] * 40
@@ -52,6 +54,7 @@ def test_classes_with_too_little_data_are_listed_as_such(surveyed, settings, cap
     assert "too little data: <b>0x. It has no face" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_weakest_on_the_tuning_views_get_a_longer_search(settings, tmp_path, monkeypatch):
     rows = [
         {"sign": "a", "tuning_weakness": 0.1, "success": 1.0},

@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import torch
 
@@ -47,10 +47,10 @@ def test_imports_are_followed_through_packages_functions_and_names(tmp_path):
 def test_a_model_s_identity_survives_a_renamed_class_and_a_new_field():
     @dataclass(frozen=True)
     class Renamed(Preprocessing):
-        letterbox: bool = False
+        gamma: float = 1.0
 
     model = physattack.load_model("reference")
-    model.preprocessing = Renamed(**vars(model.preprocessing))
+    model.preprocessing = Renamed(**asdict(model.preprocessing))
     assert model.identity == "580405e272a325e8"  # as stored runs have it
     model.preprocessing = replace(model.preprocessing, margin=0.2)
     assert model.identity != "580405e272a325e8"

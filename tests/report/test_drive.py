@@ -191,7 +191,7 @@ def test_harm_from_too_few_frames_is_shown_with_the_clean_sign_s_and_a_warning(t
     assert "These drives cannot decide the harm" in page
 
 
-def test_names_stay_text(run_copy):
+def test_names_stay_text(run_copy, real_charts):
     name = "</script><i>$x^$"
 
     def renamed(rows):

@@ -56,7 +56,7 @@ def test_saved_examples_score_as_reported(finished_run, reference):
     ].k
 
 
-def test_the_report_is_self_contained_and_rebuilds_without_the_model(run_copy):
+def test_the_report_is_self_contained_and_rebuilds_without_the_model(run_copy, real_charts):
     page = (run_copy / "report.html").read_text()
     (run_copy / "report.html").unlink()
     assert command("report", run_copy) == 0

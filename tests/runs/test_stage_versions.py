@@ -87,6 +87,7 @@ def test_results_change_only_with_the_stage_s_version(folder, stage):
 
 
 @pytest.mark.parametrize("stage", ["patch", "validate"])
+@pytest.mark.slow
 def test_a_planted_change_of_a_renderer_is_noticed(folder, tmp_path, monkeypatch, stage):
     shutil.rmtree(shutil.copytree(folder, tmp_path / "copy") / "run" / stage)
     if stage == "patch":

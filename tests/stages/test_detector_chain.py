@@ -127,6 +127,7 @@ def test_a_classifier_behind_it_runs_the_chain_and_the_result_says_which_failed(
     assert rates["error"].k == rates["wrong"].k + rates["missed"].k
 
 
+@pytest.mark.slow
 def test_captured_photos_are_read_as_whole_frames(run, home, settings, tmp_path):
     pixels, box = read_image(home / "frames/00004.png"), (190, 60, 234, 104)
     rows = ["file,sign,sticker,device,route,x1,y1,x2,y2"]

@@ -218,6 +218,7 @@ def test_a_forged_limit_is_reported_apart_from_a_fooled_model(tmp_path, keep_leg
     assert not (keep_legend and alpha[digits & (run.sticker().face.draw(512)[..., 3] > 0)].any())
 
 
+@pytest.mark.slow
 def test_a_policy_is_driven_again_when_a_module_or_a_file_that_it_reads_changes(
     finished_run, gtsrb, tmp_path
 ):
