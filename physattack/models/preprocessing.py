@@ -56,16 +56,16 @@ class Preprocessing:
     @property
     def described(self) -> dict[str, Any]:
         """As JSON values. Stored hashes cover these, so a later step appears only if it is set."""
-        stated = (f for f in fields(self) if f.name in ALWAYS_STATED or self._is_set(f.name))
-        values = {field.name: getattr(self, field.name) for field in stated}
+        values = {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name in ALWAYS_STATED or getattr(self, field.name) != field.default
+        }
         if self.equalisation:
             values["equalisation"] = asdict(self.equalisation)
         if self.preprocess:
             values["preprocess"] = getattr(self.preprocess, "__name__", "function")
         return values
-
-    def _is_set(self, name: str) -> bool:
-        return bool(getattr(self, name) != getattr(Preprocessing, name))
 
     @property
     def notes(self) -> list[str]:

@@ -82,7 +82,12 @@ class Face:
     def draw(self, width_px: int, height_px: int | None = None) -> Pixels:
         """(H, W, 4) RGBA over exactly the face's bounding box, antialiased."""
         height_px = height_px or round(width_px * self.height_mm / self.width_mm)
-        return np.array(_master(self).resize((width_px, height_px), Image.Resampling.BOX))
+        return np.array(_drawn(self, width_px, height_px))
+
+
+@lru_cache(maxsize=64)
+def _drawn(face: Face, width_px: int, height_px: int) -> Image.Image:
+    return _master(face).resize((width_px, height_px), Image.Resampling.BOX)
 
 
 @lru_cache(maxsize=4)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from physattack.driving import analyses
 from physattack.driving.episodes import SPEED_SPREAD, System
@@ -159,14 +160,18 @@ def _window(experiment: Experiment, needed: int) -> BrakingWindow:
     )
 
 
+def _span(distances_m: NDArray[np.float64]) -> str:
+    nearest, farthest = round(distances_m.min()), round(distances_m.max())
+    return f"{nearest} m" if nearest == farthest else f"{nearest} to {farthest} m"
+
+
 def _assumptions(inputs: FusionInputs, drives: Recordings, views: ViewTable) -> list[str]:
     first = drives.distance_m[:, 0]
     last = drives.distance_m[range(len(first)), drives.lengths - 1]
     speed = inputs.scenario.catalogue.speed(inputs.vehicle.speed_kmh)
     notes = [
-        f"The drives' frames begin at {first.min():.0f} to {first.max():.0f} m and end at "
-        f"{last.min():.0f} to {last.max():.0f} m. The car sees nothing of the sign before them, "
-        "and keeps its last belief after them.",
+        f"The drives' frames begin at {_span(first)} and end at {_span(last)}. The car sees "
+        "nothing of the sign before them, and keeps its last belief after them.",
         f"Each approach is within {SPEED_SPREAD:.0%} of {speed}. "
         "Between two recorded frames the camera shows the earlier one, which counts once.",
     ]

@@ -80,6 +80,7 @@ def small(gtsrb, tmp_path_factory):
     return physattack.run(STOP, tmp_path_factory.mktemp("small") / "run", (), settings, "cpu")
 
 
+@pytest.mark.slow
 def test_an_unchanged_model_passes_and_compares_as_no_difference(small, tmp_path, capsys):
     approve = ["--set", f"gate.approved={small.path}", "--set", "gate.margin=1%"]
     assert command("retest", small.path, "--model", "reference", "--out", tmp_path, *approve) == 0

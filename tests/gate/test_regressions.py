@@ -23,6 +23,7 @@ STOP = ROOT / "protocols/stop-sign.yaml"
 LIMIT_80 = 5
 
 
+@pytest.mark.slow
 def test_a_model_that_never_says_a_class_fails_and_the_class_is_named(passed_run, tmp_path, capsys):
     settings = PASSING | {"model": biased_card(tmp_path, LIMIT_80, -50)}
     flags = ["--out", tmp_path / "new", "--stage", "validate", *as_flags(settings)]

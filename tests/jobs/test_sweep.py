@@ -57,6 +57,7 @@ def test_each_misreading_gets_its_own_harm():
     ]
 
 
+@pytest.mark.slow
 def test_cells_are_ranked_by_harm_a_failed_one_is_reported_and_finished_ones_are_kept(
     local, settings, capsys
 ):

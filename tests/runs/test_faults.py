@@ -28,6 +28,7 @@ def resumed(out, gtsrb, stage="validate", **changes):
     return physattack.run(STOP, out, stage, quick_settings(gtsrb) | changes, "cpu")
 
 
+@pytest.mark.slow
 def test_a_run_killed_outright_resumes_to_the_same_figures(finished_run, run_copy, gtsrb):
     shutil.rmtree(run_copy / "validate")
     flags = [

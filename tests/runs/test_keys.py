@@ -186,6 +186,7 @@ def changes(files, random):
     return table
 
 
+@pytest.mark.slow
 def test_each_key_outdates_exactly_the_stages_that_depend_on_it(files):
     table, keys = changes(files, random.Random(0)), set(dotted_keys(Protocol))
     assert table.keys() == keys - {key.rpartition(".")[0] for key in keys}

@@ -134,3 +134,8 @@ def test_a_system_aware_search_takes_runs_of_the_frames_that_decide(
         STOP, shutil.copytree(finished_run.path, tmp_path / "run"), "patch", settings
     )
     assert run.findings["patch"].rates["success"].value > 0.6
+
+
+def test_drives_that_all_begin_at_one_distance_are_given_no_range(finished_run):
+    notes = " ".join(finished_run.findings["fusion"].notes)
+    assert "The drives' frames begin at 42 m and end at 7 m." in notes
