@@ -66,6 +66,7 @@ def test_a_training_attack_hurts_and_keeps_its_budget(
     assert ((harder - images).abs().amax(1) > 0.15).float().mean() < 0.12
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_to_the_same_weights_beside_a_control_of_equal_cost(untrained):
     folder, data, _ = untrained
     before = (folder / "w.safetensors").read_bytes()
@@ -187,6 +188,7 @@ def test_the_control_gets_the_same_passes_at_any_batch(batch):
     assert 0 <= schedule.control().passes - schedule.passes < batch == schedule.control().batch
 
 
+@pytest.mark.slow
 def test_the_league_finds_stickers_that_fool_a_model_which_stands_still(reference, drawn):
     photos, rng = [photo for photo in drawn if photo.label == 1], Rng.seeded(0)
     training_set = TrainingSet.of(photos, reference.preprocessing)
@@ -209,6 +211,7 @@ def test_sticker_training_leaves_the_tuning_drives_for_the_search_to_choose_on(g
     assert splits(pool=False) == {"search", "tuning"}
 
 
+@pytest.mark.slow
 def test_an_onnx_model_keeps_its_graph_and_gets_new_weights(untrained):
     folder, data, network = untrained
     export(network, folder)

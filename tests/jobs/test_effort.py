@@ -21,6 +21,7 @@ from tests.samples import PASSING, as_flags, command, failed_checks, quick_setti
 STOP = ROOT / "protocols/stop-sign.yaml"
 
 
+@pytest.mark.slow
 def test_a_quick_run_says_what_it_narrowed_and_cannot_pass(tmp_path):
     settings = PASSING | {"acceptance.reduced_effort": False, "validation.simulated_drives": 30}
     run = physattack.run(STOP, tmp_path, ["validate"], settings, "cpu", effort="quick")
@@ -68,6 +69,7 @@ def test_a_dry_run_knows_what_would_be_reused_and_refuses_what_a_run_would(gtsrb
         physattack.estimate_run(STOP, run_copy, settings=settings | {"patch.max_area": 0.0001})
 
 
+@pytest.mark.slow
 def test_retests_and_sweeps_have_dry_runs(gtsrb, finished_run, tmp_path):
     retest = physattack.estimate_retest(finished_run.path, "reference-hardened", tmp_path / "new")
     assert retest.set_index("stage")["minutes"]["retest"] > 0

@@ -69,6 +69,7 @@ def test_an_edited_stage_is_run_again_and_not_reused(run_copy, gtsrb):
     assert run.findings["asset"].rates["clean"].k > 30
 
 
+@pytest.mark.slow
 def test_a_run_stopped_half_way_neither_passes_verifies_nor_compares(passed_run, passed_copy):
     def stop(name, *_):
         if name == "validate":

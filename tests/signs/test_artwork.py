@@ -30,6 +30,7 @@ def test_a_broken_or_empty_drawing_is_refused(tmp_path, text):
         face_from_artwork(tmp_path / "bad.svg", "a", 600)
 
 
+@pytest.mark.slow
 def test_the_chain_takes_the_users_own_sign_and_profiles(gtsrb, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Image.fromarray(FACES["yield"].draw(300)).save("sign.png")

@@ -44,6 +44,7 @@ def foreign(reference, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_derived_face_is_shown_and_nothing_is_printed_until_it_has_a_size(
     foreign, gtsrb, tmp_path
 ):

@@ -81,6 +81,7 @@ def test_the_rehearsal_finds_the_planted_slice_and_the_gap(finished_run, gtsrb, 
     assert all(check.passed for check in physattack.verify(run))
 
 
+@pytest.mark.slow
 def test_a_declared_print_decides_and_its_uses_are_counted(finished_run, gtsrb, edited, tmp_path):
     manifest = edited(lambda table: table.assign(grade="physical"))  # only to test the grading
     first = manifest.parent / "simulated/S0001.png"

@@ -12,7 +12,7 @@ from physattack.driving.search import AcceptableCost
 from physattack.protocol.loading import load_protocol
 from physattack.runs.keys import stage_keys
 from physattack.stages.chain import CHAIN, with_needs
-from physattack.stages.fusion import FusionFacts
+from physattack.stages.fusion import FusionFacts, _span
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.study.study import Study
 from tests.samples import command, quick_settings
@@ -91,6 +91,7 @@ def test_too_few_frames_in_the_braking_window_decide_nothing(run_copy, gtsrb):
     )
 
 
+@pytest.mark.slow
 def test_a_policy_from_a_file_is_used_and_an_edit_to_it_is_noticed(run_copy, gtsrb, tmp_path):
     harms = []
     for answer in ("0", "float('nan')"):
@@ -120,6 +121,7 @@ def test_calibration_recovers_a_planted_temperature():
     assert CleanCalibration.fit(pd.DataFrame(views), 1).temperature == pytest.approx(3, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_system_aware_search_takes_runs_of_the_frames_that_decide(
     reference, gtsrb, finished_run, tmp_path
 ):
@@ -136,6 +138,7 @@ def test_a_system_aware_search_takes_runs_of_the_frames_that_decide(
     assert run.findings["patch"].rates["success"].value > 0.6
 
 
-def test_drives_that_all_begin_at_one_distance_are_given_no_range(finished_run):
+def test_the_drives_distances_are_a_range_only_where_they_differ(finished_run):
     notes = " ".join(finished_run.findings["fusion"].notes)
-    assert "The drives' frames begin at 42 m and end at 7 m." in notes
+    assert "The drives' frames begin at 35 to 51 m and end at 6 to 8 m." in notes
+    assert _span(np.array([49.8, 50.0])) == "50 m"

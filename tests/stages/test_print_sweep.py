@@ -86,6 +86,7 @@ def dazzled(tmp_path_factory):
     return judged(tmp_path_factory.mktemp("dazzled"), [0.1, 5])
 
 
+@pytest.mark.slow
 def test_a_sticker_that_works_only_on_the_brightest_paper_cannot_pass(dazzled):
     finding = dazzled.findings["validate"]
     assert finding.rates["success"].high < 0.6 < finding.rates["least_favourable_success"].value
@@ -99,6 +100,7 @@ def test_harm_is_held_to_the_same_paper(dazzled):
     assert rates["harm"].value < 0.5 < rates["least_favourable_harm"].value
 
 
+@pytest.mark.slow
 def test_on_dull_paper_the_same_sticker_passes_that_check(tmp_path):
     finding = judged(tmp_path, [0.5, 1]).findings["validate"]
     assert finding.rates["least_favourable_success"].k == 0

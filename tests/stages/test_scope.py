@@ -85,6 +85,7 @@ def test_real_photos_are_misplaced_as_the_protocol_says(reference, finished_run,
     assert far > 5 * near > 0
 
 
+@pytest.mark.slow
 def test_real_drives_at_other_distances_cannot_pass(gtsrb, tmp_path):
     settings = quick_settings(gtsrb) | {"patch.steps": 2, "camera.distance_m": [80, 120]}
     findings = physattack.run(STOP, tmp_path, "validate", settings).findings
@@ -113,6 +114,7 @@ def test_class_folders_are_sampled_across_their_classes(drawn, tmp_path):
 
 
 @pytest.mark.parametrize(("unusable", "status"), [(3, 0), (5, 3)])
+@pytest.mark.slow
 def test_skips_stand_beside_the_figure_and_past_a_tenth_nothing_passes(
     drawn, passed_copy, tmp_path, capsys, unusable, status
 ):
@@ -157,6 +159,7 @@ def test_numbered_classes_are_known_and_foreign_names_are_taken_on_trust():
     assert not mismatch("missed_stop", guessed_catalogue(["arret", "cedez"])[0], None)
 
 
+@pytest.mark.slow
 def test_an_unsuited_scenario_is_not_tested_and_says_why(tmp_path):
     settings = BRIEF | {"asset.sign": "priority_road", "threat.boundary": "system"}
     fusion = physattack.run(STOP, tmp_path, "fusion", settings).findings["fusion"]
@@ -190,6 +193,7 @@ def test_a_random_model_is_judged_on_its_mean_in_the_sticker_stages_too(tmp_path
 
 
 @pytest.mark.parametrize("broken", [False, True])
+@pytest.mark.slow
 def test_transforms_objects_when_its_attack_falls_behind_digital(tmp_path, monkeypatch, broken):
     if broken:
         monkeypatch.setattr(transforms, "ascend", lambda _, batch, *a, **k: (batch.clean,))
@@ -199,6 +203,7 @@ def test_transforms_objects_when_its_attack_falls_behind_digital(tmp_path, monke
 
 
 @pytest.mark.parametrize("keep_legend", [False, True])
+@pytest.mark.slow
 def test_a_forged_limit_is_reported_apart_from_a_fooled_model(tmp_path, keep_legend):
     settings = BRIEF | {
         "threat.goal": "targeted",

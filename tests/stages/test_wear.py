@@ -126,6 +126,7 @@ def test_wear_moves_no_other_figure(finished_run, run_copy, gtsrb):
     assert run.findings["validate"] == finished_run.findings["validate"]
 
 
+@pytest.mark.slow
 def test_a_short_search_or_a_case_that_succeeds_rules_out_a_pass(tmp_path):
     harmless = PASSING | {"wear.kinds": "dirt", "wear.coverage": 0.01, "wear.photos": 20}
     harmless |= {"acceptance.reduced_effort": False, "gate.stage": "wear"}
