@@ -14,8 +14,10 @@ gpu: .venv/.installed
 	$(BIN)/python -m pip install --quiet adversarial-robustness-toolbox
 	$(BIN)/python benchmarks/camera_speed.py --device cuda
 
+# The first three notebooks share a run folder, so they go in order, beside the others.
 notebooks: .venv/.installed-dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute notebooks/*.ipynb
+	{ echo notebooks/[1-3]-*.ipynb; ls notebooks/[!1-3]*.ipynb; } | OMP_NUM_THREADS=1 \
+		PATH="$(abspath $(BIN)):$$PATH" xargs -L 1 -P 2 $(BIN)/jupyter execute
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
