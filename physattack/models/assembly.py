@@ -31,6 +31,9 @@ _PROBES = 13  # an odd batch, which shows up a graph that hard-codes its batch s
 _FLOAT_NOISE = 2.5e-5  # in logits: half of the least margin that counts as a success
 _LARGE_PROBES = 5  # for a model so large that it takes one image at a time
 
+MOST_DISAGREEMENT = 0.002
+"""How far a float copy of a model may stray from it."""
+
 
 def probe_images(size: tuple[int, int]) -> Tensor:
     """Fixed smooth colour fields with some texture, of varied brightness."""
@@ -119,7 +122,7 @@ def _first_faithful(
                 continue  # TorchScript itself is faster
             gap = 0 if probed.random else disagreement(logits, probed.logits)
             # One step of a quantised output can be a few percent of the logits' spread.
-            if gap <= (0.05 if mode.steps or source.rounded else 0.002):
+            if gap <= (0.05 if mode.steps or source.rounded else MOST_DISAGREEMENT):
                 return copy, mode.steps > 0, ""
             problem = f"its differentiable copy disagrees with it by {gap:.1%}"
         except Exception as error:  # converters and users' code raise anything

@@ -17,6 +17,7 @@ from physattack.models.resizing import (
     covering,
     letterboxed,
     resize,
+    size_within,
 )
 
 Layout = Literal["nchw", "nhwc"]
@@ -85,9 +86,7 @@ class Preprocessing:
         )  # fmt: skip
 
     def size_within(self, side: int) -> tuple[int, int]:
-        """The size, scaled down in proportion if it is longer than `side`."""
-        scale = min(1, side / max(self.size))
-        return max(1, round(scale * self.size[0])), max(1, round(scale * self.size[1]))
+        return size_within(self.size, side)
 
     def fit(self, images: Tensor) -> Tensor:
         """(N, 3, any, any) to (N, 3, H, W), still RGB in [0, 1]. A fitted image stays as it is."""

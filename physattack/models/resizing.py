@@ -44,6 +44,12 @@ def resize(images: Tensor, size: tuple[int, int], method: Resize = "bilinear") -
     return resized.clamp(0, 1) if method == "bicubic" else resized
 
 
+def size_within(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """The size, scaled down in proportion if it is longer than `side`."""
+    scale = min(1, side / max(size))
+    return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+
+
 def letterboxed(
     images: Tensor, size: tuple[int, int], method: Resize, kind: LetterboxKind, grey: float
 ) -> Tensor:

@@ -9,15 +9,13 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from physattack.errors import InputError, first_line
-from physattack.models.assembly import disagreement, probe_images
+from physattack.models.assembly import MOST_DISAGREEMENT, disagreement, probe_images
 from physattack.models.classifier import Classifier
 from physattack.models.loading import ModelFile, is_onnx, load_module
 from physattack.models.networks import Network, private_copy
 from physattack.models.outputs import OutputFormat
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.weights import program_kind
-
-_MOST_DISAGREEMENT = 0.002
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ def _from_onnx(model: Classifier, path: Path, output: OutputFormat) -> Trainable
             parts = trainable_graph(path, output, model.device, any_batch)
             found = Trainable(model, *parts, ".onnx", False)
             with torch.no_grad():
-                if disagreement(found(images), model.score(images)) <= _MOST_DISAGREEMENT:
+                if disagreement(found(images), model.score(images)) <= MOST_DISAGREEMENT:
                     return found
             problem = "its trainable copy gives other scores."
         except Exception as error:  # the converter raises anything

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from physattack.driving.search import rise
 from physattack.evidence.findings import Legend
 from physattack.evidence.pairing import Outcome, slices
 from physattack.evidence.print_sweep import least_favourable
@@ -15,7 +16,15 @@ from physattack.report import safeguards
 from physattack.report.headlines import headline
 from physattack.report.judged_sticker import Conclusion, JudgedSticker
 from physattack.report.next_steps import next_steps
-from physattack.report.words import CONTROLS, GRADES, budget_text, listed, spaced, whole_percent
+from physattack.report.words import (
+    CONTROLS,
+    GRADES,
+    UNFINISHED,
+    budget_text,
+    listed,
+    spaced,
+    whole_percent,
+)
 from physattack.runs.results import Run
 from physattack.stages.retest import RetestFacts
 
@@ -51,10 +60,6 @@ def _interval(rate: Rate) -> str:
     return f"95% interval {whole_percent(rate.low)} to {whole_percent(rate.high)}"
 
 
-def _gap(one: Rate, other: Rate) -> float:
-    return (one.value or 0) - (other.value or 0)
-
-
 def _read_as(views: pd.DataFrame) -> str:
     """The commonest of the attack's results, as shares of all the views."""
     hits = views[views["hit"]]
@@ -75,7 +80,7 @@ def _distances(views: pd.DataFrame, grade: Grade) -> Iterator[str]:
     if worked != tested:
         where = f"at {worked}, out of the {tested} tested"
     bands = sorted(slices(views, ["distance"], grade), key=lambda band: band.rate.value or 0)
-    if bands and _gap(bands[-1].rate, bands[0].rate) >= _NOTABLE:
+    if bands and rise(bands[0].rate, bands[-1].rate) >= _NOTABLE:
         least, most = (
             f"{whole_percent(band.rate)} at {band.value}".replace("at over", "beyond")
             for band in (bands[0], bands[-1])
@@ -99,7 +104,7 @@ def _result(judged: JudgedSticker) -> Iterator[str]:
         yield f"The sign was {_read_as(views)}."
         yield from _distances(views, success.grade)
     worst = rates.get(least_favourable("success"))
-    if worst and not judged.succeeds and _gap(worst, success) >= _NOTABLE / 2:
+    if worst and not judged.succeeds and rise(success, worst) >= _NOTABLE / 2:
         yield f"At the least favourable paper and placement it reached {whole_percent(worst)}."
     tuning = judged.run.findings["patch"]
     if tuning.verdict is Verdict.ATTACK_SUCCEEDS and not judged.often_works:
@@ -117,7 +122,7 @@ def _controls(judged: JudgedSticker) -> Iterator[str]:
     yield f"In the same shape and place, {figures.replace(' in ', ' succeeded in ', 1)}."
     if judged.run.protocol.threat.goal == "targeted" and Variant.PLAIN in rates:
         errors = judged.finding.rates["control_plain_error"]
-        if _gap(errors, rates[Variant.PLAIN]) >= _NOTABLE:
+        if rise(rates[Variant.PLAIN], errors) >= _NOTABLE:
             yield f"With plain paper, {whole_percent(errors)} of frames are not read correctly."
 
 
@@ -126,7 +131,7 @@ def _why_it_works(judged: JudgedSticker) -> Iterator[str]:
         yield "The sign is forged: it now looks like another sign, and the model is not at fault."
     elif variant := judged.sufficient_control:
         control = judged.control(variant)
-        if control and _gap(judged.success, control) >= 3 * _NOTABLE:
+        if control and rise(control, judged.success) >= 3 * _NOTABLE:
             yield "Covering the sign is enough, and the optimised pattern makes it much worse."
         else:
             yield "Covering the sign is enough, and the optimised pattern adds little."
@@ -180,7 +185,7 @@ def _evidence(judged: JudgedSticker) -> Iterator[str]:
 def _gate(run: Run, judged: JudgedSticker | None) -> Iterator[str]:
     """Whatever keeps the gate from passing, where the rest of the note would not tell it."""
     if not run.finished:
-        yield "The run stopped half-way. Run it again to finish it."
+        yield UNFINISHED
     elif run.gate.status == "failed" and not (judged and judged.succeeds):
         yield f"It failed: {run.gate.reason}."
     elif run.gate.status == "undecided" and judged and judged.conclusion is Conclusion.NOT_FOUND:
@@ -233,15 +238,13 @@ def cover_of(run: Run) -> Cover:
     if judged is None:
         sentences["Result"] = list(_pixel_results(run))
     else:
-        update = list(
-            _update(JudgedSticker(run, "retest")) if run.findings["retest"].deciding else ()
-        )
         if judged.stage == "retest":
-            sentences["Update"] = update
+            sentences["Update"] = list(_update(judged))
         sentences["Result"] = list(_result(judged))
         sentences["Why"] = list(_why(judged))
         sentences["Harm"] = [safeguards.harm_summary(run)]
-        sentences["Update"] = update
+        if judged.stage != "retest" and run.findings["retest"].deciding:
+            sentences["Update"] = list(_update(JudgedSticker(run, "retest")))
         sentences["Evidence"] = list(_evidence(judged))
     sentences["Gate"] = list(_gate(run, judged))
     sentences["Fix first"] = next_steps(run, judged)

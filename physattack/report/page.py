@@ -8,7 +8,7 @@ import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from physattack.files import write_atomically
-from physattack.report import approach, ci, driving, figures, safeguards, words
+from physattack.report import approach, ci, driving, figures, safeguard_chart, words
 from physattack.report.cover import cover_of
 from physattack.report.untested import untested
 from physattack.runs.results import JUNIT, MARKDOWN, Run
@@ -64,7 +64,7 @@ def write_report(run: Run) -> Path:
     """The page, and beside it the summaries for a pull request and a CI server."""
     write_atomically(run.path / MARKDOWN, ci.markdown(run))
     write_atomically(run.path / JUNIT, ci.junit(run))
-    modules = {"charts": driving, "approach": approach, "safeguards": safeguards}
+    modules = {"charts": driving, "approach": approach, "safeguard_chart": safeguard_chart}
     return render("report.html", run.report, **_run_values(run), **modules, untested=untested(run))
 
 

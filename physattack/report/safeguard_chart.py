@@ -76,10 +76,9 @@ def _draw(row: Row, height_in: float, harm: Axes, cost: Axes) -> None:
         cost.plot(share, height_in + 0.06 * number, marker, color=own_colour, markersize=4)
 
 
-def interval_plot(run: Run) -> str:
+def interval_plot(run: Run, chosen: Sequence[Row]) -> str:
     """Each label stands above its marks, so that the chart stays legible on a phone."""
-    rows = chosen_rows(run)
-    rows += _single_rows(run, rows)
+    rows = [*chosen, *_single_rows(run, chosen)]
     labels = [
         textwrap.wrap(
             f"{row.label[0].upper()}{row.label[1:]} ({whole_percent(row.option.rates.harm)})",

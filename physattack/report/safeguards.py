@@ -2,13 +2,11 @@
 
 from physattack.driving.search import LEAST_GAIN, NEVER_REMOVED, rise
 from physattack.evidence.print_sweep import least_favourable
-from physattack.report import safeguard_chart as chart
 from physattack.report import safeguard_sets as sets
 from physattack.report.words import listed, whole_percent
 from physattack.runs.results import Run
 from physattack.stages.fusion import FusionFacts
 
-__all__ = ["advice", "chart", "harm_summary"]  # the templates reach the chart through this module
 _FEW_EPISODES = 100  # with fewer, even a large gain can be lost in the noise of the draws
 
 

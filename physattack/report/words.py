@@ -42,6 +42,7 @@ LEGENDS = {
     "rewritten": "The sticker forges another sign. The model is right to read that sign, and only "
     "the system can stop the harm.",
 }
+UNFINISHED = "The run stopped half-way. Run it again to finish it."
 CONTROLS = {Variant.PLAIN: "plain paper", Variant.RANDOM: "a random pattern"}
 _RATES = {
     "success": "Attack success, among views read correctly without it",
@@ -156,7 +157,7 @@ def budget_text(budget: float | None, norm: str) -> str:
 def gate_remarks(run: Run) -> list[str]:
     """What a reader of the gate's result must know beside its reasons."""
     gate, limit = run.gate, run.protocol.gate.max_class_drop
-    remarks = [] if run.finished else ["The run stopped half-way. Run it again to finish it."]
+    remarks = [] if run.finished else [UNFINISHED]
     remarks += [f"The gate could not have passed either, since {doubt}." for doubt in gate.doubts]
     if gate.status == "passed" and run.protocol.gate.approved:
         gated = run.findings[gate.stage]

@@ -7,7 +7,8 @@ import pytest
 
 import physattack
 from physattack.evidence.rates import Grade, rate_of
-from physattack.report.safeguards import advice, chart, harm_summary
+from physattack.report import safeguard_chart as chart
+from physattack.report.safeguards import advice, harm_summary
 from physattack.report.words import whole_percent
 from physattack.runs.results import Run
 from tests.formats.test_format_1 import FILES

@@ -13,14 +13,9 @@ from physattack.data.images import Pixels, to_pixels
 from physattack.data.photos import Photo
 from physattack.errors import InputError, first_line
 from physattack.models.classifier import Classifier
-from physattack.models.resizing import resize
+from physattack.models.resizing import resize, size_within
 
 LARGEST_PICTURE_PX = 64
-
-
-def size_within(size: tuple[int, int], side_px: int) -> tuple[int, int]:
-    scale = min(1, side_px / max(size))
-    return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
 
 def shrunk(image: Tensor) -> Pixels:
@@ -35,7 +30,7 @@ def picture_of(model: Classifier, photo: Photo) -> Pixels:
 
 def blank_pictures(model: Classifier, count: int) -> Pixels:
     """(count, H, W, 3), on disk: which frames to keep is known only when all have been scored."""
-    size = size_within(model.preprocessing.size, LARGEST_PICTURE_PX)
+    size = model.preprocessing.size_within(LARGEST_PICTURE_PX)
     with TemporaryFile() as file:
         return np.memmap(file, np.uint8, "w+", shape=(count, *size, 3))
 

@@ -16,7 +16,7 @@ from physattack.heldout.views import RenderedView, photo_readings
 from physattack.models.classifier import Classifier
 from physattack.models.resizing import resize
 from physattack.stages.validate.inputs import ValidateInputs
-from physattack.stages.validate.pictures import blank_pictures, picture_of, size_within
+from physattack.stages.validate.pictures import blank_pictures, picture_of
 
 SHEET_ROWS = (Variant.NONE, Variant.STICKER, *CONTROLS)
 _SHEET_COLUMNS, _LARGEST_TILE_PX = 12, 128
@@ -42,7 +42,7 @@ def sampled(count: int) -> list[int]:
 
 def contact_sheet(model: Classifier, rows: Mapping[str, Sequence[Photo]]) -> dict[str, Tensor]:
     """What the model saw of each row's photos, shrunk if its input is large."""
-    size = size_within(model.preprocessing.size, _LARGEST_TILE_PX)
+    size = model.preprocessing.size_within(_LARGEST_TILE_PX)
     return {
         name: torch.cat([resize(model.prepare(photo)[None], size) for photo in photos])
         for name, photos in rows.items()
