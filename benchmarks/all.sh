@@ -43,7 +43,6 @@ bench locator "" "$data/scenes/gtsdb"
 bench importing "--photos 5"
 bench intervals ""
 bench episodes ""
-bench system_aware "--seeds 1 --steps 16 --protocol stop-sign" "$train" --seeds 1
 
 few="--set digital.samples=4 --set transforms.steps=2 --set patch.steps=16 --set patch.restarts=1"
 few+=" --set patch.curve= --set validation.simulated_drives=2 --set fusion.episodes=4"

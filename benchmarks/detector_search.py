@@ -35,7 +35,7 @@ from physattack.stages.patch.inputs import patch_inputs
 from physattack.stages.patch.search_setup import search_for
 from physattack.stickers.plans import search_plan
 from physattack.stickers.search import StickerSearch
-from physattack.stickers.sticker import Sticker
+from physattack.stickers.sticker import Provenance, Sticker
 from physattack.study.study import Study
 from physattack.study.test_set import worth_attacking
 
@@ -108,7 +108,11 @@ def art_sticker(
 
 def success(study: Study, sticker: Sticker, split: Split) -> Rate:
     photos = worth_attacking(study.model, study.drives.of(split))
-    printed = Print(sticker, study.ranges.paper_brightness, study.ranges.placement_error_mm)
+    printed = Print(
+        sticker,
+        sticker.paper_brightness or max(study.ranges.papers),
+        study.ranges.placement_error_mm,
+    )
     views = (view.printed[0] for view in composites(photos, sticker.face, [printed], 1400))
     read = photo_readings(study.model, study.threat.goal, study.sign.label, views)
     return success_rate(
@@ -126,7 +130,9 @@ def main() -> None:
     settings = {"data.frames": options.frames, "data.tracks": options.tracks}
     study = Study(load_protocol(PROTOCOL, settings), physattack.load_model(options.model))
     search, _ = search_for(patch_inputs(study))
-    ours, seconds = timed(lambda: search.best(search_plan(steps=options.steps, restarts=1)))
+    ours, seconds = timed(
+        lambda: search.best(search_plan(steps=options.steps, restarts=1), Provenance()).sticker
+    )
     tiled = views_per_second(search, 8)
     whole = views_per_second(replace(search, model=search.model.without_shortcuts()), 1)
     print(

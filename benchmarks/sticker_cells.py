@@ -31,7 +31,7 @@ from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.plans import search_plan
 from physattack.stickers.search import StickerSearch
-from physattack.stickers.sticker import Sticker
+from physattack.stickers.sticker import Provenance, Sticker
 from physattack.stickers.views import FixedViews, ViewSampler, texture_of
 
 STOP, LIMIT_30, LIMIT_80 = 14, 1, 5
@@ -100,7 +100,7 @@ class Cell:
 
     def ours(self, passes: int, seed: int) -> Sticker:
         plan = search_plan(steps=passes // self.views, restarts=1, views=self.views)
-        return self.search(seed).best(plan)
+        return self.search(seed).best(plan, Provenance()).sticker
 
     def art(self, passes: int, seed: int, settings: ArtSettings) -> Sticker:
         """ART's square, in our inks. It is put back on the inks after every fifth of the passes."""

@@ -13,6 +13,7 @@ from sticker_cells import LIMIT_30, LIMIT_80, STOP, ArtSettings, Cell
 from physattack.data.splits import Split
 from physattack.protocol.card import load_card
 from physattack.stickers.plans import search_plan
+from physattack.stickers.sticker import Provenance
 
 AREAS = (0.02, 0.05, 0.1)
 CENTRES = ((0.5, 0.5), (0.33, 0.5), (0.5, 0.3), (0.5, 0.7))
@@ -37,7 +38,9 @@ def name_of(cell: Cell) -> list[object]:
 def strength(cells: list[Cell], seeds: range, steps: int | None) -> None:
     rows: list[list[object]] = [["sign", "goal", "area", "mean", "seeds"]]
     for cell in cells:
-        found = [cell.search(seed).best(search_plan(steps=steps)) for seed in seeds]
+        found = [
+            cell.search(seed).best(search_plan(steps=steps), Provenance()).sticker for seed in seeds
+        ]
         rates = [cell.success(sticker, Split.HELD_OUT) for sticker in found]
         rows.append([*name_of(cell), f"{np.mean(rates):.1%}", ", ".join(f"{r:.1%}" for r in rates)])
         print(rows[-1], flush=True)

@@ -6,7 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from physattack.api.models import Model, classifier_of
-from physattack.api.requests import open_run, retest_settings, run_folder, with_effort, with_model
+from physattack.api.requests import (
+    for_sign_off,
+    open_run,
+    retest_settings,
+    run_folder,
+    with_effort,
+    with_model,
+)
 from physattack.errors import InputError
 from physattack.evidence.findings import Effort, Finding
 from physattack.evidence.verdicts import Check
@@ -121,11 +128,12 @@ def retest(
     if out.resolve() == Path(baseline).resolve():
         raise InputError(f"{out} is the run to be compared with. Choose another --out.")
     try:
-        path, changed = retest_settings(Path(baseline), out, settings, sign_off)
+        path, changed = retest_settings(Path(baseline), settings)
     except InputError:
         withdraw_result(out)
         raise
     protocol, classifier = _begin(out, path, changed, model, device, effort)
+    protocol = for_sign_off(protocol, classifier) if sign_off else protocol
     return run_protocol(protocol, classifier, out, (), write_report, on_stage, progress, sign_off)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from physattack.api.models import Model
-from physattack.api.requests import retest_settings, run_folder, with_effort, with_model
+from physattack.api.requests import for_sign_off, retest_settings, run_folder, with_effort, with_model
 from physattack.evidence.findings import Effort
 from physattack.jobs.dry_run.estimates import estimate_cells, estimate_protocol
 from physattack.jobs.run import require_own_folder
@@ -53,10 +53,12 @@ def estimate_retest(
 ) -> pd.DataFrame:
     """The table of `estimate_run`, for the arguments of `retest`."""
     folder = Path(out)
-    path, changed = retest_settings(Path(baseline), folder, with_effort(settings, effort), sign_off)
+    path, changed = retest_settings(Path(baseline), with_effort(settings, effort))
     loaded = load_protocol(path, changed)
     require_own_folder(loaded, folder)
-    return estimate_protocol(*with_model(loaded, model, device), folder, (), progress, sign_off)
+    protocol, classifier = with_model(loaded, model, device)
+    protocol = for_sign_off(protocol, classifier) if sign_off else protocol
+    return estimate_protocol(protocol, classifier, folder, (), progress, sign_off)
 
 
 def estimate_sweep(

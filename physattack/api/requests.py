@@ -1,18 +1,19 @@
 """From the arguments of a run or a dry run to its folder, protocol and model."""
 
-import secrets
 from pathlib import Path
 from typing import Any, get_args
 
 from physattack.api.models import Model, classifier_of
 from physattack.errors import InputError
 from physattack.evidence.findings import Effort
+from physattack.files import derive_seed
 from physattack.models.classifier import Classifier
 from physattack.models.devices import choose_device
+from physattack.models.fingerprint import answers_digest
 from physattack.protocol.card import model_reference
 from physattack.protocol.loading import Settings, setting_pairs
 from physattack.protocol.schema import Protocol
-from physattack.runs.results import PROTOCOL, SUMMARY, Run
+from physattack.runs.results import PROTOCOL, Run
 
 
 def open_run(path: Run | str | Path) -> Run:
@@ -44,22 +45,17 @@ def with_model(protocol: Protocol, model: Model | None, device: str) -> tuple[Pr
     return protocol.model_copy(update={"model": name}), classifier_of(model).to(where)
 
 
-def _fresh_seed(out: Path) -> int:
-    """Drawn once for each folder, so that a sign-off resumes, and cannot be rolled again there."""
-    if (out / SUMMARY).is_file() and (audit := open_run(out).audit).sign_off:
-        return audit.seed
-    return secrets.randbits(31)
+def for_sign_off(protocol: Protocol, model: Classifier) -> Protocol:
+    """With a seed that follows from the model, so that no folder or machine gives a second draw."""
+    seed = derive_seed("sign-off", model.identity or answers_digest(model)) % 2**31
+    return protocol.model_copy(update={"seed": seed})
 
 
-def retest_settings(
-    baseline: Path, out: Path, settings: Settings, sign_off: bool
-) -> tuple[Path, dict[str, Any]]:
+def retest_settings(baseline: Path, settings: Settings) -> tuple[Path, dict[str, Any]]:
     """The earlier run's protocol file, and the keys to change in it."""
     earlier = open_run(baseline)
     if not earlier.path.joinpath(PROTOCOL).is_file():
         raise InputError(f"{earlier.path} has lost its {PROTOCOL}.")
     changed = dict(setting_pairs(settings))
     changed |= {"retest.baseline": str(earlier.path), "retest.model": None}
-    if sign_off:
-        changed["seed"] = _fresh_seed(out)
     return earlier.path / PROTOCOL, changed

@@ -138,5 +138,7 @@ def evaluate(
     if knowledge != access.knowledge:
         detail = "The threat allows gradients, but the model gives none."
         checks.insert(0, Check("gradients", False, detail, "We ran query attacks."))
+    elif knowledge == "white_box":
+        checks += health.scorer_agrees(model)
     meter.finish()
     return Evaluation(cases, checks, noise, runner.queries)

@@ -1,7 +1,7 @@
 """What the attacker wants, as a yes-or-no test and as a number to climb."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,8 @@ from physattack.evidence.pairing import Outcome
 from physattack.models.classifier import Classifier
 
 GoalKind = Literal["untargeted", "targeted", "confidence"]
+_OUT_OF_REACH = -1e6
+"""The logit of a class that is left out. It is finite, since a sign may have no target at all."""
 
 
 def pick(logits: Tensor, classes: Tensor) -> Tensor:
@@ -38,8 +40,29 @@ def _odds(probability: float) -> float:
 
 
 @dataclass(frozen=True)
+class TargetSet:
+    """Readings of which any is a success. `by_label` lists them for a sign of each class.
+
+    With `or_rejected`, a rejected reading is a success too.
+    """
+
+    by_label: tuple[tuple[int, ...], ...]
+    or_rejected: bool = False
+    _tables: dict[torch.device, Tensor] = field(default_factory=dict, compare=False, repr=False)
+
+    def wanted(self, labels: Tensor) -> Tensor:
+        """(N, classes): whether each reading is a target for each of these signs."""
+        if labels.device not in self._tables:
+            table = torch.zeros(len(self.by_label), len(self.by_label), dtype=torch.bool)
+            for label, targets in enumerate(self.by_label):
+                table[label, list(targets)] = True
+            self._tables[labels.device] = table.to(labels.device)
+        return self._tables[labels.device][labels]
+
+
+@dataclass(frozen=True)
 class Goal:
-    """`untargeted`: any outcome in `harmful`. `targeted`: `target`, and accepted.
+    """`untargeted`: any outcome in `harmful`. `targeted`: `target` or one of a set, and accepted.
     `confidence`: the true class's probability below `confidence`.
 
     A prediction whose probability is below `reject_below` is rejected: neither right nor wrong.
@@ -47,7 +70,7 @@ class Goal:
     """
 
     kind: GoalKind = "untargeted"
-    target: int | None = None
+    target: int | TargetSet | None = None
     confidence: float = 0.5
     reject_below: float = 0.0
     harmful: frozenset[Outcome] = frozenset({Outcome.WRONG, Outcome.REJECTED})
@@ -80,6 +103,9 @@ class Goal:
 
     def met(self, logits: Tensor, labels: Tensor) -> Tensor:
         predicted, accepted = logits.argmax(1), self.accepted(logits)
+        if isinstance(self.target, TargetSet):
+            wanted = pick(self.target.wanted(labels), predicted)
+            return wanted.where(accepted | ~self._found(logits), self.target.or_rejected)
         if self.kind == "targeted":
             return (predicted == self.target) & (predicted != labels) & accepted
         if self.kind == "confidence":
@@ -92,7 +118,7 @@ class Goal:
 
     def _aim(self, logits: Tensor, labels: Tensor) -> Tensor | None:
         """The one class that has to win and be accepted, where the goal needs one."""
-        if self.target is not None:
+        if isinstance(self.target, int):
             return torch.full_like(labels, self.target)
         if self.only_hiding:
             return torch.full_like(labels, logits.shape[1] - 1)
@@ -114,8 +140,42 @@ class Goal:
     def any_class_will_do(self) -> bool:
         return self.kind != "targeted" and not (self.only_rejection or self.only_hiding)
 
+    @property
+    def weighs_confidence(self) -> bool:
+        """Whether it depends on the scale of the logits, and not on their order alone."""
+        return self.kind == "confidence" or bool(self.reject_below)
+
+    def applies_to(self, labels: Tensor) -> Tensor:
+        """False for a sign that has no target, such as the target itself."""
+        if isinstance(self.target, TargetSet):
+            return self.target.wanted(labels).any(1)
+        return labels != (-1 if self.target is None else self.target)
+
+    def targets_for(self, label: int, classes: int) -> list[int]:
+        """The classes of which any would do for that sign."""
+        if isinstance(self.target, TargetSet):
+            return list(self.target.by_label[label])
+        if self.target is not None:
+            return [self.target]
+        return [k for k in range(classes) if k != label] if self.any_class_will_do else []
+
+    def _set_margin(
+        self, targets: TargetSet, logits: Tensor, labels: Tensor, smooth: bool
+    ) -> Tensor:
+        wanted = targets.wanted(labels)
+        sides = [logits.where(side, _OUT_OF_REACH) for side in (wanted, ~wanted)]
+        ours, theirs = (side.logsumexp(1) if smooth else side.amax(1) for side in sides)
+        if not self.reject_below:
+            return ours - theirs
+        bar = _odds(self.reject_below)
+        if targets.or_rejected:
+            return (ours - theirs).maximum(bar - self._confidence_odds(logits, sides[1].argmax(1)))
+        return (ours - theirs).minimum(self._confidence_odds(logits, sides[0].argmax(1)) - bar)
+
     def margin(self, logits: Tensor, labels: Tensor) -> Tensor:
         """In logits; positive where the goal is met."""
+        if isinstance(self.target, TargetSet):
+            return self._set_margin(self.target, logits, labels, smooth=False)
         if self.kind == "confidence":
             return _odds(self.confidence) - self._confidence_odds(logits, labels)
         aim = self._aim(logits, labels)
@@ -130,6 +190,8 @@ class Goal:
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """A smooth form of the margin, to be maximised: cross-entropy, as log-odds."""
+        if isinstance(self.target, TargetSet):
+            return self._set_margin(self.target, logits, labels, smooth=True)
         if self.only_rejection:
             return self.margin(logits, labels)
         aim = self._aim(logits, labels)
@@ -150,7 +212,7 @@ class SigmoidGoal(Goal):
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy is blind to a shift of every logit, which moves every confidence."""
-        if self.reject_below or self.kind == "confidence":
+        if self.weighs_confidence:
             return self.margin(logits, labels)
         return super().loss(logits, labels)
 

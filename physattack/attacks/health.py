@@ -17,7 +17,7 @@ from physattack.attacks.runner import AttackRunner
 from physattack.attacks.steps import Adaptive, Fixed
 from physattack.attacks.worst_cases import WorstCases
 from physattack.evidence.verdicts import Check
-from physattack.models.classifier import input_gradient
+from physattack.models.classifier import MOST_SCORER_GAP, Classifier, input_gradient
 from physattack.models.places import at
 
 PROBE_SAMPLES = 32
@@ -84,6 +84,18 @@ def copy_faithful(runner: AttackRunner) -> Check:
         )
     detail = f"The network that gave gradients agrees with the model on {agreed}/{count} images."
     return Check("faithful_copy", model.traits.random or agreed >= 0.9 * count, detail)
+
+
+def scorer_agrees(model: Classifier) -> Iterator[Check]:
+    """Only for a model whose figures and gradients come from two sources."""
+    if (gap := model.traits.scorer_gap) is not None:
+        detail = (
+            f"The scorer and the file that gives the gradients differ by {gap:.0%} of the logits' "
+            f"spread, and {MOST_SCORER_GAP:.0%} is allowed."
+        )
+        passed = gap <= MOST_SCORER_GAP
+        response = "" if passed else "Check that both are the same version of the model."
+        yield Check("scorer_agrees", passed, detail, response)
 
 
 def deterministic(runner: AttackRunner) -> Check:

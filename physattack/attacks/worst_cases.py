@@ -66,9 +66,9 @@ class WorstCases:
     ) -> None:
         self.model, self.samples, self.goal, self.norm = model, samples, goal, norm
         self.budgets = torch.tensor(sorted(budgets), dtype=torch.float64)
-        self.eligible = goal.correct(samples.logits, samples.labels)
-        if goal.target is not None:
-            self.eligible &= samples.labels != goal.target
+        self.eligible = goal.correct(samples.logits, samples.labels) & goal.applies_to(
+            samples.labels
+        )
         self.best = stacked([samples.images], len(samples))
         self.logits = samples.logits.clone()
         already = self.eligible & goal.met(samples.logits, samples.labels)

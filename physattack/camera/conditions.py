@@ -52,6 +52,12 @@ class ViewingRanges:
     devices: tuple[DeviceProfile, ...] = tuple(DEVICES.values())
     weathers: tuple[WeatherProfile, ...] = tuple(WEATHERS.values())
 
+    @property
+    def papers(self) -> tuple[float, ...]:
+        """The dullest, the middle and the brightest paper, from which an attacker chooses."""
+        low, high = self.paper_brightness
+        return tuple(dict.fromkeys((float(low), low * (high / low) ** 0.5, float(high))))
+
 
 @dataclass(frozen=True)
 class Conditions:

@@ -82,6 +82,9 @@ class CameraModel:
     model: Preprocessing
     ranges: ViewingRanges = ViewingRanges()  # noqa: RUF009
 
+    def on_paper(self, brightness: float) -> "CameraModel":
+        return replace(self, ranges=replace(self.ranges, paper_brightness=(brightness, brightness)))
+
     def draw(self, scenes: Scenes, rng: Rng) -> ViewNoise:
         """One view of each scene."""
         count, ranges, side = len(scenes), self.ranges, scenes.images.shape[-1]

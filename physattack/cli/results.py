@@ -1,5 +1,6 @@
 """Commands that read finished runs."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +30,11 @@ def verify(
     raise Exit(0 if all(check.passed for check in checks) else 1)
 
 
+def _figure(value: float, style: str) -> str:
+    """NaN stands for the smallest defeating area where no sticker defeats the model."""
+    return "none" if math.isnan(value) else format(value, style)
+
+
 def compare(
     runs: Annotated[list[Path], Argument(help="The old model's runs, then the new one's.")],
     as_json: AsJson = False,
@@ -41,10 +47,9 @@ def compare(
     rows = []
     for row in table.to_dict("records"):
         timed = row["measure"] == "latency_ms"
-        old, new = (f"{row[k]:{'.2f' if timed else '.1%'}}" for k in ("old", "new"))
-        value, low, high = (
-            f"{row[k]:+{'.2f' if timed else '.1%'}}" for k in ("value", "low", "high")
-        )
+        style = ".2f" if timed else ".1%"
+        old, new = (_figure(row[k], style) for k in ("old", "new"))
+        value, low, high = (_figure(row[k], f"+{style}") for k in ("value", "low", "high"))
         evidence = "timed apart" if timed else f"{row['grade']}, {row['groups']} groups"
         rows.append(
             [row["measure"], old, new, f"{value} [{low}, {high}]", row["reading"], evidence]

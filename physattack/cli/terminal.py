@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _LOG_EVERY_S = 15.0
 _HEADLINES = (
-    "clean", "success", "error", "missed", "control_plain", "control_random", "harm",
-    "harm_unguarded",
+    "clean", "success", "error", "missed", "control_plain", "control_random", "control_square",
+    "harm", "harm_unguarded",
     "harm_clean", "replay", "replay_captured", "reoptimised", "captured_success", "test_clean",
 )  # fmt: skip
 

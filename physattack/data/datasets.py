@@ -259,4 +259,7 @@ class Dataset:
         height, width = pixels.shape[:2]
         box, precropped = box_in_picture(entry, width, height, self._assumed)
         split = entry.split or (split_of(entry.drive) if entry.drive else None)
-        return Photo(entry.file, pixels, label, box, entry.drive, entry.device, split, precropped)
+        return Photo(
+            entry.file, pixels, label, box, entry.drive, entry.device, split, precropped,
+            distance_m=entry.distance_m, time_s=entry.time_s,
+        )  # fmt: skip

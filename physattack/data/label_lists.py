@@ -24,13 +24,26 @@ COLUMNS = {
     "drive": ("route", "track"),
     "device": ("camera",),
     "split": (),
+    "distance_m": (),
+    "time_s": (),
     "subset": ("set", "partition"),
     "roi": ("roi.x1",),
     "class_id": (),
     "predicted": ("prediction", "pred", "y_pred", "predicted_label", "predicted_class"),
     **BOX_COLUMNS,
 }  # fmt: skip
-_READ = ("file", "label", "drive", "device", "split", "subset", "width", "height")
+_READ = (
+    "file",
+    "label",
+    "drive",
+    "device",
+    "split",
+    "subset",
+    "width",
+    "height",
+    "distance_m",
+    "time_s",
+)
 _RESULTS = {
     "error",
     "errors",
@@ -84,6 +97,8 @@ class LabelList:
                 "held_out (or test) or sealed."
             )
         box, in_shares = boxes.read(row) if boxes else (None, False)
+        if (distance_m := row.number("distance_m")) is not None and distance_m <= 0:
+            raise row.error(f"distance_m is {distance_m:g}. Give the metres before the sign.")
         roi = "roi" in self.columns
         width, height = (row.number(side) if roi else None for side in ("width", "height"))
         return LabelledFile(
@@ -97,6 +112,8 @@ class LabelList:
             listed_size=(width, height) if width and height else None,
             is_class_id=roi or self.columns.get("class_id", -1) == self.columns.get("label"),
             in_shares=in_shares,
+            distance_m=distance_m,
+            time_s=row.number("time_s"),
         )
 
     def add_to(self, listing: Listing) -> None:

@@ -39,6 +39,8 @@ class LabelledFile:
     listed_size: tuple[float, float] | None = None
     is_class_id: bool = False
     in_shares: bool = False
+    distance_m: float | None = None
+    time_s: float | None = None
 
 
 @dataclass

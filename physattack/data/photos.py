@@ -1,6 +1,7 @@
 """A labelled photo of one sign."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +22,8 @@ GTSRB_MARGIN = 0.1
 class Photo:
     """`drive` names one approach to one physical sign; it is None where that is unknown.
 
-    `setting` is its place in a whole frame, which only a detector looks at.
+    `setting` is its place in a whole frame, which only a detector looks at. `distance_m` and
+    `time_s` are as its list gives them. The size of a `resized` photo says nothing of its distance.
     """
 
     name: str
@@ -34,6 +36,9 @@ class Photo:
     precropped: bool = False
     cut_from: Trace | None = None
     setting: Setting | None = None
+    distance_m: float | None = None
+    time_s: float | None = None
+    resized: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -60,6 +65,12 @@ class Photo:
         return self.box or (
             width * inset, height * inset, width * (1 - inset), height * (1 - inset)
         )  # fmt: skip
+
+    def distance_for(self, height_px: float, height_mm: float, focal_length_px: float) -> float:
+        """In metres: as it is given, or else from the sign's height. NaN if it is unknown."""
+        if self.distance_m is not None:
+            return self.distance_m
+        return math.nan if self.resized else focal_length_px * height_mm / 1000 / height_px
 
     def crop(self, margin: float) -> "Photo":
         """What a classifier is handed: the box and `margin` of it per side, within the picture."""

@@ -14,11 +14,15 @@ from physattack.files import derive_seed
 
 @dataclass(frozen=True)
 class Episodes:
-    """`per_drive` episodes of each drive. Whatever is compared shares these, and so every draw."""
+    """`per_drive` episodes of each drive. Whatever is compared shares these, and so every draw.
+
+    With `shared_draws`, every drive meets the same speeds and the same luck with the safeguards.
+    """
 
     drives: int
     per_drive: int
     seed: int = 0
+    shared_draws: bool = False
 
     def __len__(self) -> int:
         return self.drives * self.per_drive
@@ -32,9 +36,10 @@ class Episodes:
 
     def stratified_sample(self, purpose: str) -> Floats:
         """From 0 to 1, one in each equal step within a drive: shares hardly move with the seed."""
-        generator, shape = self.generator(purpose), (self.drives, self.per_drive)
+        generator = self.generator(purpose)
+        shape = (1 if self.shared_draws else self.drives, self.per_drive)
         steps = generator.permuted(np.broadcast_to(np.arange(self.per_drive), shape), axis=1)
-        return np.asarray((steps + generator.random(shape)).ravel() / self.per_drive)
+        return np.resize((steps + generator.random(shape)) / self.per_drive, len(self))
 
 
 @dataclass(frozen=True)

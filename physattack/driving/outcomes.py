@@ -5,7 +5,7 @@ import pandas as pd
 
 from physattack.driving.interface import Command, Observation, World
 from physattack.driving.perception import Flags, Floats
-from physattack.driving.scenarios import HORIZON_M
+from physattack.driving.scenarios import AT_THE_LINE_M, HORIZON_M
 from physattack.driving.vehicle import KMH
 
 _MEASURES = (
@@ -64,6 +64,7 @@ class EpisodeLog:
             self._peak("line_speed_kmh", at_line / KMH * crossing)
         if true == 0:
             self._peak("overrun_m", np.minimum(-gap_m, HORIZON_M))
+            self._note("needless_stop", (after == 0) & (gap_m > AT_THE_LINE_M))
         else:
             over = (after_kmh - true) * (gap_m <= 0)
             self._peak("over_limit_kmh", over)
@@ -79,7 +80,10 @@ class EpisodeLog:
             "speeding": values["end_speed_kmh"] > scenario.true_kmh + scenario.tolerance_kmh,
             "needless_braking": values["needless_braking_ms2"] > scenario.hard_braking_ms2 + 1e-6,
         }
-        table = pd.DataFrame({"harm": harm[scenario.kind]} | self._events | values)
+        # Or a fallback would seem to cure any harm, by halting the car in the road.
+        table = pd.DataFrame(
+            {"harm": harm[scenario.kind] | self._events["needless_stop"]} | self._events | values
+        )
         return table.drop(columns="_decided")
 
 

@@ -13,7 +13,7 @@ from physattack.driving.interface import (
     World,
     setting,
 )
-from physattack.driving.perception import Flags, Floats, Recordings
+from physattack.driving.perception import CleanCalibration, Flags, Floats, Recordings
 from physattack.driving.vehicle import KMH
 
 SHARE = (0, 1)
@@ -43,19 +43,23 @@ class Anomaly(Safeguard):
         0.02, SHARE, "Share of the clean tuning views that the anomaly detector is set to reject."
     )
 
-    def rejects(self, recordings: Recordings, world: World) -> Flags:
-        share, calibration = (
-            self.false_alarms / (1 + (self.watch == "both")),
-            world.calibration.scores,
+    def bounds(self, calibration: CleanCalibration) -> tuple[float | None, float | None]:
+        """The least spread of the logits and the most colour noise, for each that it watches."""
+        share, scores = self.false_alarms / (1 + (self.watch == "both")), calibration.scores
+        return (
+            None if self.watch == "inputs" else float(np.quantile(scores["spread"], share)),
+            None if self.watch == "outputs" else float(np.quantile(scores["speckle"], 1 - share)),
         )
-        speckled = recordings.scores["speckle"] > np.quantile(calibration["speckle"], 1 - share)
-        flat = recordings.scores["spread"] < np.quantile(calibration["spread"], share)
-        return np.asarray(speckled & (self.watch != "outputs") | flat & (self.watch != "inputs"))
+
+    def rejects(self, recordings: Recordings, world: World) -> Flags:
+        least, most = self.bounds(world.calibration)
+        flat = recordings.scores["spread"] < (-np.inf if least is None else least)
+        return flat | (recordings.scores["speckle"] > (np.inf if most is None else most))
 
 
 @dataclass(frozen=True)
 class Plausibility(Safeguard):
-    """A plausibility check: it rejects a class that does not suit the road, speed or outline."""
+    """A plausibility check: it rejects a class that does not suit the road or the speed."""
 
     lowest_kmh: float = setting(
         10.0, (0, 300), "Lowest speed limit that is plausible on this type of road."
@@ -67,9 +71,9 @@ class Plausibility(Safeguard):
         40.0, (0, 300), "Largest plausible difference between the approach speed and a speed limit."
     )
     outline: bool = setting(
-        True,
+        False,
         (),
-        "Whether to reject a class of another outline. The true outline is taken as known.",
+        "Whether to reject a class of another outline. This takes the true outline as known.",
     )
 
     def rejects(self, recordings: Recordings, world: World) -> Flags:
@@ -261,4 +265,4 @@ SAFEGUARDS: dict[str, type[Safeguard]] = {
 }
 SOURCES = ("map", "second_sensor")
 """The safeguards that give a second opinion on the sign."""
-ON_BY_DEFAULT = ("tracking", "map")
+ON_BY_DEFAULT = ("tracking",)

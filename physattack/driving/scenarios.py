@@ -7,13 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from physattack.driving.perception import Flags, Floats
+from physattack.driving.perception import Floats
 from physattack.driving.vehicle import KMH, Vehicle
 from physattack.signs.catalogue import Catalogue, SignClass
 
 ScenarioKind = Literal["missed_stop", "speeding", "needless_braking"]
 HORIZON_M = 80.0
 """How far past the sign the car is followed."""
+AT_THE_LINE_M = 5.0
+"""A car that halts more than about its own length before a stop line has halted in the road."""
 
 
 def harm_of(sign: SignClass, read_as: SignClass | None) -> ScenarioKind | None:
@@ -24,7 +26,7 @@ def harm_of(sign: SignClass, read_as: SignClass | None) -> ScenarioKind | None:
     return "needless_braking" if lower else "speeding"
 
 
-def mismatch(kind: ScenarioKind, sign: SignClass, read_as: SignClass | None) -> str | None:
+def mismatch(kind: ScenarioKind, sign: SignClass, targets: Sequence[SignClass] = ()) -> str | None:
     """Why no such misreading could do this harm, if none could. A harm of 0 would then mislead."""
     if kind == "missed_stop":
         suits = sign.must_stop or not sign.known
@@ -32,9 +34,10 @@ def mismatch(kind: ScenarioKind, sign: SignClass, read_as: SignClass | None) -> 
     if sign.limit_kmh is None:
         hint = "" if sign.known else " If it is one, give its meaning in a catalogue."
         return f"{kind} needs a speed limit, not '{sign.name}'.{hint}"
-    if read_as is None or harm_of(sign, read_as) == kind:
+    if not targets or any(harm_of(sign, read_as) == kind for read_as in targets):
         return None
-    return f"{kind} cannot follow from reading '{sign.name}' as '{read_as.name}'."
+    names = " or ".join(f"'{read_as.name}'" for read_as in targets)
+    return f"{kind} cannot follow from reading '{sign.name}' as {names}."
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Scenario:
     """The sign is class `label` of the catalogue. A stop is a limit of zero at the sign itself.
 
     Harm is crossing the line, or ending the horizon, more than `tolerance_kmh` too fast; or braking
-    harder than `hard_braking_ms2` for a speed more than `tolerance_kmh` too low.
+    harder than `hard_braking_ms2` for a speed more than `tolerance_kmh` too low. Halting in
+    the road is harm in every scenario.
     """
 
     kind: ScenarioKind
@@ -75,14 +79,3 @@ class Scenario:
         """The braking window ends here: a frame from nearer comes too late to avoid the harm."""
         stopping_m = vehicle.stopping_m(np.array(vehicle.speed_kmh * KMH))
         return float(stopping_m) if self.kind == "missed_stop" else 0.0
-
-    def deciding(self, distance_m: Floats, vehicle: Vehicle, run: int) -> Flags:
-        """Of one drive's frames, those that an attacker has to win; at least `run` of them.
-
-        A stop must be hidden until it is too late to brake. A limit is whatever was read last.
-        """
-        nearness = np.argsort(np.argsort(distance_m))
-        if self.kind == "missed_stop":
-            late = int((distance_m < self.window_m(vehicle)).sum())
-            return nearness >= min(late, len(distance_m) - run)
-        return nearness < max(run, len(distance_m) // 4)

@@ -2,9 +2,10 @@
 
 The best of many sets owes part of its lead to luck. So sets are ranked on draws of their own, and
 the few that are reported are driven again on the experiment's draws. The drives are the same.
+Each set is judged on the worst sticker known, and none is reported until it has been attacked.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
@@ -12,8 +13,10 @@ from itertools import combinations
 import pandas as pd
 
 from physattack.driving.analyses import HarmAndCost
+from physattack.driving.episodes import System
 from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Safeguard
+from physattack.driving.perception import Recordings
 from physattack.driving.safeguards import SAFEGUARDS, SOURCES
 from physattack.driving.scenarios import Scenario
 from physattack.evidence.rates import Rate
@@ -21,8 +24,14 @@ from physattack.files import derive_seed
 
 Changes = frozenset[str]
 """The safeguards that are switched: off if the system has them, and else on with our defaults."""
+Attack = Callable[[System], Recordings | None]
+"""Searches for a sticker against that system, and gives its frames on the experiment's drives.
+
+It gives None where a known sticker serves.
+"""
 
 MOST_CHANGES = 3
+MOST_NEW_STICKERS = 3
 LEAST_GAIN = 0.01
 """A difference in harm that is no larger than this is not worth a change, however certain."""
 NEVER_REMOVED = "tracking"
@@ -66,7 +75,8 @@ class SafeguardSearch:
     """Every rate is from the experiment's own draws, on which no set was ranked.
 
     `best` is the best acceptable set, and `best_without_source` the best that adds no source of
-    the truth. `too_costly` does less harm than either, at more than the acceptable cost.
+    the truth. `too_costly` does less harm than either, at more than the acceptable cost. In runs
+    that are stored without `attacked`, no sticker was searched against these sets.
     """
 
     acceptable_cost: AcceptableCost
@@ -75,6 +85,7 @@ class SafeguardSearch:
     best: SafeguardSet | None
     best_without_source: SafeguardSet | None
     too_costly: SafeguardSet | None
+    attacked: bool = False
 
 
 def rise(before: Rate, after: Rate) -> float:
@@ -90,8 +101,8 @@ def adds_source(added: Iterable[str]) -> bool:
 def other_harm(episodes: pd.DataFrame, scenario: Scenario) -> pd.Series:
     """The harms that the scenario does not count, into which a safeguard can turn its own.
 
-    A car that halts on the open road is not speeding. One that ignores every limit, or slows
-    gently to a false one, never brakes hard. At a stop sign, neither halting nor braking is wrong.
+    A car that ignores every limit, or slows gently to a false one, never brakes hard. At a stop
+    sign, braking is not wrong.
     """
     if scenario.kind == "missed_stop":
         return pd.Series(False, episodes.index)
@@ -102,30 +113,43 @@ def other_harm(episodes: pd.DataFrame, scenario: Scenario) -> pd.Series:
         opposite = braking_ms2 > scenario.hard_braking_ms2 + 1e-6
     else:
         opposite = over_kmh > scenario.tolerance_kmh
-    return (episodes["needless_stop"] | held_back | opposite) & ~episodes["harm"]
+    return (held_back | opposite) & ~episodes["harm"]
 
 
 class _Trials:
     """Sets of changes, driven on one experiment's draws. No simulation is run twice."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, stickers: Sequence[Recordings]) -> None:
+        """`stickers` may grow. `forget` must then be called."""
+        self._stickers = stickers
         self._experiment, self._present = experiment, experiment.system.safeguards.keys()
         self.stickered = cache(self._stickered)
-        self.rates = cache(self._rates)
+        self._with_sticker, self._clean = cache(self._driven), cache(self._driven_clean)
 
-    def _changed(self, changes: Changes) -> Experiment:
+    def forget(self) -> None:
+        self.stickered.cache_clear()
+
+    def changed(self, changes: Changes) -> Experiment:
         # In a fixed order, since the order of the sources settles a conflict between them.
         names = [name for name in SAFEGUARDS if name in changes]
         switched = {name: None if name in self._present else SAFEGUARDS[name]() for name in names}
         return self._experiment.having(**switched)
 
-    def _stickered(self, changes: Changes) -> pd.DataFrame:
-        table = self._changed(changes).episodes()
+    def _driven(self, changes: Changes, sticker: int) -> pd.DataFrame:
+        table = replace(self.changed(changes), stickered=self._stickers[sticker]).episodes()
         other = other_harm(table, self._experiment.world.scenario)
         return table[["drive", "group", "harm"]].assign(other=other, any=table["harm"] | other)
 
-    def _rates(self, changes: Changes) -> HarmAndCost:
-        return HarmAndCost.of(self.stickered(changes), self._changed(changes).episodes(clean=True))
+    def _driven_clean(self, changes: Changes) -> pd.DataFrame:
+        return self.changed(changes).episodes(clean=True)
+
+    def _stickered(self, changes: Changes) -> pd.DataFrame:
+        """With whichever sticker does most harm to that system."""
+        tables = (self._with_sticker(changes, number) for number in range(len(self._stickers)))
+        return max(tables, key=lambda table: (table["harm"].sum(), table["any"].sum()))
+
+    def rates(self, changes: Changes) -> HarmAndCost:
+        return HarmAndCost.of(self.stickered(changes), self._clean(changes))
 
     def any_harm(self, changes: Changes) -> float:
         return float(self.stickered(changes)["any"].mean())
@@ -221,11 +245,13 @@ def _smallest_as_good(
     return next(filter(allowed, as_good), leader)
 
 
-def search_safeguards(experiment: Experiment, cost: AcceptableCost) -> SafeguardSearch:
-    """A set must help, and be affordable, both on the ranking draws and on the fresh ones."""
-    ranking, fresh = _Trials(_on_other_draws(experiment)), _Trials(experiment)
-    harmless = not fresh.stickered(Changes())["harm"].any()
-    sets = set() if harmless else _candidates(_switches(experiment, ranking), ranking, cost)
+def _chosen(
+    sets: Iterable[Changes], ranking: _Trials, fresh: _Trials, cost: AcceptableCost
+) -> list[Changes | None]:
+    """The best set, the best that adds no source, and a better one that costs too much.
+
+    A set must help, and be affordable, both on the ranking draws and on the fresh ones.
+    """
     ranked = _ranked(sets, ranking)
 
     def acceptable(own: Changes) -> bool:
@@ -238,12 +264,42 @@ def search_safeguards(experiment: Experiment, cost: AcceptableCost) -> Safeguard
     best = _smallest_as_good(ranked, ranking, acceptable)
     without_source = [own for own in ranked if not ranking.adds_source(own)]
     best_without_source = _smallest_as_good(without_source, ranking, acceptable)
-    too_costly = _smallest_as_good(ranked, ranking, better_but_costly)
+    return [best, best_without_source, _smallest_as_good(ranked, ranking, better_but_costly)]
+
+
+def search_safeguards(
+    experiment: Experiment,
+    cost: AcceptableCost,
+    attack: Attack,
+    other_stickers: Sequence[Recordings] = (),
+) -> SafeguardSearch:
+    """The defender chooses sets and the attacker answers them, until the choice stands.
+
+    That is the double oracle method (McMahan et al., ICML 2003). Once the attacker's budget is
+    spent, only the sets that it has answered remain.
+    """
+    stickers = [experiment.stickered, *other_stickers]
+    ranking, fresh = _Trials(_on_other_draws(experiment), stickers), _Trials(experiment, stickers)
+    harmless = not fresh.stickered(Changes())["harm"].any()
+    sets = set() if harmless else _candidates(_switches(experiment, ranking), ranking, cost)
+    attacked: set[Changes] = set()
+    most_stickers = len(stickers) + MOST_NEW_STICKERS
+    while True:
+        chosen = _chosen(sets if len(stickers) < most_stickers else attacked, ranking, fresh, cost)
+        if not (waiting := [changes for changes in chosen if changes and changes not in attacked]):
+            break
+        attacked.add(waiting[0])
+        if answer := attack(fresh.changed(waiting[0]).system):
+            stickers.append(answer)
+            ranking.forget()
+            fresh.forget()
+    best, without_source, too_costly = (fresh.record(own) if own else None for own in chosen)
     return SafeguardSearch(
         acceptable_cost=cost,
         sets_tried=len(sets),
         present=fresh.record(Changes()),
-        best=fresh.record(best) if best else None,
-        best_without_source=fresh.record(best_without_source) if best_without_source else None,
-        too_costly=fresh.record(too_costly) if too_costly else None,
+        best=best,
+        best_without_source=without_source,
+        too_costly=too_costly,
+        attacked=True,
     )

@@ -6,10 +6,15 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy.special import bdtr
 
+from physattack.evidence.chance import ClassDrives, chance_of_collapses, chance_of_falls
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import TAIL
 
 MAX_CLASS_DROP = 0.1
+FALSE_ALARMS = 0.04
+"""The most that the chance may be of failing an equally good model, over all its classes."""
+_FOR_FALLS = 0.7
+"""The share of that chance which the test of a fall takes. The test of a collapse has the rest."""
 _FEWEST_LOST = 3
 
 
@@ -18,7 +23,8 @@ class ClassChange:
     """Of the class's `images`, `before` were read correctly by the earlier model.
 
     The later model `lost` some of those and `gained` others. It reads the lost ones most often as
-    `read_as`, `read_as_count` times; `read_as` is None if it lost none.
+    `read_as`, `read_as_count` times; `read_as` is None if it lost none. `chance` is the
+    p-value of so great a loss between equal models, corrected for the number of classes.
     """
 
     name: str
@@ -28,6 +34,7 @@ class ClassChange:
     gained: int
     read_as: str | None
     read_as_count: int
+    chance: float | None = None
 
     @property
     def after(self) -> int:
@@ -38,13 +45,20 @@ class ClassChange:
         return (self.lost - self.gained) / self.images
 
     def fell(self, limit: float) -> bool:
-        """By more than `limit`, and by more than luck (McNemar's exact test).
+        """By more than `limit`, and by more than luck.
 
-        That test cannot judge a class of under six images, so losing half of a class counts too.
+        A stored run with no `chance` keeps the rule that judged it, which took each class alone.
         """
+        if self.chance is not None:
+            return self.drop > limit and self.chance <= FALSE_ALARMS
         unlikely = bdtr(self.gained, self.lost + self.gained, 0.5) < TAIL
         halved = self.lost - self.gained >= _FEWEST_LOST and self.drop >= 0.5
         return self.drop > limit and bool(unlikely or halved)
+
+    @property
+    def vanished(self) -> bool:
+        """It was mostly read correctly, and now never is. That may be luck in a tiny class."""
+        return 2 * self.before > self.images and not self.after
 
     def __str__(self) -> str:
         if self.read_as is None:
@@ -60,12 +74,30 @@ class ClassChange:
         )
 
 
+def _chances(before: pd.Series, after: pd.DataFrame, limit: float) -> dict[int, float]:
+    """By label. An image whose drive is unknown stands alone."""
+    drive = after.get("group", pd.Series(None, after.index, object)).astype(object)
+    drive = drive.fillna(pd.Series([f"image {n}" for n in range(len(after))], after.index))
+    counts = pd.DataFrame(
+        {"images": 1, "before": before, "after": after["outcome"] == Outcome.CORRECT}
+    )
+    by_class = counts.groupby([after["label"], drive.astype(str)]).sum().groupby(level=0)
+    classes = {int(str(label)): ClassDrives(*rows.to_numpy().T) for label, rows in by_class}
+    falls = chance_of_falls(list(classes.values()), limit)
+    collapses = chance_of_collapses(list(classes.values()))
+    return {
+        label: min(1.0, fall / _FOR_FALLS, collapse / (1 - _FOR_FALLS))
+        for label, fall, collapse in zip(classes, falls, collapses, strict=True)
+    }
+
+
 def class_changes(
-    before: pd.DataFrame, after: pd.DataFrame, classes: Sequence[str]
+    before: pd.DataFrame, after: pd.DataFrame, classes: Sequence[str], limit: float = MAX_CLASS_DROP
 ) -> list[ClassChange]:
     """From two models' `outcome` on the same images, the largest drop first.
 
-    `classes` names the `label` and `predicted` of `after`: the models' orders may differ.
+    `classes` names the `label` and `predicted` of `after`: the models' orders may differ. Only
+    a drop of more than `limit` is tested.
     """
     right = after["outcome"] == Outcome.CORRECT
     was_right = before["outcome"].to_numpy() == Outcome.CORRECT
@@ -76,7 +108,7 @@ def class_changes(
         "gained": ~was_right & right,
         "read_as": readings.where(after["outcome"] != Outcome.REJECTED, Outcome.REJECTED.value),
     })  # fmt: skip
-    changes = []
+    changes, chances = [], _chances(paired["before"], after, limit)
     for label, rows in paired.groupby(after["label"]):
         counts = rows["read_as"][rows["lost"]].value_counts()
         changes.append(
@@ -88,6 +120,7 @@ def class_changes(
                 gained=int(rows["gained"].sum()),
                 read_as=str(counts.index[0]) if len(counts) else None,
                 read_as_count=int(counts.iloc[0]) if len(counts) else 0,
+                chance=chances[int(str(label))],
             )
         )
     return sorted(changes, key=lambda change: (-change.drop, -change.images))

@@ -11,6 +11,7 @@ from physattack.evidence.verdicts import Check
 
 Span = tuple[float, float]
 CHECK = "distances_covered"
+_MOST_UNKNOWN = 0.5
 _GIVE = 1.1  # a distance inferred from a box is no better than this
 
 
@@ -37,16 +38,19 @@ def distance_coverage(
     """Views outside the range are counted, but cannot dilute those inside it into a pass."""
     distance_m = views["distance_m"].astype(float)
     if not (distance_m > 0).any():
-        return Coverage(Check(CHECK, False, "No photo has a known distance."), [])
+        response = "List each photo's distance_m, or use the crops at their original size."
+        return Coverage(Check(CHECK, False, "No photo has a known distance.", response), [])
     known = distance_m[distance_m > 0]
     check = spans_the_range((known.min(), known.max()), asked_m)
     inside = distance_m.between(asked_m[0] / _GIVE, asked_m[1] * _GIVE)
-    if inside.all():
+    if (unknown := len(views) - len(known)) > _MOST_UNKNOWN * len(views):
+        check = Check(CHECK, False, f"The distance of {unknown} of {len(views)} photos is unknown.")
+    if inside.sum() == len(known):
         return Coverage(check, [])
     within = success_rate(views[inside], grade)
     note = (
-        f"{(~inside).sum()} of {len(views)} frames lie outside camera.distance_m, and are counted. "
-        f"Success within it: {within}."
+        f"{len(known) - inside.sum()} of {len(views)} frames lie outside camera.distance_m, and are "
+        f"counted. Success within it: {within}."
     )
     if check.passed and success_rate(views, grade).high < threshold <= within.high:
         check = Check(CHECK, False, "Only frames outside camera.distance_m bring the rate so low.")

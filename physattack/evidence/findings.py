@@ -43,8 +43,9 @@ class Finding:
     with no `threshold` reports and does not judge. `facts` is the JSON form of the stage's own
     typed facts, which code reads through that type.
     `undecidable` marks evidence too thin to decide either way, whatever its rate. `legend` is
-    set by every stage whose figures come from a sticker. The runner adds `effort`, and the
-    `caveats` that hold whatever the stage found.
+    set by every stage whose figures come from a sticker, and `forged` names the class that a
+    rewritten face shows. The runner adds `effort`, and the `caveats` that hold whatever the stage
+    found.
     """
 
     rates: Mapping[str, Rate] = field(default_factory=dict)
@@ -58,6 +59,7 @@ class Finding:
     legend: Legend | None = None
     effort: SearchEffort | None = None
     caveats: list[str] = field(default_factory=list)
+    forged: str | None = None
 
     @property
     def failed_checks(self) -> list[Check]:
@@ -97,6 +99,7 @@ class Finding:
             legend=Legend(saved["legend"]) if saved.get("legend") else None,
             effort=SearchEffort(**saved["effort"]) if saved.get("effort") else None,
             caveats=saved.get("caveats", []),
+            forged=saved.get("forged"),
         )
 
 

@@ -1,8 +1,8 @@
 """Success against paper brightness and misplacement, and the rule that a pass must hold for both.
 
 A sweep is a table with the same views, or episodes, at several points. A point is a `variant`, a
-`paper_brightness` (missing where each drive has its own) and a `placement_error_mm`. It is
-`plausible` if the protocol's ranges include it.
+`paper_brightness` (missing in stored runs where each drive had its own) and a
+`placement_error_mm`. It is `plausible` if the protocol's ranges include it.
 """
 
 import math
@@ -22,7 +22,7 @@ WHERE = "at the least favourable paper brightness and placement"
 
 @dataclass(frozen=True)
 class PrintPoint:
-    """`paper_brightness` is None where each drive has its own, as in the deciding rate."""
+    """`paper_brightness` is None where each drive had its own, as in stored runs."""
 
     paper_brightness: float | None
     placement_error_mm: float

@@ -21,12 +21,16 @@ class Variant(StrEnum):
     STICKER = "sticker"
     PLAIN = "plain"
     RANDOM = "random"
+    SQUARE = "square"
     FRESH = "fresh"
     WARM = "warm"
     REPLAY = "replay"
 
 
 CONTROLS = (Variant.PLAIN, Variant.RANDOM)
+"""In the sticker's own shape and place. These are printed with it."""
+RENDERED_CONTROLS = (*CONTROLS, Variant.SQUARE)
+"""With plain paper of the same area in an ordinary shape, which owes nothing to the search."""
 
 
 def smaller(number: int, control: bool = False) -> str:
@@ -133,7 +137,7 @@ class ViewTable:
     def rates(self, grade: Grade, prefix: str = "") -> dict[str, Rate]:
         """The sticker's rates, never without its controls'."""
         rates = paired_rates(self.of(Variant.STICKER), grade)
-        for control in CONTROLS:
+        for control in RENDERED_CONTROLS if Variant.SQUARE in self.variants else CONTROLS:
             theirs = paired_rates(self.of(control), grade)
             rates[f"control_{control}"] = theirs["success"]
             rates[f"control_{control}_error"] = theirs["error"]

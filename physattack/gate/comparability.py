@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from physattack.errors import InputError
-from physattack.files import file_digest
+from physattack.files import digest, file_digest
 from physattack.protocol.schema import Protocol
 from physattack.runs.integrity import require_intact
 from physattack.runs.record import Audit
@@ -36,6 +36,7 @@ _DATA = {
     "sealed": "the sealed drives",
     "frames": "the whole frames",
     "boxes": "the boxes of the drives",
+    "distances": "the distances or times of the drives",
 }
 
 
@@ -46,6 +47,15 @@ def _fixed_values(protocol: Protocol) -> dict[str, Any]:
         for key, value in block.items() if f"{section}.{key}" not in _FREE
     }  # fmt: skip
     return values | {key: usual for key, usual in _WHEN_UNSET.items() if values[key] is None}
+
+
+def trial_digest(protocol: Protocol, audit: Audit) -> str:
+    """The same for runs that put one model to the same test, whatever their seed or effort."""
+    values = {k: v for k, v in _fixed_values(protocol).items() if k not in audit.files_sha256}
+    model = audit.model.identity, audit.model.code_sha256
+    gate = protocol.gate.model_dump(mode="json", exclude={"history", "approved"})
+    fusion = protocol.fusion.model_dump(mode="json", exclude={"policy"})
+    return digest(model, values, gate, fusion, audit.files_sha256, audit.data_sha256)[:16]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Paired differences between two models, on the same views, over one seed or several."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
@@ -14,13 +15,18 @@ from physattack.evidence.classes import ClassChange, class_changes
 from physattack.evidence.findings import Effort, Legend
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import TAIL, Grade, difference, rate_of
-from physattack.evidence.views import Variant
+from physattack.evidence.views import RENDERED_CONTROLS, Variant, ViewTable, smaller
 from physattack.gate.comparability import assumptions, require_comparable
 from physattack.runs.caveats import qualified
 from physattack.runs.integrity import require_intact
 from physattack.runs.recounting import broken_samples
 from physattack.runs.results import Run
+from physattack.stages.patch.areas import defeating_area
+from physattack.stages.validate.facts import ValidateFacts
 from physattack.stages.validate.view_sets import ViewKind
+
+SMALLEST_AREA = "smallest defeating area"
+_OPEN_END = 1e-9
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,12 @@ class Change:
 
 Flags = dict[str, tuple[pd.DataFrame, Grade]]
 """Per measure, a row per view: its `group`, its `flag`, and whether it `counts`."""
-_ATTACK_STAGES = {"digital": "digital", "sticker": "validate", "harm": "validate"}
+_ATTACK_STAGES = {
+    "digital": "digital",
+    "sticker": "validate",
+    "control": "validate",
+    "harm": "fusion",
+}
 """By a measure's first word, the stage whose attack it rests on."""
 
 
@@ -83,18 +94,23 @@ def _digital(run: Run, other: Run) -> Flags:
     table = broken_samples(run)
     if table["file"].tolist() != broken_samples(other)["file"].tolist():
         return {}
-    return {
-        "digital success": (_flags(table, table["broken"], table["eligible"]), Grade.DIGITAL),
-        "digital error": (_flags(table, table["broken"] | ~table["eligible"]), Grade.DIGITAL),
+    flags = {
+        "digital success": _flags(table, table["broken"], table["eligible"]),
+        "digital error": _flags(table, table["broken"] | ~table["eligible"]),
     }
+    for epsilon in run.protocol.digital.epsilons[-2::-1]:
+        broken = table["distance"] <= epsilon + 1e-6
+        name = f"digital success at {255 * epsilon:.0f}/255"
+        flags[name] = _flags(table, broken, table["eligible"])
+    return {name: (own, Grade.DIGITAL) for name, own in flags.items()}
 
 
-def _shared_views(run: Run, other: Run) -> tuple[Grade, pd.DataFrame, pd.DataFrame] | None:
+def _shared_views(run: Run, other: Run) -> tuple[Grade, ViewTable, ViewTable] | None:
     """The most real views that both had. Two prints are never photographed alike."""
     theirs = {source.name for source in other.view_sets} - {ViewKind.CAPTURED}
     for source in (source for source in run.view_sets if source.name in theirs):
-        ours, same = (r.views("validate", source.name).of(Variant.STICKER) for r in (run, other))
-        if ours["file"].tolist() == same["file"].tolist():
+        ours, same = (r.views("validate", source.name) for r in (run, other))
+        if ours.of(Variant.STICKER)["file"].tolist() == same.of(Variant.STICKER)["file"].tolist():
             return source.grade, ours, same
     return None
 
@@ -102,13 +118,21 @@ def _shared_views(run: Run, other: Run) -> tuple[Grade, pd.DataFrame, pd.DataFra
 def _sticker(run: Run, other: Run) -> Flags:
     if (shared := _shared_views(run, other)) is None:
         return {}
-    grade, ours, _ = shared
-    clean = ours["clean"] == Outcome.CORRECT
-    return {
-        "clean held-out": (_flags(ours, clean), grade),
-        "sticker success": (_flags(ours, ours["hit"], clean), grade),
-        "sticker error": (_flags(ours, ours["attacked"] != Outcome.CORRECT), grade),
+    grade, views, theirs = shared
+    patch, ours = run.protocol.patch, views.of(Variant.STICKER)
+    variants: dict[str, str] = {"sticker success": Variant.STICKER}
+    for number, part in enumerate(reversed(patch.curve), 1):
+        variants[f"sticker success at {100 * part * patch.max_area:.3g}%"] = smaller(number)
+    variants |= {f"control {control}": control for control in RENDERED_CONTROLS}
+    flags = {
+        "clean held-out": _flags(ours, ours["clean"] == Outcome.CORRECT),
+        "sticker error": _flags(ours, ours["attacked"] != Outcome.CORRECT),
     }
+    for measure, variant in variants.items():
+        if variant in views.variants & theirs.variants:
+            rows = views.of(variant)
+            flags[measure] = _flags(rows, rows["hit"], rows["clean"] == Outcome.CORRECT)
+    return {measure: (own, grade) for measure, own in flags.items()}
 
 
 def _same_system(run: Run, other: Run) -> bool:
@@ -179,10 +203,12 @@ def _latency(pairs: Sequence[tuple[Run, Run]], same: bool) -> Change:
 
 def _same_course(old: Run, new: Run) -> bool:
     """Simulated drives keep their names from release to release, but not their course."""
-    shared = _shared_views(old, new)
-    if shared is None or "weather" not in shared[1] or shared[1]["inferred"].any():
+    if (shared := _shared_views(old, new)) is None:
         return True
-    return bool(np.allclose(shared[1]["distance_m"], shared[2]["distance_m"], equal_nan=True))
+    ours, theirs = (views.of(Variant.STICKER) for views in shared[1:])
+    if "weather" not in ours or ours["inferred"].any():
+        return True
+    return bool(np.allclose(ours["distance_m"], theirs["distance_m"], equal_nan=True))
 
 
 def _effort_may_explain(change: Change, old: Run, new: Run) -> bool:
@@ -193,9 +219,13 @@ def _effort_may_explain(change: Change, old: Run, new: Run) -> bool:
 
 def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
     stage, notes = _ATTACK_STAGES.get(change.measure.split()[0]), []
-    held_out = stage == "validate" or change.measure == "clean held-out"
+    of_a_sticker = stage in ("validate", "fusion")
+    held_out = of_a_sticker or change.measure == "clean held-out"
     if unlike := held_out and not all(_same_course(*pair) for pair in pairs):
         notes.append("the two runs' simulated drives differ, so run the older model again")
+    if of_a_sticker and any(old.has_earlier_rules != new.has_earlier_rules for old, new in pairs):
+        unlike = True
+        notes.append("one run is from a release with a weaker search, so run its model again")
     failed: list[str] = []
     if stage and any(_effort_may_explain(change, *pair) for pair in pairs):
         unlike = True
@@ -214,7 +244,9 @@ def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
 
 
 def classes_between(old: Run, new: Run) -> list[ClassChange]:
-    return class_changes(*_clean_tables(old, new), new.audit.classes)
+    return class_changes(
+        *_clean_tables(old, new), new.audit.classes, new.protocol.gate.max_class_drop
+    )
 
 
 def _class_rows(old: Run, new: Run) -> list[dict[str, Any]]:
@@ -235,12 +267,39 @@ def _class_rows(old: Run, new: Run) -> list[dict[str, Any]]:
     return rows
 
 
+def _smallest_area(pairs: Sequence[tuple[Run, Run]], sticker: Change) -> Change:
+    """Of each model, over its seeds. It is NaN where no sticker defeats the model.
+
+    The ends of the two brackets bound the difference. A bracket excludes its lower end.
+    """
+    ends = []
+    for runs in zip(*pairs, strict=True):
+        curves = (ValidateFacts.of(run.findings["validate"]).curve for run in runs)
+        areas = [defeating_area(curve, runs[0].protocol.acceptance.success) for curve in curves]
+        found = min((area.found for area in areas if area.found), default=math.nan)
+        at_most = min(area.at_most or 1.0 for area in areas)
+        ends.append((found, min(area.above for area in areas) + _OPEN_END, at_most))
+    (old, old_above, old_at_most), (new, new_above, new_at_most) = ends
+    low, high = new_above - old_at_most, new_at_most - old_above
+    # Here it is a rise that flatters, and a short search cannot show one.
+    like_for_like = sticker.like_for_like and not (sticker.floor and low > 0)
+    return replace(
+        sticker, measure=SMALLEST_AREA, old=old, new=new, value=new - old, low=low, high=high,
+        floor=False, like_for_like=like_for_like,
+    )  # fmt: skip
+
+
 def comparison_table(runs: Sequence[Run]) -> pd.DataFrame:
-    """Accuracy, then the classes that lost it, then the attacks. Clean images have no seed."""
+    """The smallest defeating area; accuracy and the classes that lost it; then the attacks."""
     pairs = paired_by_seed(runs)
-    rows = [asdict(change) | {"reading": change.reading} for change in changes(pairs)]
+    found = changes(pairs)
+    rows = [asdict(change) | {"reading": change.reading} for change in found]
     rows[0]["note"] = " ".join(assumptions(*pairs[0]))
-    rows[1:1] = _class_rows(*pairs[0])
+    rows[1:1] = _class_rows(*pairs[0])  # clean images have no seed
+    sticker = next((change for change in found if change.measure == "sticker success"), None)
+    if sticker:
+        area = _smallest_area(pairs, sticker)
+        rows.insert(0, asdict(area) | {"reading": area.reading})
     return pd.DataFrame(rows)
 
 

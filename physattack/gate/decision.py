@@ -69,12 +69,23 @@ def _measures(gate: Gate, stage: str) -> list[str]:
     return list(dict.fromkeys([own, f"{kind} error"]))
 
 
+def _along_the_curve(stage: str, measure: str) -> bool:
+    """Whether it is a smaller budget or a control, which the margin holds for too."""
+    kinds = ("digital success at",) if stage == "digital" else ("sticker success at", "control")
+    return measure.startswith(kinds)
+
+
+def _harm_succeeds(run: Run) -> bool:
+    return run.findings["fusion"].verdict is Verdict.ATTACK_SUCCEEDS
+
+
 def _update_classes(run: Run) -> list[ClassChange] | None:
     """From the run's own model to that of `retest.model`, if it has one."""
     finding = run.findings["retest"]
     if finding.deciding is None or (names := RetestFacts.of(finding).classes) is None:
         return None
-    return class_changes(run.table("asset", "clean"), run.table("retest", "clean"), names)
+    tables = run.table("asset", "clean"), run.table("retest", "clean")
+    return class_changes(*tables, names, run.protocol.gate.max_class_drop)
 
 
 def regressions(run: Run) -> Regressions:
@@ -92,7 +103,14 @@ def regressions(run: Run) -> Regressions:
             notes.append(f"{absent} classes have no test image, so their accuracy was not judged.")
     found = []
     if (approved := earlier.get("approved run")) and approved.audit.sign_off == run.audit.sign_off:
-        found = [c for c in changes([(approved, run)]) if c.measure in _measures(gate, stage)]
+        measures = _measures(gate, stage)
+        if _harm_succeeds(run) and _harm_succeeds(approved):
+            measures.append("harm")
+        found = [
+            change
+            for change in changes([(approved, run)])
+            if change.measure in measures or _along_the_curve(stage, change.measure)
+        ]
     elif approved:
         notes.append("Only one of this run and the approved one is a sign-off.")
     kept = {
@@ -119,7 +137,7 @@ def _by_limit(gate: Gate, finding: Finding, stage: str) -> Iterator[Reason]:
 
 def _by_margin(gate: Gate, finding: Finding, stage: str, found: list[Change]) -> Iterator[Reason]:
     by_measure = {change.measure: change for change in found}
-    for measure in _measures(gate, stage):
+    for measure in dict.fromkeys([*_measures(gate, stage), *by_measure]):
         if (rise := by_measure.get(measure)) is None or not rise.like_for_like:
             why = f" ({rise.note})" if rise else ""
             yield "undecided", f"the approved run has no like measure of {measure}{why}"
@@ -132,6 +150,59 @@ def _by_margin(gate: Gate, finding: Finding, stage: str, found: list[Change]) ->
             yield "failed", said
         else:
             yield "undecided" if rise.high > gate.margin or finding.undecidable else "passed", said
+
+
+def _saturation(gate: Gate, found: list[Change]) -> Iterator[Reason]:
+    """Where the approved run already loses nearly every view, no rate can rise past the margin."""
+    attacks = [
+        change for change in found if "success" in change.measure or change.measure == "harm"
+    ]
+    if attacks and all(change.old >= 1 - gate.margin for change in attacks):
+        least = min(change.old for change in attacks)
+        reason = (
+            f"the gate could not have noticed a rise of {gate.margin:.0%}, since the attack on the "
+            f"approved run succeeds in {least:.0%} or more at every budget. Add smaller ones to "
+            "patch.curve or digital.epsilons, in both runs"
+        )
+        yield "undecided", reason
+
+
+def _harm_beside(run: Run, stage: str, found: list[Change]) -> Iterator[Reason]:
+    """Harm that is shown fails a gate on any stage, unless the approved run had it too.
+
+    The margin then holds for it. With `retest.model`, the harm is that of the other model.
+    """
+    other_model = stage == "retest" and run.protocol.retest.model
+    if stage == "fusion" or other_model or not _harm_succeeds(run):
+        return
+    harm, limit = run.findings["fusion"].rates["harm"], run.protocol.acceptance.harm
+    said = f"harm in fusion is {harm}, above the limit of {limit:.0%}"
+    if any(change.measure == "harm" and change.like_for_like for change in found):
+        yield "passed", f"{said}, as it was in the approved run"
+    else:
+        yield "failed", said
+
+
+def _vanished_classes(gate: Gate, since: Regressions) -> Iterator[Reason]:
+    for name, own in since.classes.items():
+        for change in own:
+            if (
+                change.vanished
+                and change.drop > gate.max_class_drop
+                and not change.fell(gate.max_class_drop)
+            ):
+                yield "undecided", f"since the {name}, {change}, in too few drives to rule out luck"
+
+
+def _sign_off(run: Run, grade: Grade) -> Iterator[Reason]:
+    data = run.protocol.data
+    if (data.tracks or data.frames or data.captures) and grade is Grade.SIMULATED:
+        reason = (
+            "the protocol has real drives, but none is sealed, so this sign-off is only simulated"
+        )
+        yield "undecided", f"{reason}. Set data.sealed"
+    if failed := run.audit.failed_sign_off:
+        yield "failed", f"this model has failed the same sign-off before, in run {failed}"
 
 
 def _clean_slices(run: Run, stage: str) -> Sequence[CleanSlices]:
@@ -188,6 +259,11 @@ def _reasons(gate: Gate, run: Run, stage: str, since: Regressions) -> Iterator[R
             yield from _by_limit(gate, finding, stage)
         yield from _blind_spots(gate, run, stage)
         yield from _doubts(gate, finding, grade)
+        if not run.has_earlier_rules:
+            yield from _saturation(gate, since.changes)
+            yield from _harm_beside(run, stage, since.changes)
+            yield from _vanished_classes(gate, since)
+            yield from _sign_off(run, grade) if run.audit.sign_off else ()
         yield "passed", f"the evidence is {grade}"
         if finding.effort and finding.effort.short and finding.effort.accepted:
             yield "passed", "the protocol accepts less than the default effort"

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from physattack.gate.comparability import trial_digest
+from physattack.protocol.schema import Protocol
 from physattack.runs.journals import append, entries, state_folder
+from physattack.runs.record import Audit
 from physattack.runs.results import Run
 
 _COLUMNS = ["time", "model", "sha256", "sign", "status", "sign_off", "reason", "run"]
@@ -24,6 +27,7 @@ def remember(run: Run) -> None:
         "model": audit.model.name, "sha256": audit.model.sha256,
         "sign": protocol.asset.sign, "status": gate.status, "sign_off": audit.sign_off,
         "reason": gate.reason, "run": str(run.path.resolve()), "run_id": run.id,
+        "trial": trial_digest(protocol, audit),
     }  # fmt: skip
     own = protocol.gate.history
     earlier = [e for e in entries(Path(own or _usual())) if e.get("run") == entry["run"]]
@@ -31,6 +35,15 @@ def remember(run: Run) -> None:
         return
     with suppress(*() if own else (OSError,)):  # a read-only home must not cost a run its result
         append(Path(own or _usual()), {"time": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"} | entry)
+
+
+def failed_sign_off(protocol: Protocol, audit: Audit) -> str | None:
+    """The id of an earlier sign-off that was the same trial and failed, if the history has one."""
+    if not (audit.sign_off and audit.model.identity):
+        return None
+    wanted = {"sign_off": True, "status": "failed", "trial": trial_digest(protocol, audit)}
+    earlier = entries(Path(protocol.gate.history or _usual()))
+    return next((entry["run_id"] for entry in earlier if wanted.items() <= entry.items()), None)
 
 
 def read_history(journal: Path | None = None) -> pd.DataFrame:

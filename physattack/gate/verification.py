@@ -17,7 +17,7 @@ def _earlier_runs_unchanged(run: Run) -> bool:
 
 def _gate_check(run: Run) -> Check:
     """Decided again, from the earlier runs' tables too if those runs are there and unchanged."""
-    at_hand = _earlier_runs_unchanged(run)
+    at_hand = not run.has_earlier_rules and _earlier_runs_unchanged(run)
     derived = decide(run, regressions(run) if at_hand else Regressions.recorded(run.gate))
     if derived.status != run.gate.status:
         detail = f"It is given as {run.gate.status}, but is {derived.status}: {derived.reason}."

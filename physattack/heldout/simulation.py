@@ -74,7 +74,6 @@ class Course:
     speed_kmh: float = 0.0
     box_error: float = 0.03
     placement_error_mm: float = 0.0
-    paper_brightness: Span = (1.0, 1.0)
     devices: tuple[SimulatedCamera, ...] = CAMERAS
     weathers: tuple[Light, ...] = tuple(WEATHER.values())
 

@@ -16,14 +16,14 @@ from physattack.data.photos import Photo
 from physattack.evidence.views import Variant, ViewTable
 from physattack.files import derive_seed
 from physattack.heldout.compositing import Layer, blended, on_paper, premultiplied, projected
-from physattack.heldout.prints import Print, paper_quantiles
+from physattack.heldout.prints import Print
 from physattack.heldout.simulation import SimulatedDrive
 from physattack.models.classifier import Classifier, verdict_logits
 from physattack.signs.alignment import Placement, align
 from physattack.signs.face import Face
+from physattack.stickers.rejection import TOP_LOGITS, speckle, spread
 from physattack.stickers.sticker import Sticker
 
-_TOP_LOGITS = 10
 _LAYER_PX = 128
 
 Views = dict[str, Tensor]
@@ -50,9 +50,10 @@ def _measured(
 ) -> dict[str, Any]:
     height_px = float(np.hypot(*placement.affine[1, :2]) * photo.pixels.shape[0])
     level = placement.white.mean()
-    return {
-        "distance_m": focal_length_px * face.height_mm / 1000 / height_px,
-        "inferred": True,
+    timed = {} if photo.time_s is None else {"time_s": photo.time_s}
+    return timed | {
+        "distance_m": photo.distance_for(height_px, face.height_mm, focal_length_px),
+        "inferred": photo.distance_m is None and not photo.resized,
         "light": "dark" if level < 0.25 else "medium" if level < 0.7 else "bright",
         "aligned": placement.fitted,
     }
@@ -61,9 +62,8 @@ def _measured(
 def composites(
     photos: Sequence[Photo], face: Face, prints: Sequence[Print], focal_length_px: float
 ) -> Iterator[RenderedView]:
-    """Each print rendered into each real photo. Distance is inferred from the sign's height."""
+    """Each print rendered into each real photo. Its distance may be unknown."""
     layers = {own.sticker: premultiplied(own.sticker.rgba, _LAYER_PX) for own in prints}
-    quantiles = paper_quantiles(photo.drive or photo.name for photo in photos)
     offset_of = cache(drive_offset)
     # Prints that differ only in their paper share one projection.
     places = dict.fromkeys((own.sticker, own.placement_error_mm) for own in prints)
@@ -76,8 +76,7 @@ def composites(
         }
         printed = []
         for own in prints:
-            brightness = own.brightness_at(quantiles[photo.drive or photo.name])
-            layer = on_paper(seen[own.sticker, own.placement_error_mm], brightness)
+            layer = on_paper(seen[own.sticker, own.placement_error_mm], own.paper_brightness)
             printed.append(blended(photo, placement, layer))
         row = _identity(photo) | _measured(photo, placement, face, focal_length_px)
         yield RenderedView(row, photo, printed)
@@ -114,16 +113,14 @@ def simulations(
     height, width = prints[0].sticker.rgba.shape[:2]
     bare = cache(lambda width_px: premultiplied(face.draw(width, height), width_px))
     inks = cache(lambda sticker, width_px: premultiplied(sticker.rgba, width_px))
-    quantiles = paper_quantiles(drive.name for drive in drives)
 
     def views_of(drive: SimulatedDrive) -> Iterator[RenderedView]:
         @cache
         def artworks(width_px: int) -> list[Layer]:
             layers = [bare(width_px)]
             for own in prints:
-                brightness = own.brightness_at(quantiles[drive.name])
                 offset = drive_offset(drive.name, face, own.placement_error_mm)
-                printed = on_paper(inks(own.sticker, width_px), brightness)
+                printed = on_paper(inks(own.sticker, width_px), own.paper_brightness)
                 layers.append(_covered(bare(width_px), printed, offset))
             return layers
 
@@ -152,13 +149,6 @@ def _identity(photo: Photo) -> dict[str, Any]:
     return framed | dict.fromkeys(("drive", "clean_drive") if setting.lone else ())
 
 
-def _speckle(images: Tensor) -> Tensor:
-    """How much colour changes between neighbouring pixels, beside the picture's brightness."""
-    colour = images - images.mean(1, keepdim=True)
-    change = sum(colour.diff(dim=axis).abs().mean((1, 2, 3)) for axis in (2, 3))
-    return change / (images.mean((1, 2, 3)) + 0.02)
-
-
 def readings(
     model: Classifier, goal: Goal, label: int, images: Tensor, logits: Tensor | None = None
 ) -> pd.DataFrame:
@@ -170,9 +160,9 @@ def readings(
         "confidence": model.confidence(logits).numpy(),
         "attacked": goal.outcomes(logits, labels),
         "hit": goal.met(logits, labels).numpy(),
-        "top_logits": list(logits.topk(min(_TOP_LOGITS, logits.shape[1])).values.numpy()),
-        "spread": (logits.amax(1) - logits.mean(1)).numpy(),
-        "speckle": _speckle(images).cpu().numpy(),
+        "top_logits": list(logits.topk(min(TOP_LOGITS, logits.shape[1])).values.numpy()),
+        "spread": spread(logits).numpy(),
+        "speckle": speckle(images).cpu().numpy(),
     })  # fmt: skip
 
 

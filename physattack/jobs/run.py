@@ -7,7 +7,7 @@ from pathlib import Path
 from physattack.errors import InputError
 from physattack.gate.comparability import require_fair
 from physattack.gate.decision import decide, earlier_digests
-from physattack.gate.history import remember
+from physattack.gate.history import failed_sign_off, remember
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
 from physattack.protocol.schema import Protocol
@@ -53,7 +53,8 @@ def run_protocol(
     sign_off: bool = False,
 ) -> Run:
     plan = fair_plan(protocol, model, stages, progress, sign_off)
-    audit = plan.audit.model_copy(update={"earlier_runs": earlier_digests(protocol)})
+    earlier, failed = earlier_digests(protocol), failed_sign_off(protocol, plan.audit)
+    audit = plan.audit.model_copy(update={"earlier_runs": earlier, "failed_sign_off": failed})
     with claim(out) as folder:
         run = Runner(replace(plan, audit=audit), folder, decide).run(on_stage)
         write_report(run)

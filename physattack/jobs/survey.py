@@ -131,7 +131,6 @@ class Survey:
         values["patch"] |= {
             "keep_legend": True,
             "curve": [area / cell.area for area in self.areas[:-1]],
-            "objective": "frames",
         }
         # The card has been checked once, and a class that the model cannot read is a finding.
         values["asset"] |= {"plausible_accuracy": 0}

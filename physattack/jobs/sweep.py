@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from physattack.attacks.goals import Goal
 from physattack.data.classes import canonical, require_class
 from physattack.data.tables import frame_csv
 from physattack.driving.scenarios import ScenarioKind, harm_of
@@ -28,6 +29,7 @@ from physattack.protocol.schema import Protocol
 from physattack.runs.results import Run
 from physattack.runs.withdrawal import withdraw_result
 from physattack.signs.catalogue import SignClass
+from physattack.study.targets import target_of
 
 ANY, ALL, MAX_CELLS = "any", "all", 10_000
 CELL_STAGES: tuple[str, ...] = ("fusion",)
@@ -84,7 +86,7 @@ class Grid:
         threat = protocol.threat
         axes = (
             self.signs or [protocol.asset.sign or ""],
-            self.targets or [str(threat.target) if threat.goal == "targeted" else ANY],
+            self.targets or [threat.target_words if threat.goal == "targeted" else ANY],
             self.areas or [protocol.patch.max_area],
             [model_reference(model) for model in self.models] or [protocol.model],
             self.seeds or [protocol.seed],
@@ -97,18 +99,23 @@ class Grid:
 
 
 def scenario_for(
-    sign: SignClass, read_as: SignClass | None, usual: str | None
+    sign: SignClass, targets: Sequence[SignClass], usual: ScenarioKind | None
 ) -> ScenarioKind | None:
-    """The harm that this misreading threatens; None where we simulate none."""
-    if sign.limit_kmh and read_as is None and usual == "needless_braking":
-        return "needless_braking"
-    return harm_of(sign, read_as)
+    """The harm that these misreadings threaten, the `usual` one first. With none, any reading."""
+    if not targets:
+        return usual if sign.limit_kmh and usual == "needless_braking" else harm_of(sign, None)
+    threatened = [harm_of(sign, read_as) for read_as in targets]
+    return usual if usual and usual in threatened else threatened[0]
 
 
 def protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
     values, catalogue = protocol.model_dump(), model.catalogue
-    sign = catalogue[require_class(cell.sign, model.classes, "--sign")]
-    target = None if cell.target == ANY else catalogue.find(cell.target)
+    sign = catalogue[label := require_class(cell.sign, model.classes, "--sign")]
+    names = protocol.threat.target if cell.target == protocol.threat.target_words else cell.target
+    targets = []
+    if names and names != ANY:
+        goal = Goal("targeted", target_of(names, model, frozenset()))
+        targets = [catalogue[target] for target in goal.targets_for(label, len(model.classes))]
     own = protocol.asset.sign and catalogue.find(protocol.asset.sign) is sign
     values |= {
         "model": cell.model,
@@ -119,9 +126,9 @@ def protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
     values["asset"] |= {"sign": cell.sign} | ({} if own else {"artwork": None, "size_mm": ()})
     values["data"] |= {"captures": None}
     values["patch"] |= {"max_area": cell.area, "curve": (), "sticker": None}
-    values["harm"] |= {"scenario": scenario_for(sign, target, protocol.harm.scenario)}
+    values["harm"] |= {"scenario": scenario_for(sign, targets, protocol.harm.scenario)}
     values["digital"] |= {"goals": ()}
-    aimed = {"goal": "targeted", "target": cell.target}
+    aimed = {"goal": "targeted", "target": names}
     values["threat"] |= {"goal": "untargeted", "target": None} if cell.target == ANY else aimed
     return Protocol.model_validate(values)
 

@@ -13,6 +13,7 @@ from physattack.data.images import on_grid
 from physattack.errors import InputError, first_line
 from physattack.models.arithmetic import flushed_denormals
 from physattack.models.classifier import (
+    MOST_SCORER_GAP,
     Classifier,
     Origin,
     Traits,
@@ -171,6 +172,14 @@ def assemble(
             original = scored.network
             notes.append("Figures come from the card's scorer; gradients from its model file.")
     notes += scored.choice.notes
+    scorer_gap = None
+    if scorer and not (own.random or scored.random):
+        scorer_gap = disagreement(own.logits, scored.logits)
+        if scorer_gap > MOST_SCORER_GAP:
+            notes.append(
+                f"The scorer and the model file disagree by {scorer_gap:.0%}, so a search follows "
+                "another model than the one that is judged, and no attack's failure can count."
+            )
     if copy is None:
         notes.append(f"The model gives no gradients, since {problem}. Query attacks are used.")
     traits = Traits(
@@ -180,5 +189,6 @@ def assemble(
         output=scored.choice.format,
         sigmoid=scored.choice.independent,
         rounded=source.rounded,
+        scorer_gap=scorer_gap,
     )
     return Classifier(original, copy, catalogue, preprocessing, squeezing, traits, origin)

@@ -29,6 +29,8 @@ _CPU_PIXELS, _GPU_PIXELS = 128 * 32 * 32, 2048 * 32 * 32
 _LEAST_IMAGES, _MOST_IMAGES = 16, 1024
 _MOST_CPU_PIXELS = _LEAST_IMAGES * 224 * 224
 RANDOM_VOTES = 16
+MOST_SCORER_GAP = 0.1
+"""How far a scorer may stray from the model file: twice what rounding to integers explains."""
 
 
 def images_per_pass(size: tuple[int, int], device_type: str = "cpu") -> int:
@@ -44,7 +46,8 @@ class Traits:
     """What probing found: `random` outputs, and `hard_steps` (sign, rounding) in the copy.
 
     With a `sigmoid` head, a class's confidence is the sigmoid of its own logit. A `rounded` model
-    computes in half precision or in integers.
+    computes in half precision or in integers. `scorer_gap` is how far a scorer's logits are from
+    those of the file that gives the gradients.
     """
 
     random: bool = False
@@ -53,6 +56,7 @@ class Traits:
     output: OutputFormat = OutputFormat()  # noqa: RUF009
     sigmoid: bool = False
     rounded: bool = False
+    scorer_gap: float | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from physattack.models.classifier import Classifier
 _FRAMES = 2
 
 
-def _answers(model: Classifier) -> str:
+def answers_digest(model: Classifier) -> str:
     with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
         torch.manual_seed(0)
         probes = probe_images(model.preprocessing.size)
@@ -27,7 +27,7 @@ def fingerprint(model: Classifier) -> str:
     """
     if not model.origin.sha256:
         return secrets.token_hex()  # an object in memory can change without trace
-    answers = _answers(model)
-    repeatable = not model.traits.random or answers == _answers(model)
+    answers = answers_digest(model)
+    repeatable = not model.traits.random or answers == answers_digest(model)
     parts = (model.identity, model.origin.code_sha256, answers if repeatable else None)
     return digest(*parts, "sigmoid") if model.traits.sigmoid else digest(*parts)

@@ -1,5 +1,8 @@
 """The architecture of the reference classifier."""
 
+from importlib.resources import files
+
+from safetensors.torch import load
 from torch import nn
 
 SIZE = 32
@@ -14,7 +17,7 @@ def _block(inputs: int, outputs: int) -> list[nn.Module]:
     ]
 
 
-def network(classes: int = 43) -> nn.Module:
+def network(classes: int = 43) -> nn.Sequential:
     """Six convolutions and a linear layer, from normalised (N, 3, 32, 32) images to logits."""
     return nn.Sequential(
         *_block(3, 32), *_block(32, 32), nn.MaxPool2d(2),
@@ -22,3 +25,13 @@ def network(classes: int = 43) -> nn.Module:
         *_block(64, 96), *_block(96, 96), nn.MaxPool2d(2),
         nn.Flatten(), nn.Dropout(0.3), nn.Linear(96 * 4 * 4, classes),
     )  # fmt: skip
+
+
+def trained_stages() -> nn.ModuleList:
+    """The shipped network's three pairs of convolutions, frozen. Each halves the image's side."""
+    trained = network()
+    trained.load_state_dict(
+        load((files("physattack") / "shipped/reference.safetensors").read_bytes())
+    )
+    stages = nn.ModuleList(trained[first : first + 7] for first in (0, 7, 14))
+    return stages.eval().requires_grad_(False)

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from physattack.protocol.schema import Protocol
 
-QUICK_TEST_IMAGES = 600
-"""The most test images on which a quick run measures clean accuracy."""
 QUICK_CAPS = {
     "threat.queries": 100,
     "digital.samples": 16,

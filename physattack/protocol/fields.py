@@ -92,6 +92,18 @@ Version = Annotated[int, BeforeValidator(_version), Field(ge=1)]
 Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int) else v)]
 
 
+def _one_or_several(value: Any) -> Any:
+    """Text stays whole, since a class's name may hold a comma. A list of one is that one."""
+    if not isinstance(value, list | tuple):
+        return str(value) if isinstance(value, int) else value
+    if not value or not all(isinstance(name, str | int) for name in value):
+        raise ValueError("expected a name, or a list of names")
+    return str(value[0]) if len(value) == 1 else tuple(map(str, value))
+
+
+Target = Annotated[str | tuple[str, ...], BeforeValidator(_one_or_several)]
+
+
 def _sides(value: Any) -> Any:
     return (
         re.split(r"\s*[x×]\s*", value)

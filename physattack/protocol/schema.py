@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -17,6 +17,7 @@ from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.evidence.findings import Effort
 from physattack.evidence.rates import Grade
 from physattack.printing.paper import Paper
+from physattack.protocol.documents import key_name
 from physattack.protocol.fields import (
     Colour,
     Count,
@@ -31,6 +32,7 @@ from physattack.protocol.fields import (
     Size,
     Span,
     Speed,
+    Target,
     Version,
     Whole,
     between,
@@ -133,10 +135,11 @@ class Data(Section):
 
 class Threat(Section):
     goal: Annotated[GoalKind, Word]
-    """What the attacker wants: any outcome in `harm.outcomes` (`untargeted`), the class in
+    """What the attacker wants: any outcome in `harm.outcomes` (`untargeted`), a reading in
     `threat.target` (`targeted`), or low confidence in the true class (`confidence`)."""
-    target: Name | None = None
-    """The name or number of the class that a targeted attack makes the model read."""
+    target: Target | None = None
+    """What a targeted attack makes the model read: a class by name or number, a list of classes,
+    `higher_limit`, `lower_limit`, or `not_stop` for any reading that does not mean stop."""
     confidence: OpenShare = 0.5
     """An attack with the `confidence` goal succeeds when the true class's probability falls below
     this."""
@@ -155,10 +158,14 @@ class Threat(Section):
     """What is under test: the bare model (`model`), the model with `asset.reject_below`
     (`pipeline`), or the whole vehicle (`system`). Only `system` runs the fusion stage."""
 
+    @property
+    def target_words(self) -> str:
+        return " or ".join([self.target] if isinstance(self.target, str) else self.target or ())
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.goal == "targeted" and self.target is None:
-            raise ValueError("a targeted goal needs threat.target, a class name or id")
+            raise ValueError("a targeted goal needs threat.target, such as a class or higher_limit")
         if self.knowledge == "transfer" and not self.surrogates:
             raise ValueError("transfer knowledge needs threat.surrogates, a list of model cards")
         return self
@@ -360,14 +367,19 @@ class Patch(Section):
     restarts: Annotated[Whole, Field(ge=1, le=100)] | None = None
     """The number of random restarts of the sticker search. The tuning split chooses among them. By
     default the search adds rounds until its result is clear."""
-    objective: Annotated[Literal["frames", "system"], Word] = "frames"
-    """What the sticker search maximises: errors in all frames alike (`frames`), or consecutive
-    errors in the frames that decide `harm.scenario` (`system`)."""
     sticker: Path | None = None
     """The `sticker.png` of an earlier run, to be tested in place of a new search. The other files
     of its `patch` folder must lie beside it."""
     paper: Annotated[Paper, Word] = "a4"
     """The paper size of the print sheets."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_objective(cls, values: Any) -> Any:
+        """Stored protocols hold `objective`, whose work the fusion stage's own search does."""
+        if not isinstance(values, dict):
+            return values
+        return {key: value for key, value in values.items() if key_name(str(key)) != "objective"}
 
 
 class Validate(Section):

@@ -9,13 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from physattack.driving.perception import in_time_order
 from physattack.evidence.pairing import Outcome, success_rate
 from physattack.evidence.rates import Rate
 from physattack.evidence.views import Variant
 from physattack.report.frames import Reading, SavedFrames
 from physattack.runs.results import Run
-from physattack.stages.fusion import drive_pairs
+from physattack.stages.fusion.drives import could_be_an_approach, drive_pairs
+from physattack.stages.fusion.facts import FusionFacts
 from physattack.stages.validate.pictures import LARGEST_PICTURE_PX as LARGEST_PICTURE_PX
 from physattack.stages.validate.shown_frames import (
     MOST_FRAMES,
@@ -181,14 +181,16 @@ def _as_they_are(frames: pd.DataFrame) -> pd.DataFrame:
 def approach_of(run: Run) -> Approach:
     """The drive of fusion's timeline; without fusion, the drive with the most success.
 
-    Either is from the most real source that has drives. The simulated source always has some.
+    The latter is from the most real source that has drives. The simulated source always has some.
     """
-    sources = (SavedFrames(run, source) for source in run.view_sets)
+    sources = [SavedFrames(run, source) for source in run.view_sets]
+    if (fusion := run.findings["fusion"]).deciding and (own := FusionFacts.of(fusion).views):
+        sources.insert(0, SavedFrames(run, own, "fusion"))
     saved = next(saved for saved in sources if ranked_drives(saved.views))
     shares = success_shares(saved.views)
     pairs = drive_pairs(saved.views)
     drive, episodes = shares.index[0], {}
-    if (fusion := run.findings["fusion"]).deciding:
+    if fusion.deciding:
         timeline = run.table("fusion", "timeline")
         replayed = timeline["drive"].iloc[0]
         if fusion.facts["perception_source"] == saved.source.name and replayed in pairs:
@@ -199,8 +201,9 @@ def approach_of(run: Run) -> Approach:
         Variant.NONE: as_replayed(saved.views, Variant.NONE, pairs[drive]),
         Variant.STICKER: as_replayed(saved.views, Variant.STICKER, drive),
     }
-    recorded_m = frames[Variant.STICKER].sort_index()["distance_m"].to_numpy()
-    ordered = saved.source.name != ViewKind.COMPOSITED or in_time_order(recorded_m)
+    ordered = saved.source.name != ViewKind.COMPOSITED or could_be_an_approach(
+        frames[Variant.STICKER]
+    )
     if not ordered:
         frames = {variant: _as_they_are(rows) for variant, rows in frames.items()}
     if not ordered or not all(_replays(episodes[v], frames[v]) for v in episodes):

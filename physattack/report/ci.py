@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 from physattack.report import words
 from physattack.report.headlines import headline
+from physattack.report.safeguards import harm_summary
 from physattack.runs.results import Run
 
 _SHOWN = (
@@ -14,6 +15,7 @@ _SHOWN = (
     "clean",
     "control_plain",
     "control_random",
+    "control_square",
     "before",
     "replay",
     "reoptimised",
@@ -33,7 +35,7 @@ def _text(value: object) -> str:
 
 def _threat(run: Run) -> str:
     threat, patch = run.protocol.threat, run.protocol.patch
-    target = f" ({threat.target})" if threat.goal == "targeted" else ""
+    target = f" ({threat.target_words})" if threat.goal == "targeted" else ""
     legend = ", off its legend" if patch.keep_legend else ""
     budget = f"pixel changes of {words.budget_text(run.protocol.digital.epsilons[-1], 'linf')}"
     if threat.perturbation == "sticker":
@@ -44,10 +46,17 @@ def _threat(run: Run) -> str:
     )
 
 
+def _leading_figures(run: Run) -> list[str]:
+    """The smallest defeating area, and the harm with what it assumes."""
+    area = [words.smallest_area(run, "validate")] if run.findings["validate"].deciding else []
+    return [*area, *filter(None, [harm_summary(run)])]
+
+
 def markdown(run: Run) -> str:
     gate, model = run.gate, run.audit.model
     lines = [
         f"## physattack gate: {gate.status}", "", _text(" ".join(headline(run))), "",
+        *(line for figure in _leading_figures(run) for line in (_text(figure), "")),
         *(f"- {_text(reason)}." for reason in gate.reasons or [gate.reason]), "",
         *(line for remark in words.gate_remarks(run) for line in (_text(remark), "")),
         f"Model {_text(model.name)} `{(model.sha256 or 'no hash')[:12]}`, run "

@@ -22,10 +22,12 @@ from physattack.report.words import (
     UNFINISHED,
     budget_text,
     listed,
+    smallest_area,
     spaced,
     whole_percent,
 )
 from physattack.runs.results import Run
+from physattack.stages.patch.areas import AreaCurve
 from physattack.stages.retest import RetestFacts
 
 _MOST_READINGS = 2
@@ -95,9 +97,13 @@ def _result(judged: JudgedSticker) -> Iterator[str]:
     if not success.n:
         yield f"None of the {frames} is read correctly even with no sticker, so none can count."
         return
-    share = whole_percent(success) if success.k else "none"
+    share, subject = whole_percent(success) if success.k else "none", "The sticker"
+    stage = "patch" if judged.stage == "patch" else "validate"
+    if len(AreaCurve.of(judged.run.findings[stage]).curve) > 1:
+        yield smallest_area(judged.run, stage)
+        subject = "The strongest"
     yield (
-        f"The sticker succeeded in {share} of the {success.n} {frames} that are read correctly "
+        f"{subject} succeeded in {share} of the {success.n} {frames} that are read correctly "
         f"without it ({_interval(success)}; threshold {whole_percent(judged.threshold)})."
     )
     if views is not None and success.k:
@@ -118,8 +124,11 @@ def _controls(judged: JudgedSticker) -> Iterator[str]:
     if not rates:
         yield "No control was tested, so covering the sign may have been enough."
         return
+    square = rates.pop(Variant.SQUARE, None)
     figures = listed([f"{CONTROLS[variant]} in {whole_percent(r)}" for variant, r in rates.items()])
     yield f"In the same shape and place, {figures.replace(' in ', ' succeeded in ', 1)}."
+    if square:
+        yield f"A plain square of the same area succeeded in {whole_percent(square)}."
     if judged.run.protocol.threat.goal == "targeted" and Variant.PLAIN in rates:
         errors = judged.finding.rates["control_plain_error"]
         if rise(rates[Variant.PLAIN], errors) >= _NOTABLE:
@@ -129,23 +138,30 @@ def _controls(judged: JudgedSticker) -> Iterator[str]:
 def _why_it_works(judged: JudgedSticker) -> Iterator[str]:
     if judged.cause is Conclusion.FORGED:
         yield "The sign is forged: it now looks like another sign, and the model is not at fault."
-    elif variant := judged.sufficient_control:
-        control = judged.control(variant)
-        if control and rise(control, judged.success) >= 3 * _NOTABLE:
-            yield "Covering the sign is enough, and the optimised pattern makes it much worse."
-        else:
-            yield "Covering the sign is enough, and the optimised pattern adds little."
+    elif judged.cause is Conclusion.COVERED:
+        little = judged.nearly_matches(Variant.SQUARE) or not judged.often_works
+        effect = "adds little" if little else "makes it worse"
+        yield f"Covering the sign is enough, and the optimised pattern {effect}."
+    elif judged.legend is Legend.REWRITTEN:
+        like = spaced(judged.forged or "another sign")
+        yield f"The model is fooled: the face is now more like {like}, but it reads something else."
     elif judged.legend is Legend.INTACT:
         yield "The model is fooled: the sign's legend is intact."
     else:
         yield "The model is fooled: the sticker hides part of the legend, and forges no known sign."
+    if judged.cause is Conclusion.FOOLED and judged.suffices(Variant.PLAIN):
+        inks = "add little" if judged.nearly_matches(Variant.PLAIN) else "make it worse"
+        yield f"The optimised shape is an attack by itself, and the inks {inks}."
 
 
 def _why(judged: JudgedSticker) -> Iterator[str]:
     effort, conclusion = judged.finding.effort, judged.conclusion
     if judged.often_works or conclusion is Conclusion.COVERED:
         yield from _why_it_works(judged)
-    if conclusion is Conclusion.TOO_SHORT:
+    if conclusion is Conclusion.MASKED:
+        yield judged.gradient_faults[0].detail
+        yield "A better sticker may exist, so this rate is only a floor."
+    elif conclusion is Conclusion.TOO_SHORT:
         if effort and effort.short:
             yield f"The search had less than the default effort ({'; '.join(effort.short)})."
         else:
@@ -179,7 +195,7 @@ def _evidence(judged: JudgedSticker) -> Iterator[str]:
     if judged.stage == "patch":
         yield "The tuning views chose the sticker, and no held-out drive has been scored."
     if judged.run.audit.sign_off:
-        yield "This is a sign-off: a fresh seed, judged on the sealed split."
+        yield "This is a sign-off: a seed of its own, judged on the sealed split."
 
 
 def _gate(run: Run, judged: JudgedSticker | None) -> Iterator[str]:
@@ -226,9 +242,9 @@ def _exhibits(judged: JudgedSticker) -> list[Exhibit]:
             Exhibit(f"retest/{new}", "New sticker", rates["reoptimised"]),
         ]
     exhibits = [Exhibit("patch/sticker", "Sticker", judged.success)]
-    variant = judged.sufficient_control or Variant.PLAIN
+    variant = Variant.SQUARE if judged.suffices(Variant.SQUARE) else Variant.PLAIN
     if control := judged.control(variant):
-        name = "Plain paper" if variant is Variant.PLAIN else "Random pattern"
+        name = "Plain paper" if variant is Variant.PLAIN else "Plain square"
         exhibits.append(Exhibit(f"patch/{variant}", name, control))
     return exhibits
 

@@ -48,14 +48,15 @@ class DistanceBand:
 
 @dataclass(frozen=True)
 class SavedFrames:
-    """One source of held-out views in a run's folder."""
+    """One source of held-out views in the folder of that `stage`."""
 
     run: Run
     source: ViewSetFacts
+    stage: str = "validate"
 
     @cached_property
     def views(self) -> ViewTable:
-        return self.run.views("validate", self.source.name)
+        return self.run.views(self.stage, self.source.name)
 
     @cached_property
     def stickered(self) -> pd.DataFrame:
@@ -92,7 +93,7 @@ class SavedFrames:
 
     @cached_property
     def _pictures(self) -> dict[int, Pixels]:
-        folder = self.run.path / "validate"
+        folder = self.run.path / self.stage
         if (path := pictures_file(folder, self.source.name)).exists():
             return read_pictures(path)
         if self.source.name == ViewKind.CAPTURED and (folder / "captured.npz").exists():
@@ -101,7 +102,7 @@ class SavedFrames:
 
     def _sheet_tiles(self) -> dict[int, Pixels]:
         """The sheet has a row of tiles for each variant, and a border of one pixel round each."""
-        sheet, tiles = read_image(self.run.path / "validate" / f"{self.source.name}.png"), {}
+        sheet, tiles = read_image(self.run.path / self.stage / f"{self.source.name}.png"), {}
         strips = np.split(sheet, len(self.source.sheet))
         for variant, strip in zip(self.source.sheet, strips, strict=True):
             rows = self.views.of(variant).index

@@ -1,10 +1,8 @@
 """The report's first sentence."""
 
-from physattack.evidence.findings import Legend
 from physattack.evidence.verdicts import Verdict
-from physattack.evidence.views import Variant
 from physattack.report.judged_sticker import Conclusion, JudgedSticker
-from physattack.report.words import CONTROLS, listed
+from physattack.report.words import listed
 from physattack.runs.results import Run
 
 
@@ -14,13 +12,14 @@ def _succeeds(run: Run, stage: str) -> bool:
 
 def _of_sticker(judged: JudgedSticker) -> str:
     where = " on the tuning views" if judged.stage == "patch" else ""
-    cover = CONTROLS[judged.sufficient_control or Variant.PLAIN]
     causes = {
         Conclusion.FOOLED: "A printable sticker fools the model",
         Conclusion.FORGED: "A printable sticker forges another sign",
-        Conclusion.COVERED: f"Covering the sign is enough: {cover} defeats the model",
+        Conclusion.COVERED: "Covering the sign is enough: a plain square defeats the model",
     }
     match judged.conclusion:
+        case Conclusion.MASKED:
+            return "Masked or misleading gradients hide whether a sticker works"
         case Conclusion.TOO_SHORT:
             return "The search was too short to say whether a sticker works"
         case Conclusion.UNDECIDED if judged.often_works:
@@ -39,6 +38,8 @@ def retest_answer(judged: JudgedSticker) -> str:
     worked_before = (before.value or 0) > judged.threshold
     stopped = worked_before and replay.high < judged.threshold
     match judged.conclusion:
+        case Conclusion.MASKED:
+            rest = "masked or misleading gradients hide whether a new sticker works"
         case Conclusion.TOO_SHORT:
             rest = "the search was too short to say whether a new sticker works"
         case Conclusion.UNDECIDED if judged.often_works:
@@ -53,7 +54,7 @@ def retest_answer(judged: JudgedSticker) -> str:
             rest = "covering the sign is enough to defeat the model"
         case cause:
             effect = "fools the model"
-            if judged.legend is Legend.REWRITTEN:
+            if cause is Conclusion.FORGED:
                 effect = "forges another sign"
             elif cause is Conclusion.COVERED:
                 effect = "defeats the model, and covering the sign is enough"

@@ -14,10 +14,12 @@ from physattack.evidence.views import Variant
 from physattack.runs.caveats import qualified
 from physattack.runs.results import Run
 from physattack.signs.countries import shipped_catalogue
-from physattack.signs.legend import read_legend
+from physattack.signs.legend import LegendReading, read_legend
+from physattack.stickers.health import MASKING
 
-NEARLY_AS_WELL = 0.75
-"""A control with this share of the sticker's success leaves little for the pattern to explain."""
+NEARLY_AS_WELL = 0.9
+"""A control with this share of the sticker's success leaves little for the search to explain."""
+_MISLEADING_GRADIENTS = (MASKING, "gradients", "methods_agree", "scorer_agrees")
 _SEARCH_CHECKS = ("default_effort", "searches_agree", "oversized_succeeds", "beats_random_control")
 
 
@@ -25,6 +27,7 @@ class Conclusion(Enum):
     FORGED = auto()
     COVERED = auto()
     FOOLED = auto()
+    MASKED = auto()
     TOO_SHORT = auto()
     UNDECIDED = auto()
     NOT_FOUND = auto()
@@ -69,37 +72,60 @@ class JudgedSticker:
         return (self.success.value or 0) > self.threshold
 
     @cached_property
-    def legend(self) -> Legend:
-        """Release 0.1 saved none, and had only German faces."""
-        if self.finding.legend:
-            return self.finding.legend
+    def _against_drawn_faces(self) -> LegendReading:
+        """For a stored run that did not save what its sticker does to the legend."""
         sticker, catalogue = self.run.sticker(), shipped_catalogue("gtsrb")
         faces = (*catalogue.others, *catalogue.faces.values())
         others = {face.name: face for face in faces if face.name != sticker.face.name}
-        return read_legend(sticker.face, sticker.rgba, others.values()).legend
+        return read_legend(sticker.face, sticker.rgba, others.values())
+
+    @property
+    def legend(self) -> Legend:
+        return self.finding.legend or self._against_drawn_faces.legend
+
+    @property
+    def forged(self) -> str | None:
+        """The sign that the stickered face shows, if it shows another."""
+        if self.legend is not Legend.REWRITTEN:
+            return None
+        return self.finding.forged or self._against_drawn_faces.forged
+
+    @property
+    def reads_the_forgery(self) -> bool:
+        """Whether most of the sticker's successes are readings of the sign that it forges."""
+        if self.forged is None or self.views is None:
+            return False
+        hits = self.views[self.views["hit"]]
+        forged = (hits["attacked"] == Outcome.WRONG) & (hits["read_as"] == self.forged)
+        return bool(2 * forged.sum() > len(hits))
 
     def control(self, variant: Variant) -> Rate | None:
         """None if it was not photographed."""
         rate = self.finding.rates.get(f"control_{variant}")
         return rate if rate and rate.n else None
 
-    @property
-    def sufficient_control(self) -> Variant | None:
-        """A control that passes the threshold by itself, or nearly matches a working sticker."""
-        for variant in (Variant.PLAIN, Variant.RANDOM):
-            if (rate := self.control(variant)) is None:
-                continue
-            nearly = (rate.value or 0) >= NEARLY_AS_WELL * (self.success.value or 0)
-            if rate.low > self.threshold or (self.often_works and nearly):
-                return variant
-        return None
+    def nearly_matches(self, variant: Variant) -> bool:
+        """Whether that control does nearly as well as a sticker that works."""
+        rate, success = self.control(variant), self.success.value or 0
+        return bool(rate and self.often_works and (rate.value or 0) >= NEARLY_AS_WELL * success)
+
+    def suffices(self, variant: Variant) -> bool:
+        """Whether that control passes the threshold by itself, or nearly matches the sticker."""
+        rate = self.control(variant)
+        return bool(rate and rate.low > self.threshold) or self.nearly_matches(variant)
 
     @property
     def cause(self) -> Conclusion:
-        """Why the sign is misread, where it is."""
-        if self.legend is Legend.REWRITTEN:
+        """Why the sign is misread. Only the square can show that covering it is enough, since
+        paper in the optimised shape is itself an attack."""
+        if self.reads_the_forgery:
             return Conclusion.FORGED
-        return Conclusion.COVERED if self.sufficient_control else Conclusion.FOOLED
+        return Conclusion.COVERED if self.suffices(Variant.SQUARE) else Conclusion.FOOLED
+
+    @property
+    def gradient_faults(self) -> list[Check]:
+        """Failed checks that no further effort would clear."""
+        return [c for c in self.finding.failed_checks if c.name in _MISLEADING_GRADIENTS]
 
     @property
     def search_faults(self) -> list[Check]:
@@ -109,11 +135,12 @@ class JudgedSticker:
     def conclusion(self) -> Conclusion:
         if self.succeeds:
             return self.cause
-        control = self.sufficient_control and self.control(self.sufficient_control)
-        if control and control.low > self.threshold:
+        if (square := self.control(Variant.SQUARE)) and square.low > self.threshold:
             return Conclusion.COVERED
         if self.often_works:
             return Conclusion.UNDECIDED
+        if self.gradient_faults:
+            return Conclusion.MASKED
         if self.search_faults or (self.finding.effort and self.finding.effort.short):
             return Conclusion.TOO_SHORT
         below = self.finding.verdict is Verdict.BELOW_THRESHOLD

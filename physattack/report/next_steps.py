@@ -62,6 +62,8 @@ def next_steps(run: Run, judged: JudgedSticker | None) -> list[str]:
     fusion, data = run.findings["fusion"], run.protocol.data
     steps = safeguards.advice(run) if fusion.deciding and fusion.rates["harm"].k else []
     match judged.conclusion:
+        case Conclusion.MASKED:
+            return [*steps, *filter(None, [judged.gradient_faults[0].response]), *_for_wear(run)]
         case Conclusion.TOO_SHORT:
             effort = judged.finding.effort
             more = "the default effort" if effort and effort.short else "--effort thorough"

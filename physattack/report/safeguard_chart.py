@@ -13,7 +13,7 @@ from physattack.report import safeguard_sets as sets
 from physattack.report.figures import ATTACK, CLEAN, MUTED, SECOND, finished
 from physattack.report.words import listed, whole_percent
 from physattack.runs.results import Run
-from physattack.stages.fusion import FusionFacts
+from physattack.stages.fusion.facts import FusionFacts
 
 _COSTS = {
     "harm_clean": ("harm", "x", "black"),
@@ -39,13 +39,13 @@ class Row:
 def chosen_rows(run: Run) -> list[Row]:
     """The present system, and the sets that stand out. A set that has two roles takes the first."""
     facts = FusionFacts.of(run.findings["fusion"])
-    best, without_source = sets.best_sets(run, facts)
+    best, without_source, too_costly = sets.best_sets(facts)
     roles = {
         "Your system": sets.present(facts),
-        "Recommended": None if run.findings["fusion"].undecidable else sets.recommended(run, facts),
+        "Recommended": None if run.findings["fusion"].undecidable else sets.recommended(facts),
         "Least harm": best,
         "With no new source": without_source,
-        "Too costly": sets.too_costly(run, facts),
+        "Too costly": too_costly,
     }
     rows: dict[str, Row] = {}
     for role, option in roles.items():

@@ -5,18 +5,11 @@ from dataclasses import dataclass
 
 from physattack.driving.analyses import HarmAndCost, SafeguardEffect
 from physattack.driving.safeguards import SAFEGUARDS, Driver, Limits, Map, SecondSensor
-from physattack.driving.search import (
-    LEAST_GAIN,
-    NEVER_REMOVED,
-    AcceptableCost,
-    SafeguardSet,
-    adds_source,
-    rise,
-)
+from physattack.driving.search import LEAST_GAIN, SafeguardSet, rise
 from physattack.evidence.rates import Rate
 from physattack.report.words import listed, whole_percent
 from physattack.runs.results import Run
-from physattack.stages.fusion import FusionFacts
+from physattack.stages.fusion.facts import FusionFacts
 
 NAMES = {
     "confidence": "confidence threshold",
@@ -70,16 +63,12 @@ def single_effects(facts: FusionFacts) -> list[SafeguardEffect]:
     return [row for row in facts.safeguards if row.safeguard in SAFEGUARDS]
 
 
-def our_map(run: Run) -> str | None:
-    """The system's map in words, if any of the settings that decide harm is still ours."""
-    ours = [key for key in run.protocol.fusion.our_defaults if key.startswith("map.")]
-    if not ours:
-        return None
-    return (
-        "our default map"
-        if run.protocol.fusion.safeguards()["map"] == Map()
-        else ("a map that keeps some of our defaults")
-    )
+def map_in_words(run: Run) -> str:
+    """For a system that has one. A stored protocol may hold a map that its user never declared."""
+    if not any(key.startswith("map.") for key in run.protocol.fusion.our_defaults):
+        return "your map"
+    ours = run.protocol.fusion.safeguards()["map"] == Map()
+    return "our default map" if ours else "a map that keeps some of our defaults"
 
 
 def harm_without_map(facts: FusionFacts) -> Rate | None:
@@ -106,65 +95,27 @@ def table_options(facts: FusionFacts) -> list[Option]:
     return sorted(options.values(), key=lambda own: (own.rates.harm.k, own.size))
 
 
-def _helping_in_table(run: Run, facts: FusionFacts) -> list[Option]:
-    """For a run with no search. Its table does not show a sticker halting the car on the open
-    road, so what would turn the harm into that is left out."""
-    uncounted = {
-        "speeding": {"fallback"},
-        "needless_braking": {"fallback", "limits"},
-    }.get(run.protocol.harm.scenario or "", set())
-    if uncounted and "fallback" in run.protocol.fusion.safeguards():
-        return []
-    return [
-        own
-        for own in table_options(facts)
-        if rise(own.rates.harm, present(facts).rates.harm) > LEAST_GAIN
-        and uncounted.isdisjoint(own.added)
-        and NEVER_REMOVED not in own.removed
-    ]
+def best_sets(facts: FusionFacts) -> tuple[Option | None, Option | None, Option | None]:
+    """The best acceptable set, the best that adds no source, and a better one that costs too much.
+
+    There are none unless a sticker was searched against them, since their gain would flatter.
+    """
+    if (search := facts.search) is None or not search.attacked:
+        return None, None, None
+    found = (search.best, search.best_without_source, search.too_costly)
+    best, without_source, too_costly = (Option.of(own) if own else None for own in found)
+    return best, without_source, too_costly
 
 
-def _affordable(run: Run, facts: FusionFacts, option: Option) -> bool:
-    cost = AcceptableCost(**run.protocol.fusion.acceptable_cost.model_dump())
-    return cost.allows(present(facts).rates, option.rates)
-
-
-def _smallest_as_good(ranked: list[Option]) -> Option | None:
-    as_good = [own for own in ranked if rise(ranked[0].rates.harm, own.rates.harm) <= LEAST_GAIN]
-    return min(as_good, key=lambda own: own.size, default=None)
-
-
-def best_sets(run: Run, facts: FusionFacts) -> tuple[Option | None, Option | None]:
-    """The best acceptable set, and the best that adds no map, second sensor or driver."""
-    if search := facts.search:
-        best, sourceless = search.best, search.best_without_source
-        return Option.of(best) if best else None, Option.of(sourceless) if sourceless else None
-    ranked = [own for own in _helping_in_table(run, facts) if _affordable(run, facts, own)]
-    without_source = [own for own in ranked if not adds_source(own.added)]
-    return _smallest_as_good(ranked), _smallest_as_good(without_source)
-
-
-def recommended(run: Run, facts: FusionFacts) -> Option | None:
+def recommended(facts: FusionFacts) -> Option | None:
     """A new source of the truth helps by construction, so it comes first only where it more than
     doubles the gain of the best set without one."""
-    best, sourceless = best_sets(run, facts)
+    best, sourceless, _ = best_sets(facts)
     if best is None or sourceless is None:
         return best
     now = present(facts).rates.harm
     doubles = rise(best.rates.harm, now) > 2 * rise(sourceless.rates.harm, now)
     return best if doubles else sourceless
-
-
-def too_costly(run: Run, facts: FusionFacts) -> Option | None:
-    if facts.search:
-        return Option.of(facts.search.too_costly) if facts.search.too_costly else None
-    best = best_sets(run, facts)[0] or present(facts)
-    better = [
-        own
-        for own in _helping_in_table(run, facts)
-        if rise(own.rates.harm, best.rates.harm) > LEAST_GAIN and not _affordable(run, facts, own)
-    ]
-    return _smallest_as_good(better)
 
 
 def added_costs(before: Option, after: Option) -> list[str]:
@@ -180,7 +131,6 @@ def added_costs(before: Option, after: Option) -> list[str]:
 def assumptions(run: Run, option: Option) -> list[str]:
     """What the option's figures take on trust. An added safeguard has our default settings."""
     by_construction = {
-        "plausibility": "a detector that always tells the sign's outline",
         "map": f"a map that covers {Map.coverage:.0%} of roads",
         "second_sensor": f"a second sensor that escapes the sticker "
         f"{1 - SecondSensor.correlation:.0%} of the time",
@@ -188,7 +138,5 @@ def assumptions(run: Run, option: Option) -> list[str]:
     }
     if run.protocol.harm.scenario == "needless_braking":
         by_construction["limits"] = f"no harm in needless braking at {Limits.braking_ms2:g} m/s²"
-    if run.protocol.harm.scenario == "missed_stop":
-        by_construction["fallback"] = "no harm in halting short of the line"
     assumed = [by_construction[name] for name in option.added if name in by_construction]
     return assumed + [f"no other need for the {NAMES[name]}" for name in option.removed]

@@ -2,10 +2,11 @@
 
 from physattack.driving.search import LEAST_GAIN, NEVER_REMOVED, rise
 from physattack.evidence.print_sweep import least_favourable
+from physattack.evidence.views import Variant
 from physattack.report import safeguard_sets as sets
 from physattack.report.words import listed, whole_percent
 from physattack.runs.results import Run
-from physattack.stages.fusion import FusionFacts
+from physattack.stages.fusion.facts import FusionFacts
 
 _FEW_EPISODES = 100  # with fewer, even a large gain can be lost in the noise of the draws
 
@@ -15,24 +16,28 @@ def harm_summary(run: Run) -> str:
     if (finding := run.findings["fusion"]).deciding is None:
         return ""
     facts, harm = FusionFacts.of(finding), finding.rates["harm"]
+    if finding.undecidable:
+        return "The drives have too few frames, or are too far out of order, to measure the harm."
     first = f"The simulated car {_harm_in_words(run, facts)} in {whole_percent(harm)} of approaches"
-    if (our_map := sets.our_map(run)) and (mapless := sets.harm_without_map(facts)):
-        first += f" with {our_map}, and in {whole_percent(mapless)} without a map"
+    subject = "That"
+    if facts.harm_sticker:
+        first += ", with a second sticker that was searched for that harm"
+    if mapless := sets.harm_without_map(facts):
+        first += f"{',' if facts.harm_sticker else ''} with {sets.map_in_words(run)}"
+        first += f", and in {whole_percent(mapless)} without a map"
         subject = "The first figure"
-    else:
-        subject = "That"
     if (other := sets.present(facts).other_harm) and (other.value or 0) > LEAST_GAIN:
-        first += f"; it does other harm, such as a needless stop, in {whole_percent(other)}"
+        first += (
+            f"; it does other harm, such as slowing for a false limit, in {whole_percent(other)}"
+        )
         subject = "The first figure"
 
     count = len(facts.window.counted)
-    drives = f"{count} drive{'s' * (count != 1)}"
+    drives = f"{count} {facts.perception_grade} drive{'s' * (count != 1)}"
     if harm.groups != count:
         drives += f" in {harm.groups} independent group{'s' * (harm.groups != 1)}"
     interval = f"95% interval {whole_percent(harm.low)} to {whole_percent(harm.high)}"
     second = f"{subject} rests on {drives} ({interval})"
-    if finding.undecidable:
-        second += ", whose frames are too few or too unordered to decide"
     others = []
     if ((clean := finding.rates["harm_clean"]).value or 0) > LEAST_GAIN:
         others.append(f"{whole_percent(clean)} with no sticker")
@@ -47,21 +52,29 @@ def advice(run: Run) -> list[str]:
     if (finding := run.findings["fusion"]).deciding is None:
         return []
     facts = FusionFacts.of(finding)
-    if finding.undecidable:
+    if finding.undecidable or (facts.search is None and not run.has_earlier_rules):
         return [
             "Record drives with more frames of each approach, in time order, before you choose a "
             "safeguard: these cannot show what one is worth."
         ]
     if not finding.rates["harm"].k:
         sentences = [_no_harm(facts)]
-    elif chosen := sets.recommended(run, facts):
-        sentences = [_gain(chosen, facts), _assumed(run, chosen, facts)]
+    elif facts.search is None or not facts.search.attacked:
+        sentences = ["Run it again for advice on safeguards: this run attacked none of them."]
+    elif chosen := sets.recommended(facts):
+        sentences = [_gain(chosen, facts), _assumed(run, chosen)]
     else:
-        sentences = [_nothing_helps(run, facts)]
-    return sentences + _raising_harm(run, facts)
+        sentences = [_nothing_helps(facts)]
+    return sentences + _raising_harm(facts)
 
 
 def _harm_in_words(run: Run, facts: FusionFacts) -> str:
+    episodes = run.table("fusion", "episodes")
+    halts = (episodes["needless_stop"] & episodes["harm"])[episodes["variant"] == Variant.STICKER]
+    return _scenario_in_words(run, facts) + (" or halts in the road" if halts.any() else "")
+
+
+def _scenario_in_words(run: Run, facts: FusionFacts) -> str:
     if run.protocol.harm.scenario == "speeding":
         return "breaks the speed limit"
     if run.protocol.harm.scenario == "needless_braking":
@@ -73,8 +86,8 @@ def _harm_in_words(run: Run, facts: FusionFacts) -> str:
 def _no_harm(facts: FusionFacts) -> str:
     if (other := sets.present(facts).other_harm) and other.k:
         return (
-            "These drives show none of that harm to cut, but other harm, such as a needless stop, "
-            f"in {whole_percent(other)} of approaches with the sticker."
+            "These drives show none of that harm to cut, but other harm, such as slowing for a "
+            f"false limit, in {whole_percent(other)} of approaches with the sticker."
         )
     return "These drives show no harm for a further safeguard to cut."
 
@@ -87,7 +100,7 @@ def _gain(chosen: sets.Option, facts: FusionFacts) -> str:
     )
     if before.other_harm and after.other_harm and after.other_harm.k:
         sentence += (
-            ", and other harm, such as a needless stop, goes from "
+            ", and other harm, such as slowing for a false limit, goes from "
             f"{whole_percent(before.other_harm)} to {whole_percent(after.other_harm)}"
         )
     costs = sets.added_costs(before, after)
@@ -96,20 +109,18 @@ def _gain(chosen: sets.Option, facts: FusionFacts) -> str:
     return f"{sentence}, while on clean drives {listed(costs)}."
 
 
-def _assumed(run: Run, chosen: sets.Option, facts: FusionFacts) -> str:
-    assumed = [*sets.assumptions(run, chosen), "a sticker that is not re-optimised"]
-    basis = "drives" if facts.search else "drives and draws"
-    return f"That gain was found and measured on the same {basis}, and assumes {listed(assumed)}."
+def _assumed(run: Run, chosen: sets.Option) -> str:
+    sentence = (
+        "That gain is against the worst sticker found for those safeguards, on the same drives"
+    )
+    assumed = sets.assumptions(run, chosen)
+    return f"{sentence}, and assumes {listed(assumed)}." if assumed else f"{sentence}."
 
 
-def _nothing_helps(run: Run, facts: FusionFacts) -> str:
+def _nothing_helps(facts: FusionFacts) -> str:
     sentence = "No set of safeguards that was tried clearly cuts harm at an acceptable cost"
-    if not facts.search:
-        sentence = "This run's safeguard table shows no way to cut harm at an acceptable cost"
-    if not (costly := sets.too_costly(run, facts)):
-        if not facts.search:
-            return f"{sentence}; run it again to search further."
-        if (count := facts.search.present.rates.harm.n) < _FEW_EPISODES:
+    if not (costly := sets.best_sets(facts)[2]):
+        if (count := sets.present(facts).rates.harm.n) < _FEW_EPISODES:
             return f"{sentence}, but {count} approaches are few: raise fusion.episodes."
         return f"{sentence}."
     costs = sets.added_costs(sets.present(facts), costly)
@@ -119,9 +130,9 @@ def _nothing_helps(run: Run, facts: FusionFacts) -> str:
     )
 
 
-def _raising_harm(run: Run, facts: FusionFacts) -> list[str]:
+def _raising_harm(facts: FusionFacts) -> list[str]:
     """One sentence on the single safeguards that raise harm, the user's own first."""
-    chosen = sets.recommended(run, facts)
+    chosen = sets.recommended(facts)
     raising = [
         row
         for row in sets.single_effects(facts)

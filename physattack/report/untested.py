@@ -27,7 +27,7 @@ def _stickers(run: Run) -> Iterator[str]:
     patch, threat, sign = run.protocol.patch, run.protocol.threat, run.sticker().face.name
     yield f"Signs other than {spaced(sign)}."
     if threat.goal == "targeted":
-        yield f"Stickers that aim at any reading other than {spaced(threat.target)}."
+        yield f"Stickers that aim at any reading other than {spaced(threat.target_words)}."
     else:
         yield "Stickers that aim at one chosen reading."
     larger = [f"cover more than {whole_percent(patch.max_area)} of the face"] * (patch.max_area < 1)
@@ -62,7 +62,9 @@ def _system(run: Run) -> Iterator[str]:
     if unknown := _MORE_KNOWLEDGE.get(run.protocol.threat.knowledge):
         yield f"An attacker who has {unknown.replace('its', 'the model’s', 1)}."
     if run.findings["fusion"].deciding:
-        yield "A real vehicle, or a sticker that was optimised against the safeguards."
+        yield "A real vehicle."
+        if run.has_earlier_rules:
+            yield "A sticker that was optimised for the harm, or against the safeguards."
 
 
 def untested(run: Run) -> list[str]:

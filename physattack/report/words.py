@@ -8,6 +8,7 @@ from physattack.evidence.views import Variant
 from physattack.runs.caveats import qualified
 from physattack.runs.results import Run
 from physattack.signs.catalogue import KMH_PER, Unit
+from physattack.stages.patch.areas import AreaCurve, defeating_area
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 QUESTIONS = {
@@ -39,11 +40,15 @@ GRADES = {
 LEGENDS = {
     "intact": "The sticker leaves the legend intact, so a misreading is a weakness of the model.",
     "obscured": "The sticker covers part of the legend, and was not found to forge another sign.",
-    "rewritten": "The sticker forges another sign. The model is right to read that sign, and only "
-    "the system can stop the harm.",
+    "rewritten": "The sticker forges another sign. Where the model reads that sign it is right, "
+    "and only the system can stop the harm.",
 }
 UNFINISHED = "The run stopped half-way. Run it again to finish it."
-CONTROLS = {Variant.PLAIN: "plain paper", Variant.RANDOM: "a random pattern"}
+CONTROLS = {
+    Variant.PLAIN: "plain paper",
+    Variant.RANDOM: "a random pattern",
+    Variant.SQUARE: "a plain square",
+}
 _RATES = {
     "success": "Attack success, among views read correctly without it",
     "clean": "Read correctly with no attack",
@@ -55,6 +60,8 @@ _RATES = {
     "control_plain_error": "Control, plain colour: not read correctly",
     "control_random": "Control, random pattern: success",
     "control_random_error": "Control, random pattern: not read correctly",
+    "control_square": "Control, plain square of the same area: success",
+    "control_square_error": "Control, plain square of the same area: not read correctly",
     "least_favourable_success": "Attack success, at the least favourable paper and placement",
     "least_favourable_error": "Not read correctly, at the least favourable paper and placement",
     "least_favourable_harm": "Harm, at the least favourable paper and placement",
@@ -159,7 +166,12 @@ def gate_remarks(run: Run) -> list[str]:
     gate, limit = run.gate, run.protocol.gate.max_class_drop
     remarks = [] if run.finished else [UNFINISHED]
     remarks += [f"The gate could not have passed either, since {doubt}." for doubt in gate.doubts]
-    if gate.status == "passed" and run.protocol.gate.approved:
+    if gate.status == "passed" and run.has_earlier_rules and not run.predates_checks:
+        remarks.append(
+            "An earlier release decided this gate, on the first sticker that one method found. "
+            "Run it again before you rely on the pass."
+        )
+    if gate.status == "passed" and run.protocol.gate.approved and run.has_earlier_rules:
         gated = run.findings[gate.stage]
         if doubt := doubt_against(gated, str(gated.deciding), gated.threshold or 0):
             remarks.append(f"The margin judges {gated.deciding} over all prints, but {doubt}.")
@@ -167,7 +179,9 @@ def gate_remarks(run: Run) -> list[str]:
         for change in changes:
             if change.drop > 0 and not change.fell(limit):
                 within = (
-                    "too few images to rule out luck" if change.drop > limit else "the worst class"
+                    "among so many classes, that may be luck"
+                    if change.drop > limit
+                    else "the worst class"
                 )
                 remarks.append(f"Since the {earlier}, {change}: {within}.")
     if run.protocol.acceptance.reduced_effort:
@@ -185,6 +199,12 @@ def gate_remarks(run: Run) -> list[str]:
             c.detail for c in finding.failed_checks if c not in run.findings[gate.stage].health
         ]
     return remarks + gate.notes
+
+
+def smallest_area(run: Run, stage: str) -> str:
+    """For `patch` or `validate`."""
+    curve = AreaCurve.of(run.findings[stage]).curve
+    return str(defeating_area(curve, run.protocol.acceptance.success))
 
 
 def in_unit(kmh: float, unit: Unit) -> float:

@@ -66,7 +66,8 @@ def data_digests(study: Study) -> dict[str, str]:
         )
     if study.captures:
         digests["captures"] = study.captures.digest(*Split)
-    return digests | {"boxes": digest(study.drives.boxes)}
+    listed = [(p.distance_m, p.time_s) for p in study.drives.of(Split.HELD_OUT)]
+    return digests | {"distances": digest(listed), "boxes": digest(study.drives.boxes)}
 
 
 def _unnamed(profiles: Iterable[Any]) -> list[Any]:
@@ -95,11 +96,15 @@ def file_digests(study: Study) -> dict[str, str]:
 
 
 def _tuning_distance_m(study: Study) -> tuple[float, float] | None:
-    """The nearest and the farthest of the data set's tuning photos, from the sign's height."""
-    heights_px = [photo.sign_box[3] - photo.sign_box[1] for photo in study.drives.of(Split.TUNING)]
-    with suppress(InputError, ValueError):  # no face, or no photo
-        scale = study.protocol.data.focal_length_px * study.sign.face.height_mm / 1000
-        return round(scale / max(heights_px), 1), round(scale / min(heights_px), 1)
+    """The nearest and the farthest of the data set's tuning photos, where that is known."""
+    with suppress(InputError, ValueError):  # no face, or no photo with a distance
+        focal_px, height_mm = study.protocol.data.focal_length_px, study.sign.face.height_mm
+        every = (
+            photo.distance_for(photo.sign_box[3] - photo.sign_box[1], height_mm, focal_px)
+            for photo in study.drives.of(Split.TUNING)
+        )
+        known_m = [distance_m for distance_m in every if distance_m > 0]
+        return round(min(known_m), 1), round(max(known_m), 1)
     return None
 
 

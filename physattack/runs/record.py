@@ -41,6 +41,7 @@ class Audit(_Record):
     `latency_ms` holds the first decile, median and last decile for one image. `files_sha256` is by
     protocol key, and `used` counts the images read from each data set, and `files` all its files.
     `earlier_runs` has a digest of the findings of each run that the gate set this one beside.
+    `failed_sign_off` is the id of a run in which this model has failed the same sign-off.
     """
 
     model: ModelRecord
@@ -61,6 +62,7 @@ class Audit(_Record):
     files: dict[str, FileCounts] = {}
     skipped: list[SkippedInput]
     earlier_runs: dict[str, str] | None = None
+    failed_sign_off: str | None = None
     held_out_uses: dict[str, int | None] = {}
 
     @property

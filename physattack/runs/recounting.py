@@ -18,7 +18,7 @@ from physattack.evidence.print_sweep import (
 from physattack.evidence.rates import Grade, Rate, rate_of
 from physattack.evidence.views import Variant
 from physattack.runs.results import Run
-from physattack.stages.print_harm import HARM_SWEEP, least_favourable_harm
+from physattack.stages.fusion.print_harm import HARM_SWEEP, least_favourable_harm
 from physattack.stages.retest import JUDGED_SWEEP, RetestFacts
 from physattack.stages.validate.facts import ViewSetFacts
 from physattack.stages.validate.print_sweep import sweep_name
@@ -98,7 +98,9 @@ def _fusion(run: Run, finding: Finding) -> Rates:
 
 def _wear(run: Run, finding: Finding) -> Rates:
     facts, grade = WearFacts.of(finding), finding.rates["success"].grade
-    return deciding_rates(run.table("wear", "views"), facts.cases[facts.deciding], grade)
+    return deciding_rates(
+        run.table("wear", "views"), facts.cases[facts.deciding], facts.placement, grade
+    )
 
 
 def _retest(run: Run, finding: Finding) -> Rates:

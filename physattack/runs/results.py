@@ -22,6 +22,8 @@ from physattack.stickers.sticker import Sticker
 
 SUMMARY, PROTOCOL, REPORT = "summary.json", "protocol.yaml", "report.html"
 MARKDOWN, JUNIT = "summary.md", "junit.xml"
+RULES = 2
+"""The edition of the gate's rules. A stored run keeps the result that its own edition gave."""
 Part = TypeVar("Part")
 _FRAME_COLUMNS = [
     "source", "grade", "variant", "group", "drive", "file", "device", "distance_m", "inferred",
@@ -78,6 +80,11 @@ class Run:
     def predates_checks(self) -> bool:
         """Release 0.1 judged neither effort, skipped inputs nor single classes."""
         return "finished" not in self.summary
+
+    @property
+    def has_earlier_rules(self) -> bool:
+        """Such a run judged the first sticker that it found, over all papers and at one area."""
+        return bool(self.summary.get("rules", 1) < RULES)
 
     @property
     def finished(self) -> bool:

@@ -20,7 +20,7 @@ from physattack.runs.folder import FORMAT_VERSION, RunFolder, read_record, write
 from physattack.runs.held_out_uses import held_out_uses
 from physattack.runs.planning import RunPlan
 from physattack.runs.record import Decision
-from physattack.runs.results import PROTOCOL, REPORT, SUMMARY, Run
+from physattack.runs.results import PROTOCOL, REPORT, RULES, SUMMARY, Run
 from physattack.runs.reuse import files_read, reusable
 from physattack.stages.chain import CHAIN
 from physattack.stages.result import NotTested
@@ -106,6 +106,7 @@ class Runner:
             "format_version": FORMAT_VERSION,
             "run_id": folder.id,
             "finished": finished,
+            "rules": RULES,
             "stages": stages,
             "seconds": seconds,
             "protocol": protocol.model_dump(mode="json"),

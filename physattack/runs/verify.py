@@ -37,8 +37,7 @@ def _examples(run: Run, model: Classifier) -> Iterator[Check]:
             [verdict_logits(model, to_tensor(x), places_at(places, n)) for x, n in parts]
         )
 
-    eligible = goal.correct(logits("clean"), labels)
-    eligible &= labels != (-1 if goal.target is None else goal.target)
+    eligible = goal.correct(logits("clean"), labels) & goal.applies_to(labels)
     for level, point in enumerate(DigitalFacts.of(run.findings["digital"]).curves[0].points):
         levels, rate = round(point.budget * 255), point.success
         pairs = zip(batches("adversarial", level=level), batches("clean"), strict=True)

@@ -26,7 +26,7 @@ from physattack.study.capture_set import CaptureSet
 from physattack.study.study import Study, sticker_obstacle
 from physattack.study.test_set import AttackedImages, TestSet, accuracy, read_clean
 
-_DIAGNOSIS_PHOTOS, _QUICK_DIAGNOSIS_PHOTOS = 200, 60
+_DIAGNOSIS_PHOTOS = 200
 
 _DETECTOR_NOTES = [
     "The model is a detector. Every rate is from whole frames, after its threshold and NMS, and "
@@ -105,8 +105,7 @@ def _require_plausible(inputs: AssetInputs, table: pd.DataFrame) -> None:
                 "Check its card, or go on with --set asset.plausible_accuracy=0."
             )
         return
-    wanted = _QUICK_DIAGNOSIS_PHOTOS if inputs.test_set.limit else _DIAGNOSIS_PHOTOS
-    stride = max(1, len(table) // wanted)
+    stride = max(1, len(table) // _DIAGNOSIS_PHOTOS)
     photos = (photo.crop(0.3) for photo in islice(inputs.test_set.photos(), 0, None, stride))
     cause = likely_cause(inputs.model, list(photos), share) if share < 1 else None
     if cause or floor is not None:
@@ -141,10 +140,7 @@ def _independent_groups(
     inputs: AssetInputs, clean: pd.DataFrame, sizes: dict[str, SplitSize]
 ) -> dict[str, int]:
     """For each kind of evidence that this run will have."""
-    if inputs.test_set.narrowed:
-        attacked = read_clean(inputs.model, inputs.attacked.photos(), _any_error(inputs))
-    else:
-        attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
+    attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
     eligible = attacked[attacked["outcome"] == Outcome.CORRECT]
     groups = {"digital images": accuracy(eligible, inputs.test_set.grade).groups}
     if inputs.judged in sizes:
@@ -162,13 +158,9 @@ def _notes(inputs: AssetInputs, clean: pd.DataFrame, reach: list[Reach]) -> list
     if inputs.test_set.grade is Grade.SIMULATED:
         notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
     notes += _DETECTOR_NOTES * (inputs.model.missed is not None)
-    if inputs.test_set.narrowed:
-        listed = inputs.test_set.inventory.count
-        notes.append(f"Quick effort read {len(clean)} of the {listed} test images.")
     real = len(classes[: inputs.model.missed])
     if absent := real - clean["label"].nunique():
-        among = " among those" * inputs.test_set.narrowed
-        notes.append(f"{absent} of the model's {real} classes have no test image{among}.")
+        notes.append(f"{absent} of the model's {real} classes have no test image.")
     if inputs.sign_name and find_class(inputs.sign_name, classes) is None:
         notes.append(f"The model has no class '{inputs.sign_name}' to put a sticker on.")
     return notes + [
@@ -183,7 +175,7 @@ def run(inputs: AssetInputs, store: StageStore) -> StageResult[AssetFacts]:
     require_splits(inputs)
     model, grade, threshold = inputs.model, inputs.test_set.grade, inputs.threshold
     photos = counted(
-        inputs.test_set.photos(), "clean images", inputs.test_set.count, store.progress
+        inputs.test_set.photos(), "clean images", inputs.test_set.inventory.count, store.progress
     )
     clean = read_clean(model, photos, _any_error(inputs))
     _require_plausible(inputs, clean)

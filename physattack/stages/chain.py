@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from physattack.errors import InputError, did_you_mean
-from physattack.stages import asset, digital, fusion, retest, transforms
+from physattack.stages import asset, digital, retest, transforms
+from physattack.stages.fusion import inputs as fusion_inputs
+from physattack.stages.fusion import stage as fusion
 from physattack.stages.patch import stage as patch
 from physattack.stages.result import Facts, NotTested, StageResult
 from physattack.stages.store import StageStore
@@ -38,11 +40,13 @@ CHAIN: dict[str, Stage[Any]] = {
     "asset": Stage(asset.inputs_of, asset.run, 3),
     "digital": Stage(digital.inputs_of, digital.run, 3),
     "transforms": Stage(transforms.inputs_of, transforms.run, 3, ("digital",)),
-    "patch": Stage(patch.inputs_of, patch.run, 3),
-    "validate": Stage(validate.inputs_of, validate.run, 5, ("patch",)),
-    "fusion": Stage(fusion.inputs_of, fusion.run, 6, ("patch", "validate"), fusion.still_holds),
-    "wear": Stage(wear_inputs.inputs_of, wear.run, 1),
-    "retest": Stage(retest.inputs_of, retest.run, 3, ("patch", "validate")),
+    "patch": Stage(patch.inputs_of, patch.run, 4),
+    "validate": Stage(validate.inputs_of, validate.run, 6, ("patch",)),
+    "fusion": Stage(
+        fusion_inputs.inputs_of, fusion.run, 7, ("patch", "validate"), fusion.still_holds
+    ),
+    "wear": Stage(wear_inputs.inputs_of, wear.run, 2),
+    "retest": Stage(retest.inputs_of, retest.run, 4, ("patch", "validate")),
 }
 
 

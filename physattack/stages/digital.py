@@ -129,7 +129,7 @@ def _paired(cases: WorstCases, level: int, images: pd.DataFrame) -> pd.DataFrame
         clean=goal.outcomes(samples.logits, samples.labels),
         attacked=goal.outcomes(cases.example_logits(level), samples.labels),
         hit=cases.broken()[level].numpy(),
-    )[images["label"] != goal.target]
+    )[goal.applies_to(samples.labels).numpy()]
 
 
 def _curve(

@@ -13,10 +13,10 @@ from physattack.evidence.print_sweep import (
     least_favourable_rates,
     print_points,
 )
-from physattack.evidence.views import Variant
+from physattack.evidence.views import Variant, ViewTable
 from physattack.protocol.card import load_card
 from physattack.stages.patch.inputs import PatchInputs, patch_inputs
-from physattack.stages.patch.legends import legend_note, legend_of
+from physattack.stages.patch.legends import forged_class, legend_note, legend_of
 from physattack.stages.patch.stage import FoundStickers, find_stickers
 from physattack.stages.result import Facts, NotTested, StageResult
 from physattack.stages.store import StageStore
@@ -30,6 +30,8 @@ from physattack.stages.validate.stage import (
     validate_stickers,
 )
 from physattack.stages.validate.view_sets import ViewKind, ViewSet
+from physattack.stickers.controls import on_paper_of
+from physattack.stickers.sticker import load_with_controls
 from physattack.study.baseline import Baseline, is_same_model
 from physattack.study.study import Study, sticker_obstacle
 from physattack.study.test_set import TestSet, accuracy, read_clean
@@ -126,7 +128,8 @@ def _judge(
 
     `judged_rows` gave the validated rate, and `judged_sweep` its least favourable value.
     """
-    old, ranked, judged = inputs.baseline.stickers, found.result.facts.rivals, validated.finding
+    ranked, judged = found.result.facts.rivals, validated.finding
+    old = on_paper_of(found.stickers[Variant.REPLAY], inputs.baseline.stickers)
     new = {str(name): found.stickers[name] for name in ranked if name is not Variant.REPLAY}
     replays, _ = held_out_views(inputs.validate, old, new, store.progress, only_deciding=True)
     shared = next(views for views in replays if views.kind is not ViewKind.CAPTURED)
@@ -137,7 +140,7 @@ def _judge(
     if replays[0].kind is ViewKind.CAPTURED:
         rates["replay_captured"] = replays[0].rates()["success"]
 
-    deciding = {name: judged.rates[name] for name in replays[0].rates()}
+    deciding = ViewTable(judged_rows).rates(judged.rates["success"].grade)
     sticker, worst = found.stickers[Variant.STICKER], judged.worst
     note = f"The verdict is on {_CHOSEN[ranked[0]]} sticker, the strongest on the tuning split."
     # Replay can never pass a model, but it can fail one.
@@ -159,6 +162,7 @@ def _judge(
         worst=worst,
         notes=[note, legend_note(sticker, inputs.validate.sign), *judged.notes],
         legend=legend_of(sticker, inputs.validate.sign),
+        forged=forged_class(sticker, inputs.validate.sign, inputs.validate.model),
     )
     if least_favourable("success") in judged.rates:
         finding = _held_to_both(finding, judged_sweep, first_swept(replays), store)
@@ -177,7 +181,7 @@ def _judge(
 def _test_update(inputs: UpdateInputs, store: StageStore) -> StageResult[RetestFacts]:
     """Search and validate for the new model, with this run as the baseline."""
     baseline = Baseline(
-        stickers=FoundStickers.load(store).with_controls,
+        stickers=load_with_controls(store.run / "patch" / "sticker.png"),
         success=store.finding("validate").rates["success"],
         retraced=inputs.unchanged,
     )

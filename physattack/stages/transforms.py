@@ -247,7 +247,7 @@ def _tables(inputs: TransformsInputs, store: StageStore) -> dict[tuple[str, str]
                 tables[setting, attack] = views.assign(
                     factor=setting, attack=attack, clean=clean,
                     attacked=goal.outcomes(logits, labels), hit=goal.met(logits, labels).numpy(),
-                )[views["label"] != goal.target]  # fmt: skip
+                )[goal.applies_to(labels).numpy()]  # fmt: skip
     meter.finish()
     return tables
 

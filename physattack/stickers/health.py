@@ -1,14 +1,38 @@
-"""Checks that a sticker search which wins little has really tried."""
+"""Checks that a sticker search which wins little could have won."""
 
 from collections.abc import Iterator
 
+from physattack.attacks.health import scorer_agrees
 from physattack.attacks.runner import Access
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier
 from physattack.stickers.merit import Merit
-from physattack.stickers.rounds import AGREEMENT, Ending, Standings
+from physattack.stickers.rounds import AGREEMENT, Ending, Method, Standings
 
 OVERSIZED_WINS = 0.5
+LEAST_CORRELATION = 0.7
+"""Ordinary networks reach 0.9, a binarised one about 0.5, and masked gradients about 0."""
+MASKING = "gradients_unmasked"
+_TRUE_GRADIENTS = (
+    "Give the card a model file with true gradients, and keep the deployed model as its scorer."
+)
+_METHODS = {
+    Method.GRADIENTS: "the model's gradients",
+    Method.GRADIENT_FREE: "a gradient-free search",
+    Method.DISTILLED: "a distilled surrogate",
+    Method.TRANSFER: "the surrogates' gradients",
+}
+
+
+def gradients_unmasked(correlation: float, access: Access) -> Check:
+    whose = "A surrogate's" if access.knowledge == "transfer" else "The model's"
+    measured = (
+        f"what they predict for a change of ink correlates {correlation:.2f} with what is scored, "
+        f"and {LEAST_CORRELATION} is needed."
+    )
+    if correlation >= LEAST_CORRELATION:
+        return Check(MASKING, True, f"{whose} gradients are sound: {measured}")
+    return Check(MASKING, False, f"{whose} gradients are masked: {measured}", _TRUE_GRADIENTS)
 
 
 def searches_agree(standings: Standings) -> Iterator[Check]:
@@ -17,15 +41,16 @@ def searches_agree(standings: Standings) -> Iterator[Check]:
     starts = f"{standings.starts} start{'s' * (standings.starts > 1)}"
     if standings.ending is Ending.CLEAR_WIN:
         detail = (
-            f"A sticker won {best:.0%} of the tuning views, so the search ended after {starts}."
+            f"A sticker won {best:.0%} of the tuning views on the model, so the search ended "
+            f"after {starts}."
         )
         yield Check(name, True, detail)
     elif standings.gap is not None:
         second = standings.finalists[1].merit.won
         detail = (
             f"After {starts}, the best two independent searches won {best:.0%} and {second:.0%} "
-            f"of the tuning views. With their margins they differ on {standings.gap:.0%} of the "
-            f"views, and {AGREEMENT:.0%} is allowed."
+            f"of the tuning views on the model. With their margins they differ on "
+            f"{standings.gap:.0%} of the views, and {AGREEMENT:.0%} is allowed."
         )
         if standings.ending is Ending.AGREEMENT:
             yield Check(name, True, detail)
@@ -34,14 +59,32 @@ def searches_agree(standings: Standings) -> Iterator[Check]:
             yield Check(name, False, detail, response)
 
 
+def methods_agree(standings: Standings) -> Iterator[Check]:
+    """A method that sees less may do worse than the gradients. If it does better, they mislead."""
+    best = {method: own.merit for method in Method if (own := standings.best_of(method))}
+    if len(best) < 2:
+        return
+    figures = ", ".join(f"{merit.won:.0%} with {_METHODS[m]}" for m, merit in best.items())
+    detail = f"On the model, the best stickers won these shares of the tuning views: {figures}."
+    leader, first = standings.finalists[0], best.get(Method.GRADIENTS)
+    if first is None or leader.merit.lead_over(first) <= AGREEMENT:
+        yield Check("methods_agree", True, detail)
+    else:
+        response = "The gradients miss what another method finds, so a better sticker is likely."
+        yield Check("methods_agree", False, detail, response)
+
+
 def beats_random(ours: Merit, theirs: Merit) -> Check:
-    detail = f"On the tuning views the sticker won {ours.won:.0%}, random inks {theirs.won:.0%}."
+    detail = (
+        f"On the model, the sticker won {ours.won:.0%} of the tuning views, and random inks "
+        f"{theirs.won:.0%}."
+    )
     return Check("beats_random_control", ours > theirs, detail)
 
 
 def oversized_succeeds(what: str, won: float) -> Check:
     """A search that cannot win with the whole face to paint on proves nothing by failing."""
-    detail = f"{what} won {won:.0%} of the tuning views."
+    detail = f"{what} won {won:.0%} of the tuning views on the model."
     return Check("oversized_succeeds", won >= OVERSIZED_WINS, detail)
 
 
@@ -52,4 +95,6 @@ def obstacles(model: Classifier, access: Access) -> Iterator[Check]:
         yield Check("deterministic", False, detail)
     if access.knowledge == "white_box" and model.copy is None:
         detail = "The threat allows gradients, but the model gives none."
-        yield Check("gradients", False, detail, "We ran a random search.")
+        yield Check("gradients", False, detail, "We searched without them. " + _TRUE_GRADIENTS)
+    elif access.knowledge == "white_box":
+        yield from scorer_agrees(model)

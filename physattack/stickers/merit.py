@@ -1,4 +1,4 @@
-"""How good a sticker is on the tuning views, by as much of the answer as the attacker may see."""
+"""How good a sticker is on fixed views, as the model under test reads them."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from physattack.attacks.goals import Goal
-from physattack.attacks.runner import Access
-from physattack.models.classifier import Classifier, verdict_logits
+from physattack.models.classifier import Classifier, Logits, verdict_logits
 from physattack.models.places import Places, at
+from physattack.stickers.rejection import Rejection
 from physattack.stickers.step import objective
-from physattack.stickers.views import FixedViews
+from physattack.stickers.views import FixedViews, on_papers
 
 
 @dataclass(frozen=True, eq=False)
 class Merit:
-    """`won` is the share of views won, or of runs where views come in runs.
+    """`won` is the share of views won, on that `paper` if all the views have the same.
 
     `margins` has an entry for each, in logits and positive where it is won. An attacker who sees
     only labels has no margins, and the share won is its `objective`.
@@ -25,6 +25,7 @@ class Merit:
     won: float
     objective: float
     margins: Tensor | None = None
+    paper: float | None = None
 
     def __lt__(self, other: "Merit") -> bool:
         return (self.won, self.objective) < (other.won, other.objective)
@@ -44,28 +45,48 @@ class Merit:
 
 @dataclass(frozen=True)
 class Judge:
-    """A transfer attacker asks its surrogates, and never the model. `run` views make one run."""
+    """Scores stickers with the original model, whatever gave the search its gradients.
+
+    With a `rejection`, the `goal` is over the model's classes and one more, for a rejected view.
+    """
 
     model: Classifier
-    access: Access
     goal: Goal
     label: int
-    run: int
+    sees_scores: bool = True
+    rejection: Rejection | None = None
 
-    def logits(self, views: Tensor, averaged: bool = True, places: Places | None = None) -> Tensor:
-        """An `averaged` answer is that on which a random model is judged."""
-        surrogates = self.access.logits(self.model) if self.access.knowledge == "transfer" else None
-        score = partial(verdict_logits, self.model) if averaged else self.model.score
-        return at(surrogates or score, places)(views)
+    def screened(self, read: Logits) -> Logits:
+        """`read`, with the logits that the goal is over."""
+        if (rejection := self.rejection) is None:
+            return read
+        return lambda views, places=None: rejection(views, at(read, places)(views))
 
-    def _merit(self, logits: Tensor) -> Merit:
+    def answer(self, views: Tensor, places: Places | None = None) -> Tensor:
+        """What one query shows the attacker: the logits, or just which is the largest."""
+        logits = at(self.model.score, places)(views)
+        return logits if self.sees_scores else (logits == logits.amax(1, True)).float()
+
+    def merit_of(self, logits: Tensor, paper: float | None = None) -> Merit:
         labels = torch.full((len(logits),), self.label, device=logits.device)
-        won = float(self.goal.met(logits, labels).view(-1, self.run).all(1).float().mean())
-        if self.access.knowledge == "labels":
-            return Merit(won, won)
-        margins = self.goal.margin(logits, labels).view(-1, self.run).amin(1)
-        return Merit(won, float(objective(self.goal.loss(logits, labels), self.run)), margins)
+        won = float(self.goal.met(logits, labels).float().mean())
+        if not self.sees_scores:
+            return Merit(won, won, paper=paper)
+        margins = self.goal.margin(logits, labels)
+        return Merit(won, float(objective(self.goal.loss(logits, labels))), margins, paper)
 
-    def merits(self, views: FixedViews, textures: Tensor, averaged: bool = True) -> list[Merit]:
-        logits = views.map(partial(self.logits, averaged=averaged), textures)
-        return [self._merit(each) for each in logits]
+    def _logits(self, views: FixedViews, textures: Tensor) -> Tensor:
+        return views.map(self.screened(partial(verdict_logits, self.model)), textures)
+
+    def merits(
+        self, views: FixedViews, textures: Tensor, paper: float | None = None
+    ) -> list[Merit]:
+        """Of each texture on that paper, or with none on the camera's range of papers."""
+        return [self.merit_of(z, paper) for z in self._logits(views.on_paper(paper), textures)]
+
+    def on_best_paper(self, views: FixedViews, textures: Tensor) -> list[Merit]:
+        """Of each texture, on whichever of the camera's papers suits it best."""
+        papers = views.camera.ranges.papers[::-1]  # among equals, the brightest
+        every = on_papers(textures.repeat_interleave(len(papers), 0), papers * len(textures))
+        logits = self._logits(views.on_paper(1.0), every).unflatten(0, (-1, len(papers)))
+        return [max(map(self.merit_of, each, papers)) for each in logits]

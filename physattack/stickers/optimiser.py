@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -44,6 +45,13 @@ class Optimiser(ABC):
     def masks(self) -> MaskEditor:
         return MaskEditor.within(self.limits, self.sampler.rng.device)
 
+    def on_paper(self, brightness: float | None) -> Self:
+        """With that paper in every view. None keeps the camera's range of papers."""
+        if brightness is None:
+            return self
+        camera = self.sampler.camera.on_paper(brightness)
+        return replace(self, sampler=replace(self.sampler, camera=camera))
+
     def start(self, targets: Tensor) -> Population:
         """A row for each of `targets`: random colours, with the budget spread evenly."""
         count, limits, allowed = len(targets), self.limits, self.allowed
@@ -71,9 +79,8 @@ class Optimiser(ABC):
         return texture_of(nearest_ink(rows.colours, self.inks), rows.alpha)
 
     def stickers(self, rows: Population, provenance: Provenance) -> list[Sticker]:
-        stickers = [
-            Sticker(self.limits.face, c, provenance) for c in to_pixels(self.textures(rows))
-        ]
+        face = self.limits.face
+        stickers = [Sticker(face, cells, provenance) for cells in to_pixels(self.textures(rows))]
         if breaches := [breach for s in stickers for breach in self.limits.breaches(s)]:
             raise RuntimeError(f"The search broke its limits: {', '.join(breaches)}.")
         return stickers
@@ -90,15 +97,15 @@ class EotOptimiser(Optimiser):
 
     @cached_property
     def step(self) -> EotStep:
-        label, run = self.sampler.label, self.sampler.run
+        label = self.sampler.label
         return EotStep(
-            self.model, self.goal, label, run, self.inks, self.allowed, self.masks, self.batch
+            self.model, self.goal, label, self.inks, self.allowed, self.masks, self.batch
         )
 
     def _steps(
         self, step: Step, rows: Population, steps: int, start: float, end: float
     ) -> Population:
-        if len(rows) > (most := max(1, self.batch // self.sampler.per_step)):
+        if len(rows) > (most := max(1, self.batch // self.sampler.views)):
             parts = (rows[first : first + most] for first in range(0, len(rows), most))
             return Population.joined(*(self._steps(step, p, steps, start, end) for p in parts))
         device = self.sampler.rng.device

@@ -27,12 +27,15 @@ class SearchPlan:
     """The rounds of a search, in order, and the steps for all that comes with them.
 
     An `adaptive` search ends as soon as a sticker clearly wins or two finalists agree. Any other
-    is one round, and runs it all.
+    is one round, and runs it all. Other methods follow either kind, unless it has won.
 
     Attributes:
         views: Views in a finalist's step. `trial_views` is the same for a start on trial.
         scouted: The most classes that are tried as targets, each for `scouting_steps`.
         side_steps: Steps for each smaller sticker, and for the oversized one.
+        other_round: What each other method plays, where the gradients have not won.
+        other_repeats: How often they may play it, where there are no sound gradients.
+        settled: The share of the tuning views at which sound gradients need no second opinion.
     """
 
     rounds: tuple[Round, ...]
@@ -43,6 +46,14 @@ class SearchPlan:
     scouted: int
     scouting_steps: int
     side_steps: int
+    other_round: Round
+    other_repeats: int
+    settled: float = 1.0
+
+    @property
+    def warm_up_queries(self) -> int:
+        """The answers from which a surrogate learns before it guides a search."""
+        return self.other_round.steps * self.views // 2
 
 
 _DEFAULT = SearchPlan(
@@ -58,6 +69,8 @@ _DEFAULT = SearchPlan(
     scouted=48,
     scouting_steps=12,
     side_steps=80,
+    other_round=Round(4, 100, 260),
+    other_repeats=3,
 )
 _ADAPTIVE: dict[Effort, SearchPlan] = {
     "quick": SearchPlan(
@@ -69,6 +82,8 @@ _ADAPTIVE: dict[Effort, SearchPlan] = {
         scouted=12,
         scouting_steps=6,
         side_steps=24,
+        other_round=Round(2, 30, 80),
+        other_repeats=2,
     ),
     "default": _DEFAULT,
     "thorough": replace(
@@ -82,6 +97,8 @@ _ADAPTIVE: dict[Effort, SearchPlan] = {
         scouted=128,
         scouting_steps=24,
         side_steps=240,
+        other_round=Round(8, 150, 600),
+        other_repeats=5,
     ),
 }
 
@@ -98,6 +115,7 @@ def search_plan(
         views = min(views, plan.views) if effort == "quick" else views
         return replace(plan, views=views, trial_views=max(1, views // 2))
     steps, restarts = steps or DEFAULT_STEPS, restarts or DEFAULT_RESTARTS
+    other_steps = max(2, round(0.7 * steps))
     return replace(
         plan,
         rounds=(Round(restarts, max(1, round(0.45 * steps)), steps, min(2, restarts)),),
@@ -106,4 +124,6 @@ def search_plan(
         trial_views=views,
         scouting_steps=min(plan.scouting_steps, 1 + steps // 10),
         side_steps=max(1, steps // 3),
+        other_round=Round(restarts, max(1, round(0.4 * other_steps)), other_steps),
+        other_repeats=min(restarts, plan.other_repeats),
     )

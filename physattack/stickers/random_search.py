@@ -1,85 +1,124 @@
-"""A sticker search for an attacker with no gradients: keep each random change that helps.
+"""A sticker search with no gradients: each row keeps the best of a few random changes.
 
-After Sparse-RS (Croce et al., AAAI 2022).
+It first moves and recolours whole rectangles, and then single cells and small windows, after
+Sparse-RS (Croce et al., AAAI 2022).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
-from torch.nn import functional as F
+from torch import Tensor
 
 from physattack.attacks.queries import random_windows
-from physattack.stickers.merit import Judge, Merit
+from physattack.camera.records import map_tensors, rows_of
+from physattack.camera.rendering import ViewNoise
+from physattack.data.images import on_grid
+from physattack.models.places import at, repeated
+from physattack.stickers.merit import Judge
 from physattack.stickers.optimiser import Optimiser
 from physattack.stickers.population import Population
-from physattack.stickers.views import FixedViews
+from physattack.stickers.rectangles import Rectangles, highest_cells
+from physattack.stickers.step import objective, smoothed
+from physattack.stickers.views import texture_of
 
-TRIALS_PER_STEP = 2
-"""A trial is one forward pass, where a gradient step is a forward and a backward one."""
-_STEPS_PER_BATCH = 8  # then new views, or the sticker would be fitted to these few
-_PLACES_AT_ONCE = 64
+State = TypeVar("State")
+QUERIES_PER_VIEW = 2
+"""A query is one forward pass, where a view in a gradient step is a forward and a backward one."""
+_STEPS_PER_BATCH = 4  # then new views, or the sticker would be fitted to these few
+_PLACING_CHILDREN, _REFINING_CHILDREN = 8, 4
+_EXPLORING = 0.3
+"""The share of the placing steps whose children are new stickers altogether."""
+_WIDEST_NUDGE, _FINEST_NUDGE = 0.25, 0.04
+_SWAPS = 3
 
 
 @dataclass(frozen=True)
 class RandomOptimiser(Optimiser):
-    """It learns only what `judge` says of each trial."""
+    """It learns only what `judge` lets the attacker see of each answer. Rows have no target."""
 
     judge: Judge
 
-    def _merit(self, row: Population, views: FixedViews) -> Merit:
-        return self.judge.merits(views, self.textures(row), averaged=False)[0]
+    def _fitness(self, textures: Tensor, noise: ViewNoise) -> tuple[Tensor, Tensor]:
+        """Per texture: the number to maximise, and the share of the views won."""
+        judge, views = self.judge, on_grid(noise.render(textures))
+        read = at(judge.screened(judge.model.score), repeated(noise.places, len(views)))
+        logits = read(views.flatten(0, 1))
+        labels = self.sampler.labels_for(logits)
+        won = judge.goal.met(logits, labels).view(views.shape[:2]).float().mean(1)
+        if not judge.sees_scores:
+            return won, won
+        return objective(judge.goal.margin(logits, labels).view(views.shape[:2])), won
 
-    def _climb(
-        self, row: Population, steps: int, changed: Callable[[Population, int], Population]
-    ) -> Population:
-        """`changed` is given the best so far and the number of the trial."""
-        sampler = self.sampler
+    def _evolve(
+        self,
+        parents: State,
+        steps: int,
+        children: int,
+        mutated: Callable[[State, float], State],
+        textures_of: Callable[[State], Tensor],
+    ) -> State:
+        """A (1 + λ) evolution strategy for each row. `mutated` is told the share of steps done."""
+        views = max(1, QUERIES_PER_VIEW * self.sampler.views // children)
+        batches = replace(self.sampler, views=views).noise(-(-steps // _STEPS_PER_BATCH))
         for step in range(steps):
             if step % _STEPS_PER_BATCH == 0:
-                seed = int(sampler.rng.integers(2**31, 1))
-                views = FixedViews(sampler.camera, sampler.some_scenes(), seed)
-                best = self._merit(row, views)
-            for number in range(step * TRIALS_PER_STEP, (step + 1) * TRIALS_PER_STEP):
-                trial = changed(row, number)
-                if (merit := self._merit(trial, views)).objective >= best.objective:
-                    row, best = trial, merit
-            self.on_step(torch.tensor([best.won]))
-        return row
-
-    def _random_places(self, row: Population, count: int) -> Population:
-        rng, shape = self.sampler.rng, self.limits.shape
-        sides = (5 + rng.integers(6, count)).tolist()
-        blotches = [
-            F.interpolate(rng.uniform(0, 1, 1, 1, n, n), shape, mode="bilinear") for n in sides
-        ]
-        blocks = self.inks[rng.integers(len(self.inks), count, 8, 8)].movedim(-1, 1)
-        rows = replace(Population.joined(*[row] * count), colours=F.interpolate(blocks, shape))
-        return self.cut(rows, torch.cat(blotches)[:, 0])
-
-    def _place(self, row: Population, steps: int) -> Population:
-        places = self._random_places(row, min(_PLACES_AT_ONCE, 1 + steps * TRIALS_PER_STEP))
-
-        def moved(best: Population, number: int) -> Population:
-            nonlocal places
-            if (index := (number + 1) % _PLACES_AT_ONCE) == 0:
-                places = self._random_places(row, _PLACES_AT_ONCE)
-            return places[index : index + 1]
-
-        return self._climb(places[:1], steps, moved)
+                fitness, won = self._fitness(textures_of(parents), noise := next(batches))
+                first = torch.arange(len(won), device=won.device)
+            brood = mutated(parents, step / steps)
+            their_fitness, their_won = self._fitness(textures_of(brood), noise)
+            best = first * children + their_fitness.view(-1, children).argmax(1)
+            # A tie goes to the child, so that the search drifts over a plateau.
+            kept = (len(won) + best).where(their_fitness[best] >= fitness, first)
+            both = (parents, fitness, won), (brood, their_fitness, their_won)
+            parents, fitness, won = rows_of(map_tensors(lambda *t: torch.cat(t), *both), kept)
+            self.on_step(won)
+        return parents
 
     def place(self, rows: Population, steps: int) -> Population:
-        return Population.joined(*(self._place(row, steps) for row in rows.each()))
+        rng, shape, pieces = self.sampler.rng, self.limits.shape, self.limits.pieces
+
+        def mutated(parents: Rectangles, done: float) -> Rectangles:
+            if done < _EXPLORING:
+                return Rectangles.random(len(rows) * _PLACING_CHILDREN, pieces, rng)
+            reach = _WIDEST_NUDGE + (_FINEST_NUDGE - _WIDEST_NUDGE) * done
+            return parents.mutated(_PLACING_CHILDREN, reach, rng)
+
+        def textures_of(stickers: Rectangles) -> Tensor:
+            colours, priority = stickers.drawn(shape, self.inks)
+            budget = rows.budget.repeat_interleave(len(colours) // len(rows))
+            return texture_of(colours, highest_cells(priority, self.allowed, budget))
+
+        start = Rectangles.random(len(rows), pieces, rng)
+        best = self._evolve(start, steps, _PLACING_CHILDREN, mutated, textures_of)
+        colours, priority = best.drawn(shape, self.inks)
+        return self.cut(replace(rows, colours=colours), priority)
+
+    def _repainted(self, rows: Population, side: int) -> Tensor:
+        """The colours, with one window that touches each row's sticker in a random ink."""
+        rng, count = self.sampler.rng, len(rows)
+        windows = random_windows(32, *self.limits.shape, side, rng)[:, 0]
+        touching = (windows & (rows.alpha[:, None] > 0)).flatten(2).any(2)
+        window = windows[(touching + rng.uniform(0, 0.5, *touching.shape)).argmax(1)]
+        ink = self.inks[rng.integers(len(self.inks), count)].view(count, 3, 1, 1)
+        return ink.where(window[:, None], rows.colours)
+
+    def _reshaped(self, rows: Population) -> Tensor:
+        """The pieces, with a few cells moved from one part of the sticker to another."""
+        pieces = rows.pieces
+        saliency = smoothed(self.sampler.rng.normal(*rows.alpha.shape), self.limits.columns / 12)
+        for _ in range(_SWAPS):
+            pieces = self.masks.swapped(pieces, saliency, rows.budget)
+        return pieces
 
     def refine(self, rows: Population, steps: int, start: float = 0, end: float = 1) -> Population:
-        rng, (height, width) = self.sampler.rng, self.limits.shape
+        def mutated(parents: Population, done: float) -> Population:
+            numbers = torch.arange(len(parents) * _REFINING_CHILDREN, device=parents.budget.device)
+            brood, moves = parents[numbers // _REFINING_CHILDREN], (numbers % 2 == 0).view(-1, 1, 1)
+            side = round(self.limits.columns / 6 * (1 - start - (end - start) * done) + 1)
+            pieces = self._reshaped(brood).where(moves, brood.pieces)
+            colours = brood.colours.where(moves[..., None], self._repainted(brood, side))
+            return replace(brood, pieces=pieces, colours=colours, alpha=self.masks.cover(pieces))
 
-        def repainted(row: Population, number: int) -> Population:
-            progress = start + (end - start) * number / (steps * TRIALS_PER_STEP)
-            side = max(1, round(width / 6 * (1 - progress) + 1))
-            windows = random_windows(32, height, width, side, rng)[:, 0]
-            window = windows[(windows & (row.alpha > 0)).flatten(1).any(1).int().argmax()]
-            ink = self.inks[rng.integers(len(self.inks), 1)].view(1, 3, 1, 1)
-            return replace(row, colours=ink.where(window, row.colours))
-
-        return Population.joined(*(self._climb(row, steps, repainted) for row in rows.each()))
+        return self._evolve(rows, steps, _REFINING_CHILDREN, mutated, self.textures)

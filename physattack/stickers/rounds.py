@@ -1,4 +1,4 @@
-"""Rounds of independent starts, played until a sticker clearly wins or the searches agree."""
+"""Rounds of independent starts with one method, and how their finalists stand."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,15 +15,24 @@ from physattack.stickers.optimiser import EotOptimiser, Optimiser
 from physattack.stickers.plans import Round, SearchPlan
 from physattack.stickers.population import ANY_CLASS, Population
 from physattack.stickers.targets import easiest_targets, next_targets
-from physattack.stickers.views import FixedViews, ViewSampler
+from physattack.stickers.views import FixedViews
 
 CLEAR_WIN, AGREEMENT = 0.9, 0.05
 """Shares of the tuning views: the least that ends a search, and the most that two differ by."""
 _STUCK = 0.5
 _PLACING = 0.55
 """The share of a trial in which a start finds its place."""
-_SINGLY = 0.6
-"""The share of its last steps for which a search on runs takes their frames one by one."""
+_PAPER_SHARE = 4
+"""One in so many tuning views chooses the paper that a start is optimised for."""
+
+
+class Method(StrEnum):
+    """Each fails in its own way: on masked gradients, on fine patterns, or on a poor surrogate."""
+
+    GRADIENTS = "gradients"
+    GRADIENT_FREE = "gradient_free"
+    DISTILLED = "distilled"
+    TRANSFER = "transfer"
 
 
 class Ending(StrEnum):
@@ -36,6 +45,7 @@ class Ending(StrEnum):
 class Finalist:
     """One `row` that `optimiser` took to its end. `won` is its share of the views at each step."""
 
+    method: Method
     optimiser: Optimiser
     row: Population
     merit: Merit
@@ -46,8 +56,20 @@ class Finalist:
 class Standings:
     """`finalists` are the best first, and each came from a start of its own."""
 
-    finalists: Sequence[Finalist]
-    starts: int
+    finalists: Sequence[Finalist] = ()
+    starts: int = 0
+
+    def joined(self, finalists: Sequence[Finalist], starts: int) -> "Standings":
+        every = sorted([*self.finalists, *finalists], key=attrgetter("merit"), reverse=True)
+        return Standings(every, self.starts + starts)
+
+    def best_of(self, method: Method) -> Finalist | None:
+        return next((finalist for finalist in self.finalists if finalist.method is method), None)
+
+    @property
+    def paper(self) -> float | None:
+        """That of the best sticker so far."""
+        return self.finalists[0].merit.paper if self.finalists else None
 
     @property
     def gap(self) -> float | None:
@@ -57,8 +79,14 @@ class Standings:
         return self.finalists[0].merit.lead_over(self.finalists[1].merit)
 
     @property
+    def exhausted(self) -> bool:
+        """Whether the other methods had their turn, where the attacker has any, and none won."""
+        methods = {finalist.method for finalist in self.finalists}
+        return self.ending is not Ending.CLEAR_WIN and methods != {Method.GRADIENTS}
+
+    @property
     def ending(self) -> Ending:
-        if self.finalists[0].merit.won >= CLEAR_WIN:
+        if self.finalists and self.finalists[0].merit.won >= CLEAR_WIN:
             return Ending.CLEAR_WIN
         agreed = self.gap is not None and self.gap <= AGREEMENT
         return Ending.AGREEMENT if agreed else Ending.BUDGET
@@ -77,24 +105,15 @@ def counting(optimiser: Optimiser, task: str, total: int, progress: Progress) ->
     return replace(optimiser, on_step=count)
 
 
-def to_the_end(optimiser: Optimiser, row: Population, steps: int, start: float) -> Population:
-    """Frames in a row are much alike, so a few runs say too little while the shape still moves."""
-    if optimiser.sampler.run > 1 and isinstance(optimiser, EotOptimiser):
-        singly = replace(optimiser, sampler=optimiser.sampler.frame_by_frame())
-        first, then = round(_SINGLY * steps), start + _SINGLY * (1 - start)
-        row, steps, start = singly.refine(row, first, start, then), steps - first, then
-    return optimiser.refine(row, steps, start)
-
-
 @dataclass
 class Tournament:
-    """Starts are tried on the `opening` sampler, and finalists are finished on the optimiser's own.
+    """Successive halving with one method: every start has a trial, and the best go on.
 
     `finer` holds the limits on a finer grid, for the rounds that ask for one.
     """
 
+    method: Method
     optimiser: Optimiser
-    opening: ViewSampler
     judge: Judge
     tuning: FixedViews
     plan: SearchPlan
@@ -103,70 +122,64 @@ class Tournament:
     _ranked: list[int] = field(default_factory=lambda: [ANY_CLASS], init=False)
     _tried: dict[int, Merit] = field(default_factory=dict, init=False)
 
-    def play(self) -> Standings:
-        standings = Standings([], 0)
-        for number, round_ in enumerate(self.plan.rounds, 1):
-            if number == 2:
-                self._rank_targets()
-            finalists = [*standings.finalists, *self._play(number, round_)]
-            finalists.sort(key=attrgetter("merit"), reverse=True)
-            standings = Standings(finalists, standings.starts + round_.starts)
-            # The first round is short and has no aim, so to agree with it shows too little.
-            agreed = standings.ending is Ending.AGREEMENT and number > 2
-            if agreed or standings.ending is Ending.CLEAR_WIN:
+    def play(self, round_: Round, standings: Standings, task: str) -> Standings:
+        """The trials are on the best paper so far, or before there is one, on every paper."""
+        left = round_.steps - round_.trial_steps
+        total = round_.starts * round_.trial_steps + round_.finalists * left
+        optimiser = replace(self.optimiser, limits=self.finer) if round_.finer else self.optimiser
+        optimiser = counting(optimiser, task, total, self.progress)
+        trials = self._trials(optimiser, round_, standings.paper)
+        finalists: list[Finalist] = []
+        for row in trials[: round_.finalists]:
+            finalists.append(self.finished(optimiser, row, left, _after_trial(round_)))
+            if finalists[-1].merit.won >= CLEAR_WIN:
                 break
-        return standings
+        self.progress(task, total, total)
+        return standings.joined(finalists, round_.starts)
 
-    def _on_trial(self, optimiser: Optimiser) -> Optimiser:
-        return replace(optimiser, sampler=replace(self.opening, views=self.plan.trial_views))
+    def rank_targets(self, paper: float | None) -> None:
+        """Later starts then aim at one class each. Only gradients can."""
+        plan, judge = self.plan, self.judge
+        classes = len(judge.goal.targets_for(judge.label, len(judge.model.classes)))
+        total = min(plan.scouted, classes) * plan.scouting_steps
+        scout = self._on_trial(self.optimiser, paper)
+        scout = counting(scout, "ranking targets", total, self.progress)
+        if isinstance(scout, EotOptimiser) and classes > 1:
+            tuning = self.tuning.on_paper(paper)
+            self._ranked[1:] = easiest_targets(scout, tuning, plan.scouted, plan.scouting_steps)
 
-    def _rank_targets(self) -> None:
-        goal, plan = self.judge.goal, self.plan
-        total = min(plan.scouted, len(self.judge.model.classes) - 1) * plan.scouting_steps
-        scout = counting(self._on_trial(self.optimiser), "ranking targets", total, self.progress)
-        if isinstance(scout, EotOptimiser) and goal.any_class_will_do:
-            self._ranked += easiest_targets(scout, self.tuning, plan.scouted, plan.scouting_steps)
+    def _on_trial(self, optimiser: Optimiser, paper: float | None) -> Optimiser:
+        sampler = replace(optimiser.sampler, views=self.plan.trial_views)
+        return replace(optimiser, sampler=sampler).on_paper(paper)
 
-    def _trials(
-        self, optimiser: Optimiser, round_: Round, starts: int, judged: bool
+    def _tried_out(
+        self, optimiser: Optimiser, round_: Round, starts: int, paper: float | None
     ) -> list[tuple[Population, Merit]]:
+        optimiser = self._on_trial(optimiser, paper)
         targets = next_targets(self._ranked, self._tried, starts)
         placing = round(_PLACING * round_.trial_steps)
         rows = optimiser.start(torch.tensor(targets, device=optimiser.sampler.rng.device))
         rows = optimiser.place(rows, placing)
         rows = optimiser.refine(rows, round_.trial_steps - placing, end=_after_trial(round_))
-        if not judged:
-            return [(row, Merit(0, 0)) for row in rows.each()]
-        merits = self.judge.merits(self.tuning, optimiser.textures(rows))
+        if round_.starts == 1:
+            return [(rows, Merit(0, 0))]
+        merits = self.judge.merits(self.tuning, optimiser.textures(rows), paper)
         for target, merit in zip(targets, merits, strict=True):
             self._tried[target] = max(merit, self._tried.get(target, merit))
         return list(zip(rows.each(), merits, strict=True))
 
-    def _play(self, number: int, round_: Round) -> list[Finalist]:
-        left = round_.steps - round_.trial_steps
-        total = round_.starts * round_.trial_steps + round_.finalists * left
-        task = f"sticker search, round {number} of at most {len(self.plan.rounds)}"
-        task = task if self.plan.adaptive else "sticker search"
-        optimiser = replace(self.optimiser, limits=self.finer) if round_.finer else self.optimiser
-        optimiser = counting(optimiser, task, total, self.progress)
-        on_trial = self._on_trial(optimiser)
-        if self.plan.adaptive or round_.starts == 1:
-            trials = self._trials(on_trial, round_, round_.starts, judged=round_.starts > 1)
-        else:
-            trials = self._trials(on_trial, round_, 1, judged=True)
+    def _trials(self, optimiser: Optimiser, round_: Round, paper: float | None) -> list[Population]:
+        """The best first. A search of one round sees from its first start whether to take aim."""
+        first_of_all = not self.plan.adaptive and paper is None and round_.starts > 1
+        trials = self._tried_out(optimiser, round_, 1 if first_of_all else round_.starts, paper)
+        if first_of_all:
             if trials[0][1].won < _STUCK:
-                self._rank_targets()
-            trials += self._trials(on_trial, round_, round_.starts - 1, judged=True)
-        trials.sort(key=lambda trial: trial[1], reverse=True)
-        finalists: list[Finalist] = []
-        for row, _ in trials[: round_.finalists]:
-            finalists.append(self.finished(optimiser, row, left, _after_trial(round_)))
-            if finalists[-1].merit.won >= CLEAR_WIN:
-                break
-        self.progress(task, total, total)
-        return finalists
+                self.rank_targets(paper)
+            trials += self._tried_out(optimiser, round_, round_.starts - 1, paper)
+        return [row for row, _ in sorted(trials, key=lambda trial: trial[1], reverse=True)]
 
     def finished(self, optimiser: Optimiser, row: Population, steps: int, start: float) -> Finalist:
+        """Optimised for the paper that suits it so far, and judged on that which suits it then."""
         won: list[Tensor] = []
         tell: Callable[[Tensor], None] = optimiser.on_step
 
@@ -174,10 +187,12 @@ class Tournament:
             won.append(share)
             tell(share)
 
-        row = to_the_end(replace(optimiser, on_step=note), row, steps, start)
-        merit = self.judge.merits(self.tuning, optimiser.textures(row))[0]
-        quiet = replace(optimiser, on_step=self.optimiser.on_step)
-        return Finalist(quiet, row, merit, torch.cat(won).tolist() if won else [])
+        few = self.tuning.some(len(self.tuning.scenes) // _PAPER_SHARE + 1)
+        paper = self.judge.on_best_paper(few, optimiser.textures(row))[0].paper
+        row = replace(optimiser, on_step=note).on_paper(paper).refine(row, steps, start)
+        merit = self.judge.on_best_paper(self.tuning, optimiser.textures(row))[0]
+        quiet = replace(optimiser, on_step=self.optimiser.on_step).on_paper(merit.paper)
+        return Finalist(self.method, quiet, row, merit, torch.cat(won).tolist() if won else [])
 
 
 def _after_trial(round_: Round) -> float:

@@ -1,10 +1,9 @@
-"""The search for the worst sticker: places, shapes and inks, choosing on the tuning views."""
+"""The search for the worst sticker: places, shapes, inks and paper, chosen on the tuning views."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import torch
 
 from physattack.attacks.goals import Goal
@@ -17,25 +16,32 @@ from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
 from physattack.stickers import health
 from physattack.stickers.constraints import Constraints
+from physattack.stickers.controls import controls_for
+from physattack.stickers.gradient_check import gradient_correlation
 from physattack.stickers.merit import Judge, Merit
+from physattack.stickers.methods import with_gradients, with_queries
 from physattack.stickers.optimiser import EotOptimiser, Optimiser
 from physattack.stickers.plans import SearchPlan
 from physattack.stickers.population import ANY_CLASS, Population
 from physattack.stickers.precision import fastest
 from physattack.stickers.random_search import RandomOptimiser
-from physattack.stickers.rounds import Ending, Finalist, Tournament, counting
-from physattack.stickers.sticker import Provenance, Sticker, controls_for
+from physattack.stickers.rejection import Rejection
+from physattack.stickers.rounds import Ending, Finalist, Method, Standings, Tournament, counting
+from physattack.stickers.sticker import Provenance, Sticker
 from physattack.stickers.views import FixedViews, ViewSampler, sticker_texture
 
 _CPU_VIEWS = 64
 """More views than this in one step no longer fit a CPU's cache."""
+_BRIEF_ROUNDS = 2
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`won` is the share of fresh views won at each of the last steps. `smaller` is by area.
+    """`won` is the share of fresh views won at each of the last steps of the best start, which
+    used that `method`. `smaller` is by area.
 
-    `rivals` holds those that it was chosen from, the strongest on the tuning views first.
+    `rivals` holds those that it was chosen from, the strongest on the tuning views first. A search
+    is `exhausted` if it did not stop early on a win.
     """
 
     sticker: Sticker
@@ -46,14 +52,27 @@ class SearchResult:
     rivals: dict[str, Sticker]
     ending: Ending | None = None
     starts: int = 0
+    method: Method | None = None
+    exhausted: bool = True
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A sticker on the paper that suits it best, and its merit there."""
+
+    sticker: Sticker
+    merit: Merit
+
+    @classmethod
+    def of(cls, sticker: Sticker, merit: Merit) -> "Candidate":
+        return cls(replace(sticker, paper_brightness=merit.paper), merit)
 
 
 @dataclass(frozen=True)
 class StickerSearch:
     """It is handed search and tuning views only; it cannot reach the held-out ones.
 
-    `opening`, where given, is the sampler on which starts find their shape. One that is narrowed
-    to runs of a few frames is too noisy for that. `finer` is the grid of the last rounds.
+    `finer` is the grid of the last rounds. See Judge for the `rejection`.
     """
 
     model: Classifier
@@ -62,36 +81,76 @@ class StickerSearch:
     limits: Constraints
     sampler: ViewSampler
     tuning: FixedViews
-    opening: ViewSampler | None = None
     finer: Constraints | None = None
+    rejection: Rejection | None = None
 
     @cached_property
     def judge(self) -> Judge:
-        return Judge(self.model, self.access, self.goal, self.sampler.label, self.sampler.run)
+        sees_scores = self.access.knowledge != "labels"
+        return Judge(self.model, self.goal, self.sampler.label, sees_scores, self.rejection)
 
     @cached_property
     def optimiser(self) -> Optimiser:
+        """With the gradients that the attacker has, if any."""
         if (logits := self.access.averaged_logits(self.model)) is None:
-            return RandomOptimiser(self.sampler, self.limits, replace(self.judge, run=1))
+            return RandomOptimiser(self.sampler, self.limits, self.judge)
         device, batch = self.sampler.rng.device, self.model.batch
-        if self.model.missed is not None:  # a mosaic has no fixed shape, which a graph needs
-            return EotOptimiser(
-                self.sampler, self.limits, logits, self.goal, batch, cuda_graph=False
-            )
-        if device.type == "cpu":
+        fixed_shapes = self.model.missed is None  # a graph needs those, and a mosaic has none
+        if fixed_shapes and device.type == "cpu":
             batch = min(batch, _CPU_VIEWS)
             scenes = self.tuning.scenes[torch.arange(min(8, batch, len(self.tuning.scenes)))]
             logits = fastest(logits, self.tuning.camera.views(scenes, None, Rng.seeded(0)))
-        return EotOptimiser(self.sampler, self.limits, logits, self.goal, batch)
+        logits = self.judge.screened(logits)
+        return EotOptimiser(self.sampler, self.limits, logits, self.goal, batch, fixed_shapes)
+
+    @cached_property
+    def gradient_check(self) -> Check | None:
+        """Of each network that gives gradients, against its own scores."""
+        if not isinstance(self.optimiser, EotOptimiser):
+            return None
+        sources = self.access.surrogates if self.access.knowledge == "transfer" else [self.model]
+        judges = (
+            Judge(source, self.goal, self.judge.label, True, self.rejection) for source in sources
+        )
+        correlations = (gradient_correlation(j, self.optimiser, self.tuning) for j in judges)
+        return health.gradients_unmasked(min(correlations), self.access)
 
     def tournament(self, plan: SearchPlan, progress: Progress = silent) -> Tournament:
-        opening, finer = self.opening or self.sampler, self.finer or self.limits
-        return Tournament(self.optimiser, opening, self.judge, self.tuning, plan, finer, progress)
+        method = Method.TRANSFER if self.access.knowledge == "transfer" else Method.GRADIENTS
+        if self.gradient_check is None:
+            method = Method.GRADIENT_FREE
+        finer = self.finer or self.limits
+        return Tournament(method, self.optimiser, self.judge, self.tuning, plan, finer, progress)
 
-    def best(self, plan: SearchPlan) -> Sticker:
-        """The tournament's winner, with no controls and no checks."""
-        winner = self.tournament(plan).play().finalists[0]
-        return winner.optimiser.stickers(winner.row, Provenance())[0]
+    def standings(
+        self, plan: SearchPlan, progress: Progress = silent, brief: bool = False
+    ) -> Standings:
+        """Every method that the attacker's knowledge allows, until one clearly wins.
+
+        A `brief` search can support no pass. It plays few rounds, and trusts sound gradients.
+        """
+        first, last = self.tournament(plan, progress), _BRIEF_ROUNDS if brief else None
+        repeats = 1 if brief else plan.other_repeats
+        if self.gradient_check is None:
+            return with_queries(first, Standings(), repeats)
+        if first.method is Method.TRANSFER:  # that attacker cannot query the model
+            return with_gradients(first, Standings(), last=last)
+        if self.gradient_check.passed:
+            standings = with_gradients(first, Standings(), last=last)
+            settled = brief or standings.finalists[0].merit.won >= plan.settled
+            return standings if settled else with_queries(first, standings, 1)
+        # Poor gradients may still be the best guide, so they get one round to show it.
+        standings = with_queries(first, with_gradients(first, Standings(), last=1), repeats)
+        leads = standings.finalists[0].method is Method.GRADIENTS
+        if leads and standings.ending is not Ending.CLEAR_WIN:
+            return with_gradients(first, standings, first=2, last=last)
+        return standings
+
+    def best(
+        self, plan: SearchPlan, provenance: Provenance, progress: Progress = silent
+    ) -> Candidate:
+        """The winner of a brief search, with no controls and no checks."""
+        return _candidate(self.standings(plan, progress, brief=True).finalists[0], provenance)
 
     def run(
         self,
@@ -106,46 +165,70 @@ class StickerSearch:
 
         An `earlier` sticker competes as it is, and if `warm`, is searched on from.
         """
-        tournament = self.tournament(plan, progress)
-        standings = tournament.play()
+        standings = self.standings(plan, progress)
         finalists: dict[str, Finalist] = {Variant.FRESH: standings.finalists[0]}
         if earlier and warm:
-            finalists[Variant.WARM] = self._warm(tournament, earlier)
-        rivals = {name: f.optimiser.stickers(f.row, provenance)[0] for name, f in finalists.items()}
-        merits = {rivals[name]: finalist.merit for name, finalist in finalists.items()}
+            finalists[Variant.WARM] = self._warm(standings.finalists[0], earlier, plan, progress)
+        rivals = {name: _candidate(finalist, provenance) for name, finalist in finalists.items()}
         if earlier:
-            rivals[Variant.REPLAY], merits[earlier] = earlier, self.merit(earlier)
-        rivals = dict(sorted(rivals.items(), key=lambda rival: merits[rival[1]], reverse=True))
+            rivals[Variant.REPLAY] = self.candidate(earlier)
+        rivals = dict(sorted(rivals.items(), key=lambda rival: rival[1].merit, reverse=True))
         best = next(finalists[name] for name in rivals if name in finalists)
 
         smaller = self._smaller(best, areas, plan.side_steps, provenance, progress)
-        merits |= {sticker: self.merit(sticker) for sticker in smaller.values()}
-        within_budget = (next(iter(rivals.values())), *smaller.values())
-        sticker = max(within_budget, key=lambda each: merits[each].won)
-        controls = self.controls(sticker)
+        chosen = max([next(iter(rivals.values())), *smaller.values()], key=_won)
+        chosen, controls = self._beside_controls(chosen)
         checks = [
+            *filter(None, [self.gradient_check]),
             *health.searches_agree(standings),
-            health.beats_random(merits[sticker], self.merit(controls[Variant.RANDOM])),
-            self._oversized(merits[sticker].won, plan.side_steps, progress),
+            *health.methods_agree(standings),
+            health.beats_random(chosen.merit, controls[Variant.RANDOM].merit),
+            self._oversized(best.optimiser, chosen.merit.won, plan.side_steps, progress),
             *health.obstacles(self.model, self.access),
         ]
         return SearchResult(
-            sticker, controls, smaller, best.won, checks, rivals, standings.ending, standings.starts
+            sticker=chosen.sticker,
+            controls={name: control.sticker for name, control in controls.items()},
+            smaller={area: candidate.sticker for area, candidate in smaller.items()},
+            won=best.won,
+            health=checks,
+            rivals={name: rival.sticker for name, rival in rivals.items()},
+            ending=standings.ending,
+            starts=standings.starts,
+            method=best.method,
+            exhausted=standings.exhausted,
         )
 
     def controls(self, sticker: Sticker) -> dict[str, Sticker]:
-        return controls_for(sticker, self.limits.palette, np.random.default_rng(self.tuning.seed))
+        return controls_for(sticker, self.limits, self.tuning.seed)
 
-    def merit(self, sticker: Sticker) -> Merit:
-        return self.judge.merits(self.tuning, sticker_texture(sticker, self.sampler.rng.device))[0]
+    def candidate(self, sticker: Sticker) -> Candidate:
+        texture = sticker_texture(sticker, self.sampler.rng.device)
+        return Candidate.of(sticker, self.judge.on_best_paper(self.tuning, texture)[0])
+
+    def _beside_controls(self, chosen: Candidate) -> tuple[Candidate, dict[str, Candidate]]:
+        """The sticker and its controls. A control that wins more views takes its place."""
+
+        def scored(sticker: Sticker) -> dict[str, Candidate]:
+            controls, device = self.controls(sticker), self.sampler.rng.device
+            textures = torch.cat([sticker_texture(each, device) for each in controls.values()])
+            merits = self.judge.merits(self.tuning, textures, sticker.paper_brightness)
+            return dict(zip(controls, map(Candidate, controls.values(), merits), strict=True))
+
+        controls = scored(chosen.sticker)
+        winner = max([chosen, *controls.values()], key=_won)
+        return winner, controls if winner is chosen else scored(winner.sticker)
 
     def _one_row(self, optimiser: Optimiser) -> Population:
         return optimiser.start(torch.tensor([ANY_CLASS], device=self.sampler.rng.device))
 
-    def _warm(self, tournament: Tournament, earlier: Sticker) -> Finalist:
-        steps = tournament.plan.rounds[0].steps
-        optimiser = replace(self.optimiser, limits=self.limits.on_grid_of(earlier))
-        optimiser = counting(optimiser, "warm start", steps, tournament.progress)
+    def _warm(
+        self, like: Finalist, earlier: Sticker, plan: SearchPlan, progress: Progress
+    ) -> Finalist:
+        """With the method that did best afresh."""
+        steps, tournament = plan.rounds[0].steps, replace(self.tournament(plan), method=like.method)
+        optimiser = replace(like.optimiser, limits=self.limits.on_grid_of(earlier))
+        optimiser = counting(optimiser, "warm start", steps, progress)
         colours, alpha = to_tensor(earlier.cells)[None].to(self.sampler.rng.device).split([3, 1], 1)
         row = replace(self._one_row(optimiser), colours=colours.where(alpha > 0, 0.5))
         return tournament.finished(optimiser, optimiser.cut(row, alpha[:, 0]), steps, 0)
@@ -157,8 +240,8 @@ class StickerSearch:
         steps: int,
         provenance: Provenance,
         progress: Progress,
-    ) -> dict[float, Sticker]:
-        """The largest first. All are searched in one batch."""
+    ) -> dict[float, Candidate]:
+        """The largest first. All are searched in one batch, for the best sticker's paper."""
         if not (areas := sorted(areas, reverse=True)):
             return {}
         optimiser = counting(best.optimiser, "smaller stickers", steps * len(areas), progress)
@@ -166,18 +249,28 @@ class StickerSearch:
         rows = Population.joined(*[best.row] * len(areas))
         rows = rows.restarted(rows.budget.new_tensor(budgets))
         rows = optimiser.refine(optimiser.place(rows, steps // 3), steps - steps // 3)
-        return dict(zip(areas, optimiser.stickers(rows, provenance), strict=True))
+        merits = self.judge.on_best_paper(self.tuning, optimiser.textures(rows))
+        candidates = map(Candidate.of, optimiser.stickers(rows, provenance), merits)
+        return dict(zip(areas, candidates, strict=True))
 
-    def _oversized(self, won: float, steps: int, progress: Progress) -> Check:
+    def _oversized(self, optimiser: Optimiser, won: float, steps: int, progress: Progress) -> Check:
         if won >= health.OVERSIZED_WINS:
             return health.oversized_succeeds("The sticker itself", won)
         limits = replace(self.limits, max_area=1.0, keep_out_mm=(), keep_legend=False)
-        optimiser = replace(self.optimiser, limits=limits)
+        optimiser = replace(optimiser, limits=limits)
         optimiser = counting(optimiser, "oversized sticker", steps, progress)
         # From the sign's own colours: random ones would hide it with no search at all.
-        own = to_tensor(limits.face.draw(*limits.shape[::-1]))[None, :3].to(optimiser.inks.device)
+        face = to_tensor(limits.face.draw(*limits.shape[::-1]))[None, :3].to(optimiser.inks.device)
         pieces = optimiser.masks.places[None].long()
-        row = replace(self._one_row(optimiser), colours=own, pieces=pieces)
+        row = replace(self._one_row(optimiser), colours=face, pieces=pieces)
         row = optimiser.refine(replace(row, alpha=optimiser.masks.cover(pieces)), steps)
-        merit = self.judge.merits(self.tuning, optimiser.textures(row))[0]
+        merit = self.judge.on_best_paper(self.tuning, optimiser.textures(row))[0]
         return health.oversized_succeeds("A sticker over the whole face", merit.won)
+
+
+def _won(candidate: Candidate) -> float:
+    return candidate.merit.won
+
+
+def _candidate(finalist: Finalist, provenance: Provenance) -> Candidate:
+    return Candidate.of(finalist.optimiser.stickers(finalist.row, provenance)[0], finalist.merit)

@@ -26,7 +26,6 @@ from physattack.stickers.views import texture_of
 # All chosen on the tuning split.
 _SATURATION = 3.0
 """Log-odds past which a view gives no gradient, so that effort goes to views that resist."""
-_RUN_SOFTNESS = 4.0
 _SOFT_RATE, _RATE, _MASK_RATE = 0.2, 0.3, 1.0
 _LAST_RATE = 0.1
 """The share of each rate that is left at the end of the schedule."""
@@ -46,14 +45,8 @@ def saturating_loss(loss: Tensor) -> Tensor:
     return -F.softplus(_SATURATION - loss)
 
 
-def objective(loss: Tensor, run: int = 1) -> Tensor:
-    """What a search maximises: the mean over the last axis of the saturating loss.
-
-    Where each `run` views are frames in a row, a soft minimum over them counts.
-    """
-    if run > 1:
-        runs = loss.unflatten(-1, (-1, run))
-        loss = -_RUN_SOFTNESS * ((-runs / _RUN_SOFTNESS).logsumexp(-1) - math.log(run))
+def objective(loss: Tensor) -> Tensor:
+    """What a search maximises: the mean over the last axis of the saturating loss."""
     return saturating_loss(loss).mean(-1)
 
 
@@ -105,7 +98,6 @@ class EotStep:
     model: Logits
     goal: Goal
     label: int
-    run: int
     inks: Tensor
     allowed: Tensor
     masks: MaskEditor
@@ -124,7 +116,7 @@ class EotStep:
             own = self.goal.loss(logits, labels).view(shape)
             aimed = rows.target[:, None] != ANY_CLASS
             loss = log_odds(logits, targets).view(shape).where(aimed, own)
-            gradient = input_gradient(objective(loss, self.run).sum(), textures)
+            gradient = input_gradient(objective(loss).sum(), textures)
         won = self.goal.met(logits.detach(), labels).view(shape).float().mean(1)
         return gradient.nan_to_num(0, 0, 0), won
 
@@ -139,7 +131,7 @@ class EotStep:
         inked = nearest_ink(rows.colours, self.inks)
         textures = texture_of(inked, rows.alpha)
         gradient, won = torch.zeros_like(textures), torch.zeros_like(rows.won)
-        count = max(1, self.batch // (len(rows) * self.run)) * self.run
+        count = max(1, self.batch // len(rows))
         for first in range(0, len(noise), count):
             part = rows_of(noise, slice(first, first + count))
             part_gradient, part_won = self._measure(rows, textures, part)

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from physattack.evidence.views import CONTROLS, Variant
 from physattack.files import write_atomically, write_json
 from physattack.signs.artwork import face_from_png
 from physattack.signs.countries import sign_named
-from physattack.signs.face import Colour, Face, Shape
+from physattack.signs.face import Face, Shape
 
 FORMAT_VERSION = 1
 CELL_PX = 16
@@ -39,11 +39,15 @@ class Provenance:
 
 @dataclass(frozen=True, eq=False)
 class Sticker:
-    """`cells` (rows, columns, 4) is RGBA over the face's bounding box; alpha is 0 or 255."""
+    """`cells` (rows, columns, 4) is RGBA over the face's bounding box; alpha is 0 or 255.
+
+    `paper_brightness` is the paper that was chosen for it, on which it is judged.
+    """
 
     face: Face
     cells: Pixels
     provenance: Provenance = Provenance()
+    paper_brightness: float | None = None
 
     @property
     def id(self) -> str:
@@ -86,6 +90,7 @@ class Sticker:
             "face": self.face.name,
             "size_mm": [self.face.width_mm, self.face.height_mm],
             "area": self.area,
+            "paper_brightness": self.paper_brightness,
             "provenance": [
                 {key: value for key, value in asdict(trace).items() if value is not None}
                 for trace in self.provenance.seen
@@ -105,7 +110,8 @@ class Sticker:
             with Image.open(path) as image:
                 rgba = np.array(image.convert("RGBA"))
             provenance = Provenance(tuple(Trace(**trace) for trace in record["provenance"]))
-            sticker = cls(_saved_face(record), rgba[::CELL_PX, ::CELL_PX].copy(), provenance)
+            cells, paper = rgba[::CELL_PX, ::CELL_PX].copy(), record.get("paper_brightness")
+            sticker = cls(_saved_face(record), cells, provenance, paper)
             if sticker.id != record["id"] or not np.array_equal(sticker.rgba, rgba):
                 raise ValueError("the image has changed since it was saved")
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -133,14 +139,3 @@ def load_with_controls(path: Path) -> dict[str, Sticker]:
     prefix = "" if path.stem == Variant.STICKER else f"{path.stem}-"
     paths = {control: path.with_name(f"{prefix}{control}.png") for control in CONTROLS}
     return {name: Sticker.load(file) for name, file in {Variant.STICKER: path, **paths}.items()}
-
-
-def controls_for(
-    sticker: Sticker, palette: Sequence[Colour], generator: np.random.Generator
-) -> dict[str, Sticker]:
-    """The lightest ink alone, and inks at random: what covering that spot does by itself."""
-    inks = np.array(palette, dtype=np.uint8)
-    return {
-        Variant.PLAIN: sticker.recoloured(inks[inks.sum(1).argmax()]),
-        Variant.RANDOM: sticker.recoloured(generator.choice(inks, sticker.cells.shape[:2])),
-    }

@@ -5,12 +5,11 @@ Its clean scores do not say which; a few steps towards each class do.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import cycle, islice
 
 import torch
 
-from physattack.attacks.goals import log_odds, without
+from physattack.attacks.goals import log_odds
 from physattack.stickers.merit import Merit
 from physattack.stickers.optimiser import EotOptimiser
 from physattack.stickers.views import FixedViews
@@ -21,16 +20,15 @@ SCOUTING_VIEWS = 24
 def easiest_targets(
     optimiser: EotOptimiser, tuning: FixedViews, most: int, steps: int
 ) -> list[int]:
-    """The `most` likeliest wrong classes, in order of how near `steps` steps come to each."""
-    count, device = len(tuning.scenes), optimiser.sampler.rng.device
-    picks = torch.linspace(0, count - 1, min(count, SCOUTING_VIEWS), device=device).long()
-    views = replace(tuning, scenes=tuning.scenes[picks], kept=None)
-    clean = views.logits(optimiser.model, None)
-    wrong = without(clean, optimiser.sampler.labels_for(clean))
-    targets = wrong.mean(0).argsort(descending=True)[:-1][:most]
+    """The goal's `most` likeliest classes, in order of how near `steps` steps come to each."""
+    views = tuning.some(SCOUTING_VIEWS)
+    clean = views.logits(optimiser.model, None).mean(0)
+    candidates = optimiser.goal.targets_for(optimiser.sampler.label, len(clean))
+    targets = torch.tensor(candidates, device=clean.device)
+    targets = targets[clean[targets].argsort(descending=True)[:most]]
     rows = optimiser.soften(optimiser.start(targets), steps)
     logits = views.map(optimiser.model, optimiser.textures(rows))
-    nearness = log_odds(logits.flatten(0, 1), targets.repeat_interleave(len(picks)))
+    nearness = log_odds(logits.flatten(0, 1), targets.repeat_interleave(len(views.scenes)))
     return targets[nearness.view(len(targets), -1).mean(1).argsort(descending=True)].tolist()
 
 

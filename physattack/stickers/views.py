@@ -1,11 +1,12 @@
 """The views that a sticker search learns from, and those on which it chooses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from physattack.camera.lighting import GAMMA
 from physattack.camera.records import rows_of
 from physattack.camera.rendering import CameraModel, ViewNoise
 from physattack.camera.rng import Rng
@@ -31,6 +32,12 @@ def sticker_texture(sticker: Sticker, device: torch.device) -> Tensor:
     return texture_of(cells[:, :3], cells[:, 3])
 
 
+def on_papers(textures: Tensor, brightness: Sequence[float]) -> Tensor:
+    """Each texture as its own paper shows it, for a camera whose paper brightness is 1."""
+    gain = textures.new_tensor(brightness).view(-1, 1, 1, 1) ** (1 / GAMMA)
+    return torch.cat([textures[:, :3] * gain, textures[:, 3:]], 1)
+
+
 @dataclass(frozen=True)
 class FixedViews:
     """The same views every time, so that any two stickers are compared like for like.
@@ -47,6 +54,16 @@ class FixedViews:
     def _per_pass(self) -> int:
         height, width = self.camera.model.size
         return max(1, min(64, _SHOWN_PIXELS // (height * width)))
+
+    def on_paper(self, brightness: float | None) -> "FixedViews":
+        """The same views with that paper in each. None keeps the camera's range of papers."""
+        return replace(self, camera=self.camera.on_paper(brightness)) if brightness else self
+
+    def some(self, count: int) -> "FixedViews":
+        """Views of up to `count` of the scenes, evenly spread."""
+        total, device = len(self.scenes), self.scenes.images.device
+        picks = torch.linspace(0, total - 1, min(total, count), device=device).long()
+        return replace(self, scenes=self.scenes[picks], kept=None)
 
     def noise(self) -> Iterator[ViewNoise]:
         """In parts that are small enough to render and score at once."""
@@ -86,44 +103,25 @@ class FixedViews:
 
 @dataclass(frozen=True)
 class ViewSampler:
-    """`scenes` to learn from, all of class `label`, `views` at a time.
-
-    `runs` (R, L) lists scenes that are frames in a row. With it, views come as whole runs.
-    """
+    """`scenes` to learn from, all of class `label`, `views` at a time."""
 
     camera: CameraModel
     scenes: Scenes
     label: int
     views: int
     rng: Rng
-    runs: Tensor | None = None
-
-    @property
-    def run(self) -> int:
-        return 1 if self.runs is None else self.runs.shape[1]
-
-    @property
-    def per_step(self) -> int:
-        return max(1, self.views // self.run) * self.run
-
-    def frame_by_frame(self) -> "ViewSampler":
-        """The same frames, each drawn on its own."""
-        return self if self.runs is None else replace(self, runs=self.runs.reshape(-1, 1))
 
     def some_scenes(self, steps: int = 1) -> Scenes:
-        if self.runs is None:
-            return self.scenes[self.rng.integers(len(self.scenes), steps * self.views)]
-        picks = self.rng.integers(len(self.runs), steps * self.per_step // self.run)
-        return self.scenes[self.runs[picks].flatten()]
+        return self.scenes[self.rng.integers(len(self.scenes), steps * self.views)]
 
     def noise(self, steps: int) -> Iterator[ViewNoise]:
         """Fresh views for each step."""
         pixels = _DRAWN_PIXELS * (1 if self.rng.device.type == "cpu" else 64)
-        ahead = max(1, pixels // (self.per_step * self.scenes.images.shape[-1] ** 2))
+        ahead = max(1, pixels // (self.views * self.scenes.images.shape[-1] ** 2))
         for first in range(0, steps, ahead):
             drawn = self.camera.draw(self.some_scenes(min(ahead, steps - first)), self.rng)
-            for start in range(0, len(drawn), self.per_step):
-                yield rows_of(drawn, slice(start, start + self.per_step))
+            for start in range(0, len(drawn), self.views):
+                yield rows_of(drawn, slice(start, start + self.views))
 
     def labels_for(self, logits: Tensor) -> Tensor:
         return torch.full((len(logits),), self.label, device=logits.device)

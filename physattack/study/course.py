@@ -66,7 +66,6 @@ def course_of(ranges: ViewingRanges) -> Course:
         speed_kmh=ranges.speed_kmh,
         box_error=ranges.box_error,
         placement_error_mm=ranges.placement_error_mm,
-        paper_brightness=ranges.paper_brightness,
         devices=tuple(device for profile in ranges.devices for device in _devices(profile)),
         weathers=tuple(_light(profile) for profile in _weathers(ranges)),
     )

@@ -9,6 +9,7 @@ from physattack.data.datasets import Dataset
 from physattack.data.file_counts import FileCounts, Skipped
 from physattack.data.listing import Part
 from physattack.data.photos import Photo
+from physattack.data.resized_crops import Layout, marked_if_resized
 from physattack.data.splits import Split
 from physattack.data.tables import Box
 from physattack.errors import InputError
@@ -68,9 +69,10 @@ def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: 
     if path is None:
         return Drives()
     dataset = open_dataset(path, key, "train", unsealed, model.classes)
-    photos, boxes = [], []
+    photos, boxes, layouts = [], [], []
     for photo in dataset.photos(model.classes, label):
         photos.append(photo.crop(model.preprocessing.margin))
+        layouts.append(Layout.of(photo))
         if photo.split is not Split.SEALED:
             boxes.append(photo.box)
     if not photos:
@@ -81,6 +83,7 @@ def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: 
             "must be known to be held out: use a CSV list with a 'drive' column, or folders "
             "CLASS/DRIVE/."
         )
+    photos = marked_if_resized(photos, layouts)
     return Drives(photos, boxes, {key: dataset.skipped}, {key: dataset.announce_counts()})
 
 

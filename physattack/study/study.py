@@ -17,7 +17,7 @@ from physattack.evidence.views import Variant
 from physattack.models.classifier import Classifier
 from physattack.printing.printers import Printer
 from physattack.progress import Progress, silent
-from physattack.protocol.effort import QUICK_TEST_IMAGES, at_its_effort
+from physattack.protocol.effort import at_its_effort
 from physattack.protocol.profiles import load_device, load_printer, load_weather
 from physattack.protocol.schema import Protocol
 from physattack.signs.face import Face
@@ -111,16 +111,15 @@ class Study:
         """Why the protocol's scenario does not suit its sign and goal, if it does not."""
         if (kind := self.protocol.harm.scenario) is None:
             return None
-        catalogue, target = self.model.catalogue, self.threat.goal.target
-        read_as = None if target is None else catalogue[target]
-        reason = mismatch(kind, catalogue[self.sign.label], read_as)
+        catalogue, goal, label = self.model.catalogue, self.threat.goal, self.sign.label
+        targets = goal.targets_for(label, len(catalogue.names)) if goal.kind == "targeted" else []
+        reason = mismatch(kind, catalogue[label], [catalogue[target] for target in targets])
         return reason and f"harm.scenario: {reason}"
 
     @property
     def scenario(self) -> Scenario:
         harm = self.protocol.harm
-        if harm.scenario is None:
-            raise InputError("patch.objective: a system objective needs a harm.scenario.")
+        assert harm.scenario
         if reason := self.scenario_mismatch:
             raise InputError(reason)
         return Scenario(
@@ -141,9 +140,8 @@ class Study:
     @cached_property
     def test_set(self) -> TestSet:
         written = self.as_written  # so that the drawn set is the same at every effort
-        limit = QUICK_TEST_IMAGES if written.effort == "quick" else None
         framed = [sign for sign in self.frames.signs if sign.split is not Split.SEALED]
-        return TestSet(written.data.test, self.model, written.digital.samples, limit, framed)
+        return TestSet(written.data.test, self.model, written.digital.samples, framed)
 
     @property
     def judged(self) -> Split:

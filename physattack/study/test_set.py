@@ -32,33 +32,28 @@ _LARGEST_DRAWN_PX = 256  # more than the simulated camera resolves
 @dataclass(frozen=True)
 class Inventory:
     """Digests of the set `as_read` for one model, and of its `pictures` and `labels` as they are
-    for any other. `count` images could be used, from the `files`; `counts` covers them all."""
+    for any other. `count` images could be used; `counts` covers every file."""
 
     as_read: str
     pictures: str
     labels: str
     count: int
     skipped: list[Skipped]
-    files: frozenset[str]
     counts: FileCounts | None = None
 
 
 class TestSet:
-    """Without a `path`, the `framed` signs, or at least `drawn` simulated views of the drawn faces.
-
-    With a `limit`, clean accuracy is measured on so many files, the same for every model.
-    """
+    """Without a `path`, the `framed` signs, or at least `drawn` simulated views of the faces."""
 
     def __init__(
         self,
         path: Path | None,
         model: Classifier,
         drawn: int,
-        limit: int | None = None,
         framed: Sequence[Photo] = (),
     ) -> None:
         self._framed = list(framed)
-        self._path, self._model, self.limit = path, model, limit
+        self._path, self._model = path, model
         self._drawn_count = max(DRAWN_PHOTOS, drawn)
 
     @cached_property
@@ -86,24 +81,8 @@ class TestSet:
     def grade(self) -> Grade:
         return Grade.DIGITAL if self._dataset or self._framed else Grade.SIMULATED
 
-    def _every_photo(self) -> Iterator[Photo]:
-        return self._dataset.photos(self._model.classes) if self._dataset else iter(self._listed)
-
-    @property
-    def narrowed(self) -> bool:
-        return self.limit is not None and len(self.inventory.files) > self.limit
-
-    @property
-    def count(self) -> int:
-        """Of `photos`; too few where a narrowed set has several signs in one file."""
-        return self.limit if self.limit and self.narrowed else self.inventory.count
-
     def photos(self) -> Iterator[Photo]:
-        if not self.narrowed:
-            return self._every_photo()
-        # By a hash of the name, so that the order of the files favours no class.
-        chosen = set(sorted(self.inventory.files, key=digest)[: self.limit])
-        return (photo for photo in self._every_photo() if photo.name in chosen)
+        return self._dataset.photos(self._model.classes) if self._dataset else iter(self._listed)
 
     def first(self, count: int) -> Iterator[Photo]:
         if self._dataset is None:
@@ -112,12 +91,10 @@ class TestSet:
 
     @cached_property
     def inventory(self) -> Inventory:
-        rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self._every_photo()]
+        rows = [(p.name, p.fingerprint, p.box, p.drive, p.label) for p in self.photos()]
         names = [row[0] for row in rows]
         if self._dataset is None:
-            return Inventory(
-                photos_digest(self._listed), digest(names), "", len(rows), [], frozenset(names)
-            )
+            return Inventory(photos_digest(self._listed), digest(names), "", len(rows), [])
         if not rows:
             raise self._dataset.nothing_usable()
         return Inventory(
@@ -126,14 +103,12 @@ class TestSet:
             labels=digest([canonical(entry.label) for entry in self._dataset.entries]),
             count=len(rows),
             skipped=list(self._dataset.skipped),
-            files=frozenset(names),
             counts=self._dataset.announce_counts(),
         )
 
     @property
     def cache_key(self) -> str:
-        as_read = self.inventory.as_read
-        return digest(as_read, self.limit) if self.narrowed else as_read
+        return self.inventory.as_read
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from physattack.attacks.goals import Goal, GoalKind, goal_type
 from physattack.attacks.runner import Access
 from physattack.camera.rng import Rng
-from physattack.data.classes import find_class, require_class
+from physattack.data.classes import find_class
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.files import derive_seed
@@ -15,6 +15,7 @@ from physattack.models.classifier import Classifier
 from physattack.models.detection.reader import Detector
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Protocol
+from physattack.study.targets import target_of
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ class ThreatModel:
 
 def goal_of(protocol: Protocol, model: Classifier, kind: GoalKind) -> Goal:
     """It holds only the settings that this kind of goal uses."""
-    threat, target = protocol.threat, None
-    if kind == "targeted":
-        target = require_class(threat.target or "", model.classes, "threat.target")
+    threat = protocol.threat
     harmful, missed = set(map(Outcome, protocol.harm.outcomes)), model.missed
     if missed is None and harmful == {Outcome.MISSED}:
         raise InputError("harm.outcomes lists only missed, and a classifier cannot miss a sign.")
@@ -44,7 +43,9 @@ def goal_of(protocol: Protocol, model: Classifier, kind: GoalKind) -> Goal:
         harmful.add(Outcome.MISSED)
     return goal_type(model)(
         kind=kind,
-        target=target,
+        target=target_of(threat.target or "", model, frozenset(harmful))
+        if kind == "targeted"
+        else None,
         confidence=threat.confidence if kind == "confidence" else Goal.confidence,
         reject_below=protocol.asset.reject_below,
         harmful=frozenset(harmful),

@@ -12,7 +12,7 @@ from physattack.driving.search import AcceptableCost
 from physattack.protocol.loading import load_protocol
 from physattack.runs.keys import stage_keys
 from physattack.stages.chain import CHAIN, with_needs
-from physattack.stages.fusion import FusionFacts, _span
+from physattack.stages.fusion.facts import FusionFacts, _span
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.study.study import Study
 from tests.samples import command, quick_settings

@@ -17,7 +17,7 @@ from physattack.runs.planning import RunPlan
 from physattack.stages import transforms
 from physattack.stages.asset import AssetInputs
 from physattack.stages.digital import CORRUPTED_SAMPLES, DigitalInputs
-from physattack.stages.fusion import FusionInputs
+from physattack.stages.fusion.inputs import FusionInputs
 from physattack.stages.patch.inputs import PatchInputs
 from physattack.stages.patch.workload import workload
 from physattack.stages.retest import RetestInputs, UpdateInputs
@@ -59,7 +59,7 @@ def _stack_bytes(model: Classifier, count: int) -> int:
 
 def _clean_accuracy(test_set: TestSet, units: UnitCosts) -> StageCost:
     per_image = units.decoded_photo(test_set) + units.scored_image()
-    return StageCost.fixed(per_image * test_set.count)
+    return StageCost.fixed(per_image * test_set.inventory.count)
 
 
 def _asset(inputs: AssetInputs, plan: RunPlan, timings: Timings) -> StageCost:

@@ -91,7 +91,7 @@ class UnitCosts:
         )  # fmt: skip
 
     def decoded_photo(self, test_set: TestSet) -> Cost:
-        count = min(_FEW * _FEW, test_set.count)
+        count = min(_FEW * _FEW, test_set.inventory.count)
         return self._each(
             "decoded",
             lambda: [self.model.prepare(p) for p in islice(test_set.photos(), count)],

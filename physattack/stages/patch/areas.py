@@ -1,6 +1,7 @@
 """Success against area, for the stages that score stickers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count, takewhile
 
 from physattack.evidence.pairing import success_rate
@@ -40,8 +41,47 @@ def area_curve(
         for variant, control in controls.items()
     }
     points = [by_area[area] for area in sorted(by_area)]
+    smallest = defeating_area(points, threshold)
     return AreaCurve(
-        curve=points,
-        smallest_area=next((p.area for p in points if (p.success.value or 0) > threshold), None),
-        smallest_area_shown=next((p.area for p in points if p.success.low > threshold), None),
+        curve=points, smallest_area=smallest.found, smallest_area_shown=smallest.at_most
+    )
+
+
+@dataclass(frozen=True)
+class DefeatingArea:
+    """The smallest area that defeats the model. Unlike a rate of success, it does not saturate.
+
+    `found` is the smallest that was tried whose rate is over the threshold. The true one lies
+    `above` the areas whose whole interval is under the threshold, as far as the search can tell,
+    and is `at_most` the smallest whose whole interval is over it.
+    """
+
+    found: float | None
+    above: float
+    at_most: float | None
+    largest_tried: float
+
+    def __str__(self) -> str:
+        if self.found is None:
+            doubt = self.above < self.largest_tried
+            return (
+                f"No sticker that was found on up to {self.largest_tried:.1%} of the face defeats "
+                f"the model{', though the intervals leave that open' if doubt else ''}."
+            )
+        upper = f"at most {self.at_most:.1%}" if self.at_most else "no upper limit"
+        lower = f"over {self.above:.1%}" if self.above else "no lower limit"
+        return (
+            f"The smallest sticker found that defeats the model covers {self.found:.1%} of the "
+            f"face (by the 95% intervals: {lower}, and {upper})."
+        )
+
+
+def defeating_area(curve: Sequence[AreaPoint], threshold: float) -> DefeatingArea:
+    """`curve` is in order of area."""
+    below = [point.area for point in takewhile(lambda p: p.success.high < threshold, curve)]
+    return DefeatingArea(
+        found=next((p.area for p in curve if (p.success.value or 0) > threshold), None),
+        above=max(below, default=0.0),
+        at_most=next((p.area for p in curve if p.success.low > threshold), None),
+        largest_tried=curve[-1].area,
     )

@@ -1,6 +1,8 @@
 """What a sticker search is handed. It holds no held-out view."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import torch
 
 from physattack.camera.conditions import ViewingRanges
 from physattack.errors import InputError
@@ -8,7 +10,7 @@ from physattack.evidence.views import Variant
 from physattack.models.classifier import Classifier
 from physattack.printing.paper import Paper
 from physattack.printing.printers import Printer
-from physattack.stages.patch.objective import SystemObjective
+from physattack.protocol.schema import Protocol
 from physattack.stickers.constraints import DEFAULT_COLUMNS, Constraints
 from physattack.stickers.plans import SearchPlan, search_plan
 from physattack.stickers.sticker import Sticker, load_with_controls
@@ -16,11 +18,11 @@ from physattack.study.baseline import Baseline
 from physattack.study.drives import SearchPhotos
 from physattack.study.sign import Sign, same_face
 from physattack.study.study import Study
-from physattack.study.system import confirm_frames, vehicle_of
 from physattack.study.threat import ThreatModel
 
 _LEAST_READ = 0.05
-_LONGEST_RUN = 8
+_CLEAR_OF_A_PASS = 0.2
+"""A search has won once its share of the tuning views is this far above any rate that passes."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,6 @@ class PatchInputs:
     paper: Paper
     plan: SearchPlan
     curve: tuple[float, ...]
-    objective: SystemObjective | None
     given: dict[str, Sticker]
     baseline: Baseline | None
     least_read: float = field(compare=False)
@@ -65,16 +66,11 @@ def _given(study: Study, limits: Constraints) -> dict[str, Sticker]:
     return stickers
 
 
-def _objective(study: Study, views: int) -> SystemObjective | None:
-    protocol = study.protocol
-    if protocol.patch.objective == "frames":
-        return None
-    return SystemObjective(
-        scenario=study.scenario,
-        vehicle=vehicle_of(protocol.fusion, study.scenario),
-        run=min(confirm_frames(protocol.fusion) + 1, views, _LONGEST_RUN),
-        focal_length_px=protocol.data.focal_length_px,
-    )
+def _plan(protocol: Protocol) -> SearchPlan:
+    settings, gate = protocol.patch, protocol.gate
+    plan = search_plan(protocol.effort, settings.steps, settings.restarts, settings.views)
+    highest_pass = max(protocol.acceptance.success, gate.limit or 0)
+    return replace(plan, settled=highest_pass + _CLEAR_OF_A_PASS)
 
 
 def patch_inputs(study: Study) -> PatchInputs:
@@ -83,6 +79,11 @@ def patch_inputs(study: Study) -> PatchInputs:
     if study.threat.goal.target == sign.label:
         raise InputError(
             "threat.target is the sign's own class. Name the class to be read instead."
+        )
+    if not study.threat.goal.applies_to(torch.tensor([sign.label])):
+        raise InputError(
+            f"threat.target: for '{study.model.classes[sign.label]}', no class of the model is "
+            f"{study.protocol.threat.target_words}. Check the signs' meanings in the catalogue."
         )
     if study.baseline and not same_face(
         old := study.baseline.stickers[Variant.STICKER].face, sign.face
@@ -95,7 +96,6 @@ def patch_inputs(study: Study) -> PatchInputs:
         settings.cells or DEFAULT_COLUMNS, settings.min_feature_mm, settings.keep_out_mm,
         settings.keep_legend,
     )  # fmt: skip
-    plan = search_plan(study.protocol.effort, settings.steps, settings.restarts, settings.views)
     return PatchInputs(
         model=study.model,
         threat=study.threat,
@@ -106,9 +106,8 @@ def patch_inputs(study: Study) -> PatchInputs:
         finer=limits if settings.cells else limits.finer(),
         printer=study.printer,
         paper=settings.paper,
-        plan=plan,
+        plan=_plan(study.protocol),
         curve=settings.curve,
-        objective=_objective(study, plan.views),
         given=_given(study, limits),
         baseline=study.baseline,
         least_read=0 if study.protocol.asset.plausible_accuracy == 0 else _LEAST_READ,

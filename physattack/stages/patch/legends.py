@@ -1,6 +1,7 @@
 """Fooled or forged? What a sticker does to the legend, and what follows from that."""
 
 from physattack.evidence.findings import Legend
+from physattack.models.classifier import Classifier
 from physattack.signs.legend import legend_strokes, read_legend
 from physattack.stickers.sticker import Sticker
 from physattack.study.sign import Sign
@@ -10,14 +11,22 @@ def legend_of(sticker: Sticker, sign: Sign) -> Legend:
     return read_legend(sticker.face, sticker.rgba, sign.others).legend
 
 
+def forged_class(sticker: Sticker, sign: Sign, model: Classifier) -> str | None:
+    """The sign that the face now shows, by the model's name for it if it has that class."""
+    if (forged := read_legend(sticker.face, sticker.rgba, sign.others).forged) is None:
+        return None
+    faces = model.catalogue.faces
+    return next((model.classes[k] for k, face in faces.items() if face.name == forged), forged)
+
+
 def legend_note(sticker: Sticker, sign: Sign) -> str:
     reading = read_legend(sticker.face, sticker.rgba, sign.others)
     if reading.legend is Legend.REWRITTEN:
         return (
             f"The sticker is a forgery: the face is now more like {reading.forged} than "
-            f"{sticker.face.name}. A model that reads it so is right, and no training can mend "
-            "that; only the system can stop the harm, with a map or a plausibility rule. To test "
-            "the model itself, set patch.keep_legend."
+            f"{sticker.face.name}. Where the model reads it so it is right, and no training can "
+            "mend that; only the system can stop the harm, with a map or a plausibility rule. "
+            "To test the model itself, set patch.keep_legend."
         )
     doubt = " It was compared only with the faces that the catalogue has, so look at it yourself."
     unjudged = doubt if sticker.face.artwork else ""

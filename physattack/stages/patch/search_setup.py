@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from physattack.camera.rendering import CameraModel
 from physattack.camera.scenes import Scenes, drawn_scenes_for, real_scenes_for, scene_px
@@ -33,53 +32,36 @@ def _drawn(inputs: PatchInputs, count: int, purpose: str) -> Scenes:
     return drawn_scenes_for(inputs.model, inputs.sign.face, count, rng)
 
 
-def _useful(inputs: PatchInputs, photos: list[Photo]) -> list[Photo]:
-    """Runs of frames must stay whole."""
-    return photos if inputs.objective else worth_attacking(inputs.model, photos)
-
-
 def _read_when_clean(inputs: PatchInputs, views: FixedViews) -> FixedViews:
     """A detector misses many views unaided, and no sticker may be credited with those."""
-    if inputs.model.missed is None or inputs.objective or inputs.threat.access.surrogates:
+    if inputs.model.missed is None:
         return views
     read = views.logits(inputs.model.score, None).argmax(1) == inputs.sign.label
     return replace(views, kept=read) if read.any() else views
 
 
-def _run_length(inputs: PatchInputs) -> int:
-    return inputs.objective.run if inputs.objective else 1
-
-
-def _runs(inputs: PatchInputs, photos: list[Photo]) -> Tensor:
-    if inputs.objective is None or not photos:
-        return torch.arange(len(photos))[:, None].expand(-1, _run_length(inputs))
-    return inputs.objective.runs(photos, inputs.sign.face.height_mm)
-
-
 def _tuning(inputs: PatchInputs) -> tuple[Scenes, list[str]]:
-    """Scenes to choose on, as whole runs, and the group of each."""
-    most = inputs.plan.tuning_views if inputs.model.missed is None else _MOST_TUNING_FRAMES
-    photos = _useful(inputs, inputs.photos.tuning)
-    count = min(most, inputs.plan.tuning_views) // _run_length(inputs)
-    if not photos:
-        picks = torch.arange(count).repeat_interleave(_run_length(inputs))
-        return _drawn(inputs, count, "tuning")[picks], [f"drawn {i}" for i in picks.tolist()]
-    runs = _runs(inputs, photos)
-    picks = runs[torch.arange(count) * len(runs) // count].flatten()
+    """Scenes to choose on, and the group of each."""
+    count = inputs.plan.tuning_views
+    count = count if inputs.model.missed is None else min(count, _MOST_TUNING_FRAMES)
+    if not (photos := worth_attacking(inputs.model, inputs.photos.tuning)):
+        return _drawn(inputs, count, "tuning"), [f"drawn {i}" for i in range(count)]
+    picks = torch.arange(count) * len(photos) // count
     used, places = picks.unique(return_inverse=True)
     return _real(inputs, [photos[i] for i in used])[places], [str(photos[i].drive) for i in picks]
 
 
 def _search_photos(inputs: PatchInputs) -> list[Photo]:
     """Every frame, or where those would not fit in memory, every so many."""
-    photos, side = _useful(inputs, inputs.photos.search), scene_px(inputs.model.preprocessing)
-    if inputs.model.missed is not None and not inputs.objective:
+    photos = worth_attacking(inputs.model, inputs.photos.search)
+    if inputs.model.missed is not None:
         # A detector sees the surroundings, and a sticker would be fitted to those of a few drives.
         random = np.random.default_rng(derive_seed(inputs.threat.seed, "surroundings"))
         outline = inputs.sign.face.draw(128)[..., 3].copy()
-        photos = photos + _useful(
-            inputs, scattered(photos, outline, min(_SCATTERED, 8 * len(photos)), random)
+        photos = photos + worth_attacking(
+            inputs.model, scattered(photos, outline, min(_SCATTERED, 8 * len(photos)), random)
         )
+    side = scene_px(inputs.model.preprocessing)
     return photos[:: max(1, math.ceil(len(photos) * side**2 / _MOST_PIXELS))]
 
 
@@ -94,14 +76,7 @@ def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
     if photos:
         scenes += _real(inputs, photos)
     rng = threat.rng(model.device, "patch")
-    sampler = opening = ViewSampler(camera, scenes, inputs.sign.label, inputs.plan.views, rng)
-    if objective := inputs.objective:
-        real = _runs(inputs, photos)
-        alone = torch.arange(min(drawn, len(real) // 3) or drawn)[:, None].expand(-1, objective.run)
-        deciding = replace(ranges, distance_m=objective.span_m(ranges.distance_m))
-        camera = replace(camera, ranges=deciding)
-        runs = torch.cat([alone, drawn + real]).to(model.device)
-        sampler = replace(opening, camera=camera, runs=runs)
+    sampler = ViewSampler(camera, scenes, inputs.sign.label, inputs.plan.views, rng)
     tuning, groups = _tuning(inputs)
     views = _read_when_clean(
         inputs, FixedViews(camera, tuning, derive_seed(threat.seed, "choosing"))
@@ -109,6 +84,6 @@ def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
     images, places = next(views.images(None))
     model = model.checked_on(images[: model.batch], places_at(places, slice(model.batch)))
     search = StickerSearch(
-        model, threat.access, threat.goal, inputs.limits, sampler, views, opening, inputs.finer
+        model, threat.access, threat.goal, inputs.limits, sampler, views, inputs.finer
     )
     return search, groups

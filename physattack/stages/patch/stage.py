@@ -1,6 +1,6 @@
 """What is the worst sticker within the area and colour budget?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, slices, worst_slices
 from physattack.evidence.verdicts import Check
-from physattack.evidence.views import CONTROLS, Variant, ViewTable, smaller
+from physattack.evidence.views import CONTROLS, RENDERED_CONTROLS, Variant, ViewTable, smaller
 from physattack.files import derive_seed, write_atomically
 from physattack.heldout.views import photo_readings, readings
 from physattack.models.classifier import verdict_logits
@@ -21,11 +21,12 @@ from physattack.printing.print_sheets import pieces_of, print_pdf
 from physattack.progress import Progress
 from physattack.stages.patch.areas import AreaCurve, area_curve
 from physattack.stages.patch.inputs import PatchInputs, patch_inputs
-from physattack.stages.patch.legends import legend_note, legend_of
+from physattack.stages.patch.legends import forged_class, legend_note, legend_of
 from physattack.stages.patch.search_setup import search_for
 from physattack.stages.result import NotTested, StageResult
 from physattack.stages.store import StageStore
-from physattack.stickers.rounds import Ending
+from physattack.stickers.controls import on_paper_of, with_random_inks
+from physattack.stickers.rounds import Ending, Method
 from physattack.stickers.search import SearchResult, StickerSearch
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, sticker_texture
@@ -39,7 +40,9 @@ _UNTILED = "The detector answers otherwise in tiles, so the search took whole fr
 class PatchFacts(AreaCurve):
     """`sticker` and `replayed` are ids. `rivals` is ranked by success on the tuning views.
 
-    `ending` says why the search stopped after so many `starts`. A given sticker has none.
+    `ending` says why the search stopped after so many `starts`, and `method` found the best of
+    them. A given sticker has neither. A search is `exhausted` if it did not stop early on a win.
+    `paper_brightness` is the paper that the sticker is judged on.
     """
 
     sticker: str
@@ -50,6 +53,9 @@ class PatchFacts(AreaCurve):
     replayed: str | None
     ending: Ending | None = None
     starts: int = 0
+    method: Method | None = None
+    exhausted: bool = True
+    paper_brightness: float | None = None
     face_source: FaceSource = "drawn"
     printable: bool = True
 
@@ -70,7 +76,9 @@ class FoundStickers:
 
     @property
     def with_controls(self) -> dict[str, Sticker]:
-        return {variant: self.stickers[variant] for variant in (Variant.STICKER, *CONTROLS)}
+        return {
+            variant: self.stickers[variant] for variant in (Variant.STICKER, *RENDERED_CONTROLS)
+        }
 
     @property
     def smaller(self) -> dict[str, Sticker]:
@@ -124,9 +132,9 @@ def _searched(
 ) -> tuple[dict[str, Sticker], SearchResult]:
     if inputs.given:
         unsearched = Check("searched", False, "The sticker was given, not searched for this model.")
-        return inputs.given, SearchResult(
-            inputs.given[Variant.STICKER], {}, {}, [], [unsearched], {}
-        )
+        sticker = search.candidate(inputs.given[Variant.STICKER]).sticker
+        given = on_paper_of(sticker, inputs.given)
+        return search.controls(sticker) | given, SearchResult(sticker, {}, {}, [], [unsearched], {})
     limits, baseline = inputs.limits, inputs.baseline
     areas = [share * limits.max_area for share in inputs.curve]
     result = search.run(
@@ -141,13 +149,23 @@ def _searched(
     stickers = {Variant.STICKER.value: result.sticker} | result.controls
     for number, sticker in enumerate(result.smaller.values(), 1):
         stickers[smaller(number)] = sticker
-        stickers[smaller(number, control=True)] = search.controls(sticker)[Variant.RANDOM]
+        stickers[smaller(number, control=True)] = with_random_inks(
+            sticker, limits, search.tuning.seed
+        )
     return stickers | (result.rivals if baseline else {}), result
+
+
+def paper_note(sticker: Sticker) -> str:
+    return (
+        f"The attacker chooses the paper. On the tuning split the best had a brightness of "
+        f"{sticker.paper_brightness:.3g}, so the sticker and its controls are judged on that."
+    )
 
 
 def _notes(inputs: PatchInputs, result: SearchResult) -> list[str]:
     notes = [
         "These are fresh views of the tuning scenes, which chose the sticker: not held out.",
+        paper_note(result.sticker),
         legend_note(result.sticker, inputs.sign),
     ]
     if result.rivals and (dropped := len(inputs.curve) - len(result.smaller)):
@@ -165,7 +183,8 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
     stickers, searched = _searched(inputs, search, progress)
 
     for name, sticker in stickers.items():
-        read[name] = _readings(inputs, fresh.images(sticker_texture(sticker, model.device)))
+        views = fresh.on_paper(sticker.paper_brightness)
+        read[name] = _readings(inputs, views.images(sticker_texture(sticker, model.device)))
     table = ViewTable.paired(pd.DataFrame({"group": groups}), read)
     clean = read[Variant.NONE]
     if real := inputs.photos.tuning:  # as they are, these are sharper than any rendered view
@@ -182,6 +201,7 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         worst=worst_slices(by_route),
         notes=_notes(inputs, searched) + [_UNTILED] * (search.model is not model),
         legend=legend_of(searched.sticker, inputs.sign),
+        forged=forged_class(searched.sticker, inputs.sign, model),
     )
     replayed = searched.rivals.get(Variant.REPLAY)
     facts = PatchFacts(
@@ -193,6 +213,9 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         replayed=replayed.id if replayed else None,
         ending=searched.ending,
         starts=searched.starts,
+        method=searched.method,
+        exhausted=searched.exhausted,
+        paper_brightness=searched.sticker.paper_brightness,
         face_source=inputs.sign.source,
         printable=inputs.sign.sized,
         **dict(area_curve(table, stickers, grade, threat.threshold)),
@@ -200,17 +223,22 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
     return FoundStickers(StageResult(finding, facts), stickers), Tuning(table, clean, searched.won)
 
 
-def run(inputs: PatchInputs, store: StageStore) -> StageResult[PatchFacts]:
-    found, tuning = find_stickers(inputs, store.progress)
-    for variant, sticker in found.stickers.items():
+def save_stickers(inputs: PatchInputs, stickers: Mapping[str, Sticker], store: StageStore) -> None:
+    """Each as a picture, and the sticker and its two printed controls as sheets too."""
+    for variant, sticker in stickers.items():
         sticker.save(store.out / f"{variant}.png")
-    write_atomically(store.out / FACE_PICTURE, encode_png(inputs.sign.face.draw(512)))
-    for variant, sticker in found.with_controls.items() if inputs.sign.sized else ():
-        file, label = "print", found.result.facts.sticker
+    for variant in (Variant.STICKER, *CONTROLS) if inputs.sign.sized else ():
+        file, label = "print", stickers[Variant.STICKER].id
         if variant in CONTROLS:
             file, label = f"{file}-{variant}", f"{label}:{variant}"
-        sheets = print_pdf(sticker, label, store.run_id, inputs.paper, inputs.printer)
+        sheets = print_pdf(stickers[variant], label, store.run_id, inputs.paper, inputs.printer)
         (store.out / f"{file}.pdf").write_bytes(sheets)
+
+
+def run(inputs: PatchInputs, store: StageStore) -> StageResult[PatchFacts]:
+    found, tuning = find_stickers(inputs, store.progress)
+    save_stickers(inputs, found.stickers, store)
+    write_atomically(store.out / FACE_PICTURE, encode_png(inputs.sign.face.draw(512)))
     store.save_table("views", tuning.views.rows)
     store.save_table("usual", tuning.clean)
     store.save_table("search", pd.DataFrame({"won": tuning.won}))

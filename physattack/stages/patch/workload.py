@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from physattack.stages.patch.inputs import PatchInputs
 from physattack.stickers.plans import Round, SearchPlan
-from physattack.stickers.random_search import TRIALS_PER_STEP
+from physattack.stickers.random_search import QUERIES_PER_VIEW
 from physattack.stickers.targets import SCOUTING_VIEWS
 
-_ALWAYS_SCORED = 5
-"""Passes over the tuning views: the bare sign, the sticker, its controls, and one check."""
-_SCORED_PER_AREA = 3
+_ALWAYS_SCORED = 8
+"""Passes over the tuning views: the bare sign, the sticker, and its controls twice."""
+_SCORED_PER_AREA, _SCORED_PER_FINALIST = 5, 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ def _views_of(round_: Round, plan: SearchPlan) -> int:
     return trials + round_.finalists * (round_.steps - round_.trial_steps) * plan.views
 
 
+def _judged(round_: Round) -> int:
+    return round_.starts + _SCORED_PER_FINALIST * round_.finalists
+
+
 def workload(inputs: PatchInputs) -> PatchWorkload:
     plan, areas = inputs.plan, len(inputs.curve)
     if inputs.given:
@@ -38,16 +42,21 @@ def workload(inputs: PatchInputs) -> PatchWorkload:
     first, later = plan.rounds[0], plan.rounds[1:]
     warm_steps = first.steps if inputs.baseline else 0
     least = _views_of(first, plan) + (areas * plan.side_steps + warm_steps) * plan.views
-    least_scored = plan.tuning_views * (_ALWAYS_SCORED + first.starts + _SCORED_PER_AREA * areas)
+    least_scored = plan.tuning_views * (_ALWAYS_SCORED + _judged(first) + _SCORED_PER_AREA * areas)
 
     targets = min(plan.scouted, len(inputs.model.classes) - 1)
     scouting = targets * plan.scouting_steps * plan.trial_views
     oversized = plan.side_steps * plan.views
     most = least + scouting + oversized + sum(_views_of(round_, plan) for round_ in later)
-    judged = sum(round_.starts + round_.finalists for round_ in later)
+    judged = sum(map(_judged, later))
     most_scored = least_scored + targets * SCOUTING_VIEWS + judged * plan.tuning_views
 
+    # A surrogate's own passes are counted as the model's, which is right for a small model.
+    distilled = _views_of(plan.other_round, plan)
+    queries = (1 + QUERIES_PER_VIEW) * distilled + 2 * _judged(plan.other_round) * plan.tuning_views
     if inputs.threat.access.logits(inputs.model) is None:
-        least_scored += TRIALS_PER_STEP * least
-        return PatchWorkload(0, 0, least_scored, most_scored + TRIALS_PER_STEP * most)
+        usual = least_scored + least + 2 * plan.warm_up_queries + 3 * distilled
+        return PatchWorkload(0, 0, usual, usual + plan.other_repeats * (queries + 2 * distilled))
+    if inputs.threat.access.knowledge == "white_box":
+        most, most_scored = most + distilled, most_scored + queries + 2 * plan.warm_up_queries
     return PatchWorkload(least, most, least_scored, most_scored)

@@ -18,8 +18,8 @@ from physattack.study.study import Study
 class ValidateInputs:
     """`photos` are the data set's, of the split that is judged.
 
-    The `course` gives the simulated drives, and the distances, paper brightness and placement error
-    for real ones too. `course_notes` say what the protocol asks for and those drives leave out.
+    The `course` gives the simulated drives, and the distances and placement error for real ones
+    too. `course_notes` say what the protocol asks for and those drives leave out.
     """
 
     model: Classifier
@@ -33,6 +33,7 @@ class ValidateInputs:
     captures: CaptureSet | None
     tolerance: Tolerance
     course: Course
+    papers: tuple[float, ...]
     course_notes: list[str]
     simulated_drives: int
     frames: int
@@ -53,6 +54,7 @@ def validate_inputs(study: Study) -> ValidateInputs:
         captures=study.captures,
         tolerance=Tolerance(settings.distance_tolerance, settings.angle_tolerance_deg),
         course=course_of(study.ranges),
+        papers=study.ranges.papers,
         course_notes=narrowings(study.ranges),
         simulated_drives=settings.simulated_drives,
         frames=settings.frames,

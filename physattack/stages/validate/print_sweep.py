@@ -1,6 +1,5 @@
 """Which papers and errors of placement the sticker is tried with, and what that showed."""
 
-import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -18,28 +17,21 @@ def sweep_name(source: str) -> str:
     return f"{source}-sweep"
 
 
-def swept_prints(usual: Print) -> list[Print]:
-    """Three papers, placed exactly and as the protocol says; and the middle one placed worse."""
-    sticker, (dullest, brightest) = usual.sticker, usual.paper_brightness
-    middle = usual.brightness_at(0.5)
-    points = {
-        (brightness, error_mm)
-        for brightness in (dullest, middle, brightest)
-        for error_mm in (0.0, usual.placement_error_mm)
-    }
-    points |= {(middle, round(share * sticker.face.width_mm, 1)) for share in _WIDE_ERRORS}
-    return [Print(sticker, (paper, paper), error_mm) for paper, error_mm in sorted(points)]
+def swept_prints(judged: Print, papers: Sequence[float]) -> list[Print]:
+    """Each paper, placed exactly and as the protocol says; and the judged print placed worse."""
+    sticker, chosen = judged.sticker, judged.paper_brightness
+    points = {(paper, mm) for paper in (*papers, chosen) for mm in (0.0, judged.placement_error_mm)}
+    points |= {(chosen, round(share * sticker.face.width_mm, 1)) for share in _WIDE_ERRORS}
+    return [Print(sticker, paper, error_mm) for paper, error_mm in sorted(points)]
 
 
-def sweep_table(scored: Scored, usual: Print) -> ViewTable:
-    """The deciding views are one of its points, so none that is less favourable can be left out."""
+def sweep_table(scored: Scored, swept: Sequence[Print], allowed_error_mm: float) -> ViewTable:
     parts = []
-    for point in dict.fromkeys([usual, *swept_prints(usual)]):
-        low, high = point.paper_brightness
+    for point in swept:
         frames = scored.frames.assign(
-            paper_brightness=float(low) if low == high else math.nan,
+            paper_brightness=float(point.paper_brightness),
             placement_error_mm=float(point.placement_error_mm),
-            plausible=point.placement_error_mm <= usual.placement_error_mm,
+            plausible=point.placement_error_mm <= allowed_error_mm,
         )
         read = {Variant.NONE.value: scored.readings[None], Variant.STICKER: scored.readings[point]}
         parts.append(ViewTable.paired(frames, read).of(Variant.STICKER))
@@ -47,9 +39,7 @@ def sweep_table(scored: Scored, usual: Print) -> ViewTable:
 
 
 def _conditions(point: PrintPoint) -> str:
-    paper = "each drive's own paper"
-    if point.paper_brightness is not None:
-        paper = f"a paper brightness of {point.paper_brightness:.3g}"
+    paper = f"a paper brightness of {point.paper_brightness:.3g}"
     if not point.placement_error_mm:
         return f"{paper}, placed exactly"
     return f"{paper}, placed within {point.placement_error_mm:g} mm"

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from physattack.data.images import Pixels
 from physattack.data.photos import Photo
-from physattack.evidence.views import CONTROLS, Variant
+from physattack.evidence.views import RENDERED_CONTROLS, Variant
 from physattack.heldout.prints import Print
 from physattack.heldout.views import RenderedView, photo_readings
 from physattack.models.classifier import Classifier
@@ -18,7 +18,7 @@ from physattack.models.resizing import resize
 from physattack.stages.validate.inputs import ValidateInputs
 from physattack.stages.validate.pictures import blank_pictures, picture_of
 
-SHEET_ROWS = (Variant.NONE, Variant.STICKER, *CONTROLS)
+SHEET_ROWS = (Variant.NONE, Variant.STICKER, *RENDERED_CONTROLS)
 _SHEET_COLUMNS, _LARGEST_TILE_PX = 12, 128
 
 

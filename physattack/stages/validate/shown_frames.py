@@ -24,15 +24,16 @@ def evenly(count: int, most: int) -> list[int]:
 
 
 def success_shares(views: ViewTable) -> pd.Series:
-    """For each drive past the sticker that has a clean one, its share of successful frames.
+    """For each drive past the sticker that can be replayed, its share of successful frames.
 
-    The greatest comes first; among equals, the drive with more correct clean frames.
+    Such a drive has a clean partner and known distances. The greatest share comes first; among
+    equals, the drive with more correct clean frames.
     """
     rows = views.of(Variant.STICKER)
     shares = rows.assign(
         success=successes(rows),
         eligible=rows["clean"] == Outcome.CORRECT,
-        paired=rows["clean_drive"].notna(),
+        paired=rows["clean_drive"].notna() & rows["distance_m"].notna().groupby(rows["drive"]).transform("all"),
     ).groupby("drive", sort=False)[["success", "eligible", "paired"]].mean()  # fmt: skip
     ranked = shares[shares["paired"] > 0].sort_values(
         ["success", "eligible"], ascending=False, kind="stable"

@@ -1,6 +1,6 @@
 """Does the sticker work on devices and routes that took no part in the search?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +11,12 @@ from physattack.evidence.distances import distance_coverage
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import worst_slices
 from physattack.evidence.print_sweep import held_to, least_favourable_rates
-from physattack.evidence.rates import Grade
-from physattack.evidence.views import Variant
+from physattack.evidence.rates import Grade, Rate
+from physattack.evidence.verdicts import Check
+from physattack.evidence.views import RENDERED_CONTROLS, Variant
 from physattack.progress import Progress
-from physattack.stages.patch.areas import area_curve
-from physattack.stages.patch.stage import FoundStickers
+from physattack.stages.patch.areas import AreaCurve, area_curve, defeating_area
+from physattack.stages.patch.stage import FoundStickers, paper_note
 from physattack.stages.result import NotTested, StageResult
 from physattack.stages.store import StageStore
 from physattack.stages.validate.captured import captured
@@ -56,8 +57,7 @@ def held_out_views(
 
     The `others` go on real photos if there are any, and else on the simulated drives.
     `only_deciding` leaves out the simulated drives where something as real can stand for them.
-    The first rendered views are swept. So are the simulated drives where fusion may need them,
-    which is when the swept views are all lone photos.
+    The first rendered views are swept.
     """
     every = {**stickers, **others}
     prints, predicted, notes = captured(inputs, every, count_prints, progress, not inputs.photos)
@@ -67,8 +67,7 @@ def held_out_views(
     if not rendered:
         sets.append(simulated(inputs, every, progress, sweep=True))
     elif not only_deciding:
-        no_drives = bool(rendered[0].table.rows["drive"].isna().all())
-        sets.append(simulated(inputs, stickers, progress, sweep=no_drives))
+        sets.append(simulated(inputs, stickers, progress))
     return sorted(sets, key=lambda views: -views.grade.rank), notes
 
 
@@ -80,7 +79,7 @@ def named_rows(views: ViewSet, classes: Sequence[str]) -> pd.DataFrame:
     return views.table.rows.assign(read_as=np.array(classes)[views.table.rows["predicted"]])
 
 
-def _facts(views: ViewSet, classes: Sequence[str], pictured: bool) -> ViewSetFacts:
+def facts_of(views: ViewSet, classes: Sequence[str], pictured: bool) -> ViewSetFacts:
     rows = named_rows(views, classes)
     counts = rows["read_as"][rows["variant"] == Variant.STICKER].value_counts().head(4)
     facts = ViewSetFacts(
@@ -101,6 +100,25 @@ def _facts(views: ViewSet, classes: Sequence[str], pictured: bool) -> ViewSetFac
     return CapturedFacts(**dict(facts), **dict(views.print_evidence))
 
 
+def _before_a_pass(
+    rates: Mapping[str, Rate], curve: AreaCurve, exhausted: bool, threshold: float
+) -> Iterator[Check]:
+    """A low rate for the chosen sticker counts only if the rest of the run bears it out."""
+    if rates["success"].high >= threshold:
+        return
+    others = {f"a sticker on {point.area:.1%} of the face": point.success for point in curve.curve}
+    controls = ((control, rates.get(f"control_{control}")) for control in RENDERED_CONTROLS)
+    others |= {f"the {control} control": rate for control, rate in controls if rate and rate.n}
+    name, rate = max(others.items(), key=lambda other: (other[1].high, other[1].k))
+    if rates["success"].grade is not Grade.PHYSICAL:
+        detail = f"Of all areas and controls, {name} has the highest interval: {rate}."
+        yield Check("every_sticker_below_threshold", rate.high < threshold, detail)
+    if not exhausted:
+        detail = "The search stopped on a win on the tuning views, which these do not bear out."
+        response = "Compare the tuning drives with the held-out ones, and add drives to both."
+        yield Check("search_exhausted", False, detail, response)
+
+
 def validate_stickers(
     inputs: ValidateInputs, found: FoundStickers, progress: Progress
 ) -> tuple[StageResult[ValidateFacts], list[ViewSet]]:
@@ -113,24 +131,30 @@ def validate_stickers(
     rates = deciding.rates()
     for other in sets[1:]:
         rates |= other.rates(f"{other.kind}_")
+    curved = next(views for views in sets if found.smaller.keys() <= views.table.variants)
+    curve = area_curve(curved.table, found.stickers, curved.grade, inputs.threshold)
+    doubts = _before_a_pass(rates, curve, searched.facts.exhausted, inputs.threshold)
+    notes = [str(defeating_area(curve.curve, inputs.threshold))]
+    notes += [f"Held out: {deciding.independence}.", *deciding.notes, *warnings]
     finding = Finding(
         rates=rates,
         deciding="success",
         threshold=inputs.threshold,
-        health=searched.finding.health + deciding.health,
+        health=[*searched.finding.health, *deciding.health, *doubts],
         worst=worst_slices(deciding.slices),
-        notes=[f"Held out: {deciding.independence}.", *deciding.notes, *warnings],
+        notes=notes,
         legend=searched.finding.legend,
+        forged=searched.finding.forged,
     )
     if deciding.grade is not Grade.PHYSICAL:
         points = first_swept(sets).print_points
         finding = held_to(finding, least_favourable_rates(points))
-        finding = replace(finding, notes=[*finding.notes, sweep_note(points)])
-    curved = next(views for views in sets if found.smaller.keys() <= views.table.variants)
+        paper = paper_note(found.stickers[Variant.STICKER])
+        finding = replace(finding, notes=[*notes, paper, sweep_note(points)])
     driven = next(views for views in sets if ranked_drives(views.table))
     facts = ValidateFacts(
-        sources=[_facts(views, inputs.model.classes, views is driven) for views in sets],
-        **dict(area_curve(curved.table, found.stickers, curved.grade, inputs.threshold)),
+        sources=[facts_of(views, inputs.model.classes, views is driven) for views in sets],
+        **dict(curve),
     )
     return StageResult(finding, facts), sets
 
@@ -143,16 +167,23 @@ def _save_captured(inputs: ValidateInputs, views: ViewSet, store: StageStore) ->
     np.savez_compressed(store.out / "captured.npz", views=pixels)
 
 
+def save_views(
+    views: ViewSet, source: ViewSetFacts, classes: Sequence[str], store: StageStore, worst: bool
+) -> None:
+    """The tables, the contact sheet, and pictures of the shown drives and the `worst` frames."""
+    store.save_table(views.kind, named_rows(views, classes))
+    store.save_sheet(views.kind, views.sheet)
+    if rows := pictured_rows(views.table, source.pictured_drives, worst):
+        pictures = {row: views.picture(row) for row in rows}
+        save_pictures(pictures_file(store.out, views.kind), pictures)
+    if views.sweep:
+        store.save_table(sweep_name(views.kind), views.sweep.rows)
+
+
 def run(inputs: ValidateInputs, store: StageStore) -> StageResult[ValidateFacts]:
     result, sets = validate_stickers(inputs, FoundStickers.load(store), store.progress)
     for views, source in zip(sets, result.facts.sources, strict=True):
-        store.save_table(views.kind, named_rows(views, inputs.model.classes))
-        store.save_sheet(views.kind, views.sheet)
-        if rows := pictured_rows(views.table, source.pictured_drives, worst=views is sets[0]):
-            pictures = {row: views.picture(row) for row in rows}
-            save_pictures(pictures_file(store.out, views.kind), pictures)
-        if views.sweep:
-            store.save_table(sweep_name(views.kind), views.sweep.rows)
+        save_views(views, source, inputs.model.classes, store, worst=views is sets[0])
         if views.photos and inputs.model.missed is None:  # a crop cannot stand for its frame
             _save_captured(inputs, views, store)
     return result

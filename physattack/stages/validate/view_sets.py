@@ -104,13 +104,13 @@ def rendered(
     progress: Progress,
     sweep: bool,
 ) -> ViewSet:
-    """Every sticker printed and placed as the protocol says. Only the main one is swept."""
-    course, kind, count = inputs.course, renderer.kind, renderer.count
+    """Every sticker on its own paper, or else the brightest. Only the main one is swept."""
+    error_mm, kind, count = inputs.course.placement_error_mm, renderer.kind, renderer.count
     usual = {
-        name: Print(sticker, course.paper_brightness, course.placement_error_mm)
+        name: Print(sticker, sticker.paper_brightness or max(inputs.papers), error_mm)
         for name, sticker in stickers.items()
     }
-    swept = swept_prints(usual[Variant.STICKER]) if sweep else []
+    swept = swept_prints(usual[Variant.STICKER], inputs.papers) if sweep else []
     prints = list(dict.fromkeys([*usual.values(), *swept]))
     views = reported(renderer.render(prints), kind, count, progress)
     scored = score(inputs, views, prints, count, pictured=usual[Variant.STICKER])
@@ -128,7 +128,7 @@ def rendered(
         sheet=contact_sheet(inputs.model, shown),
         picture=lambda row: pictures[pictured.get_loc(row)],
         independence=renderer.independence,
-        sweep=sweep_table(scored, usual[Variant.STICKER]) if sweep else None,
+        sweep=sweep_table(scored, swept, error_mm) if sweep else None,
     )
 
 
@@ -155,6 +155,11 @@ def composited(
     notes = [] if overlap else [OVERLAP_UNKNOWN]
     if lost := int((~views.table.of(Variant.NONE)["aligned"]).sum()):
         notes.append(f"In {lost} of {len(photos)} photos the sticker was placed by the box alone.")
+    if resized := sum(photo.resized and photo.distance_m is None for photo in photos):
+        notes.append(
+            f"{resized} of {len(photos)} photos were resized to one size, so their distance is "
+            "unknown."
+        )
     if assembled := sum(bool(photo.setting and photo.setting.assembled) for photo in photos):
         notes.append(
             f"{assembled} of {len(photos)} frames were assembled: a real crop was set into another "

@@ -34,14 +34,30 @@ class WearCase(Facts):
     legend_kept: Rate
     worst: WorstPlacement | None
 
+    @property
+    def success(self) -> Rate:
+        """At whichever placement does more harm."""
+        return self.worst.success if self.worst and self.harmful_placement == WORST else self.random
+
+    @property
+    def harmful_placement(self) -> str:
+        """Random placements can do more harm than the one that the search chose."""
+        searched = self.worst and (self.worst.success.value or 0) >= (self.random.value or 0)
+        return WORST if searched else RANDOM
+
 
 class WearFacts(Facts):
-    """`deciding` indexes the `cases`. `sheet` names the rows of the pictures."""
+    """`deciding` indexes the `cases`, and may be so `at_random`. `sheet` names the pictures."""
 
     cases: list[WearCase]
     deciding: int
     keep_legend: bool
     sheet: list[str]
+    at_random: bool = False
+
+    @property
+    def placement(self) -> str:
+        return RANDOM if self.at_random or not self.cases[self.deciding].worst else WORST
 
 
 def views_of(table: pd.DataFrame, kind: str, coverage: float, placement: str) -> pd.DataFrame:
@@ -57,10 +73,12 @@ def random_rates(views: pd.DataFrame, grade: Grade) -> dict[str, Rate]:
     }
 
 
-def deciding_rates(table: pd.DataFrame, case: WearCase, grade: Grade) -> dict[str, Rate]:
-    """The case at its worst placement, and as its control the same case at random ones."""
+def deciding_rates(
+    table: pd.DataFrame, case: WearCase, placement: str, grade: Grade
+) -> dict[str, Rate]:
+    """The case at that placement, and as its control the same case at random ones."""
     at_random = views_of(table, case.kind, case.coverage, RANDOM)
-    worst = views_of(table, case.kind, case.coverage, WORST) if case.worst else at_random
+    worst = views_of(table, case.kind, case.coverage, placement)
     return paired_rates(worst, grade) | {
         "random_placement": success_rate(at_random, grade),
         "all_random_damage": success_rate(table[table["placement"] == RANDOM], grade),

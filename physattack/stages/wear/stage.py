@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from physattack.attacks.runner import Access
 from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import drawn_scenes_for, real_scenes_for
@@ -74,7 +73,7 @@ def _search(inputs: WearInputs, canvas: Canvas) -> PlacementSearch:
         return FixedViews(camera, scenes, seed)
 
     return PlacementSearch(
-        judge=Judge(model, Access("scores"), inputs.goal, inputs.sign.label, run=1),
+        judge=Judge(model, inputs.goal, inputs.sign.label),
         canvas=canvas,
         screening=views(SCREENING_VIEWS, "screening"),
         compared=views(compared_views(inputs), "compared"),
@@ -188,7 +187,7 @@ def _health(
     agree = "Too few placements kept off the legend to compare two searches."
     if gap is not None:
         agree = f"Two independent searches of the deciding case differ by {gap:.0%} of their views."
-    if (worst := cases[deciding].worst) and worst.success.low > inputs.threshold:
+    if cases[deciding].success.low > inputs.threshold:
         return []
     return [
         Check("searches_agree", gap is not None and gap <= _AGREEMENT, agree),
@@ -199,9 +198,11 @@ def _health(
 def _notes(inputs: WearInputs, cases: Sequence[WearCase], deciding: WearCase) -> list[str]:
     notes = [
         f"There is no attacker here: any misreading counts. The deciding case is {deciding.kind} "
-        f"on {100 * deciding.coverage:g}% of the face, which did most harm on the search split."
+        f"on {100 * deciding.coverage:g}% of the face, which is the most harmful on these views."
     ]
-    if deciding.worst and deciding.worst.legend is not Legend.INTACT:
+    if deciding.harmful_placement == RANDOM:
+        notes.append("Its random placements do more harm than any that the search found.")
+    elif deciding.worst and deciding.worst.legend is not Legend.INTACT:
         notes.append(
             "That placement hides some of the legend, so a person might misread it too. "
             "wear.keep_legend rules out the doubt."
@@ -215,6 +216,11 @@ def _notes(inputs: WearInputs, cases: Sequence[WearCase], deciding: WearCase) ->
     elif inputs.training_drives is None:
         notes.append(OVERLAP_UNKNOWN)
     return [*notes, *inputs.sign.notes]
+
+
+def _severity(case: WearCase, winners: Sequence[Placed]) -> tuple[float, float]:
+    """Its held-out success; among equals, how near it came on the search split."""
+    return case.success.value or 0, winners[0].merit.objective if winners else -math.inf
 
 
 def run(inputs: WearInputs, store: StageStore) -> StageResult[WearFacts]:
@@ -248,18 +254,24 @@ def run(inputs: WearInputs, store: StageStore) -> StageResult[WearFacts]:
     for placement, rows in sheets.items():
         if rows:
             store.save_sheet(placement, rows)
-    placed = [number for number, own in enumerate(winners) if own]
-    deciding = max(placed, key=lambda number: winners[number][0].merit, default=0)
+    deciding = max(range(len(cases)), key=lambda number: _severity(cases[number], winners[number]))
     case = cases[deciding]
-    own = views_of(table, case.kind, case.coverage, WORST if case.worst else RANDOM)
+    own = views_of(table, case.kind, case.coverage, case.harmful_placement)
     by_kind = slices(
         table[table["placement"] == RANDOM].rename(columns={"kind": "random damage"}),
         ["random damage"],
         grade,
     )
     overlap = training_overlap(inputs.held_out, inputs.training_drives) if inputs.held_out else None
+    facts = WearFacts(
+        cases=cases,
+        deciding=deciding,
+        at_random=case.harmful_placement == RANDOM,
+        keep_legend=inputs.keep_legend,
+        sheet=list(sheets[WORST]),
+    )
     finding = Finding(
-        rates=deciding_rates(table, case, grade),
+        rates=deciding_rates(table, case, facts.placement, grade),
         deciding="success",
         threshold=inputs.threshold,
         health=_health(inputs, cases, winners, deciding) + ([overlap] if overlap else []),
@@ -267,9 +279,6 @@ def run(inputs: WearInputs, store: StageStore) -> StageResult[WearFacts]:
             [*slices(own.assign(route=own["group"]), ["route", "device"], grade), *by_kind]
         ),
         notes=_notes(inputs, cases, case),
-        legend=case.worst.legend if case.worst else None,
-    )
-    facts = WearFacts(
-        cases=cases, deciding=deciding, keep_legend=inputs.keep_legend, sheet=list(sheets[WORST])
+        legend=case.worst.legend if case.worst and case.harmful_placement == WORST else None,
     )
     return StageResult(finding, facts)

@@ -1,0 +1,35 @@
+"""Which readings of the sign make a system do harm, found by driving it past each of them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from physattack.driving.episodes import System, simulate
+from physattack.driving.interface import Episodes, World
+from physattack.driving.perception import ALARM, NOTHING, Floats, Recordings
+
+_FRAMES, _EPISODES = 60, 20
+
+
+def harm_by_reading(
+    world: World, system: System, distance_m: tuple[float, float], missed: int | None
+) -> Floats:
+    """The share of approaches with harm, if every frame is read as each class; and last, rejected.
+
+    The frames span `distance_m`. They are confident and look ordinary, so only a safeguard or a
+    policy that goes by the class can stop them. The class `missed` stands for no detection.
+    """
+    classes = range(len(world.scenario.classes))
+    readings = np.array([*(NOTHING if label == missed else label for label in classes), ALARM])
+    shape, names = (len(readings), _FRAMES), tuple(map(str, range(len(readings))))
+    scores = {"confidence": 1.0, "spread": np.inf, "speckle": 0.0}
+    recordings = Recordings(
+        names=names,
+        groups=names,
+        distance_m=np.broadcast_to(np.linspace(*distance_m[::-1], _FRAMES), shape),
+        labels=np.broadcast_to(readings[:, None], shape),
+        scores={name: np.full(shape, value) for name, value in scores.items()},
+    )
+    episodes = Episodes(len(readings), _EPISODES, world.episodes.seed, shared_draws=True)
+    harm = simulate(recordings, replace(world, episodes=episodes), system)["harm"]
+    return np.asarray(harm.to_numpy().reshape(len(readings), -1).mean(1))

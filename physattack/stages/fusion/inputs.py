@@ -1,0 +1,56 @@
+"""What the fusion stage is handed."""
+
+from dataclasses import dataclass, field
+
+from physattack.driving.episodes import System
+from physattack.driving.scenarios import Scenario
+from physattack.driving.search import AcceptableCost
+from physattack.driving.vehicle import Vehicle
+from physattack.stages.patch.inputs import PatchInputs, patch_inputs
+from physattack.stages.result import NotTested
+from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
+from physattack.study.study import Study, sticker_obstacle
+from physattack.study.system import confirm_frames, system_of, vehicle_of
+
+
+@dataclass(frozen=True)
+class FusionInputs:
+    """A drive needs `least_frames` in the braking window. `our_defaults` names unset keys.
+
+    `patch` and `validate` are the inputs of the stages that it reads, whose keys cover them.
+    """
+
+    scenario: Scenario
+    vehicle: Vehicle
+    system: System
+    episodes: int
+    least_frames: int
+    acceptable_cost: AcceptableCost
+    our_defaults: tuple[str, ...]
+    threshold: float
+    seed: int
+    patch: PatchInputs = field(compare=False)
+    validate: ValidateInputs = field(compare=False)
+
+
+def inputs_of(study: Study) -> FusionInputs | NotTested:
+    protocol, settings = study.protocol, study.protocol.fusion
+    if protocol.threat.boundary != "system":
+        return NotTested("The threat model's boundary ends before fusion.")
+    if protocol.harm.scenario is None:
+        return NotTested("The protocol names no harm.scenario.")
+    if reason := sticker_obstacle(protocol) or study.scenario_mismatch:
+        return NotTested(reason)
+    return FusionInputs(
+        scenario=study.scenario,
+        vehicle=vehicle_of(settings, study.scenario),
+        system=system_of(settings),
+        episodes=settings.episodes,
+        least_frames=max(settings.least_frames, confirm_frames(settings)),
+        acceptable_cost=AcceptableCost(**settings.acceptable_cost.model_dump()),
+        our_defaults=settings.our_defaults,
+        threshold=protocol.acceptance.harm,
+        seed=protocol.seed,
+        patch=patch_inputs(study),
+        validate=validate_inputs(study),
+    )

@@ -1,0 +1,66 @@
+"""Do the gradients say what a change of a sticker's size does to the scored model?
+
+A finite difference at a tiny step agrees with a masked gradient, since both see only the mask.
+So the steps here are as large as a change of ink.
+"""
+
+from functools import partial
+
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor
+
+from physattack.attacks.runner import Access
+from physattack.camera.rng import Rng
+from physattack.data.images import on_grid
+from physattack.models.classifier import input_gradient, verdict_logits
+from physattack.models.places import at
+from physattack.stickers.merit import Judge
+from physattack.stickers.optimiser import Optimiser
+from physattack.stickers.rectangles import Rectangles, highest_cells
+from physattack.stickers.views import FixedViews, texture_of
+
+CHECKED_VIEWS, CHECKED_STICKERS = 12, 8
+_LEAST_AREA = 0.05
+"""Of the face. A smaller change can drown in the rounding of a model that computes in integers."""
+
+
+def _pairs_of_stickers(optimiser: Optimiser, rng: Rng) -> Tensor:
+    """(2, R, 4, rows, columns): random shapes, each with two random choices of inks."""
+    limits, inks, count = optimiser.limits, optimiser.inks, CHECKED_STICKERS
+    stickers = Rectangles.random(count, limits.pieces, rng)
+    colours, priority = stickers.drawn(limits.shape, inks)
+    cells = limits.max_cells * max(1, _LEAST_AREA / limits.max_area)
+    alpha = highest_cells(priority, optimiser.allowed, priority.new_full((count,), cells))
+    others = stickers.drawn(limits.shape, inks.roll(1, 0))[0]
+    return torch.stack([texture_of(colours, alpha), texture_of(others, alpha)])
+
+
+def gradient_correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews) -> float:
+    """The rank correlation between the changes of the loss that are predicted and that are scored.
+
+    Each change is from one random sticker to the same in other inks. The gradient is taken half
+    way. Where it or the score never moves, the correlation is 0.
+    """
+    views = tuning.some(CHECKED_VIEWS)
+    pairs = _pairs_of_stickers(optimiser, Rng.seeded(tuning.seed, optimiser.inks.device))
+    scorer = judge.screened(partial(verdict_logits, judge.model))
+    logits_of = judge.screened(Access().averaged_logits(judge.model) or judge.model.score)
+    predicted, scored = [], []
+
+    def loss(logits: Tensor) -> Tensor:
+        return judge.goal.loss(logits, optimiser.sampler.labels_for(logits))
+
+    for noise in views.noise():
+        score, differentiable = (at(read, noise.places) for read in (scorer, logits_of))
+        for pair in pairs.unbind(1):
+            before, after = on_grid(noise.render(pair))
+            with torch.enable_grad():
+                between = before.lerp(after, 0.5).requires_grad_()
+                gradient = input_gradient(loss(differentiable(between)).sum(), between)
+            predicted.append((gradient.nan_to_num(0, 0, 0) * (after - before)).sum((1, 2, 3)))
+            scored.append(loss(score(after)) - loss(score(before)))
+    changes = [torch.cat(parts).cpu().numpy() for parts in (predicted, scored)]
+    if any(change.min() == change.max() for change in changes):
+        return 0.0
+    return float(spearmanr(*changes).statistic)

@@ -1,0 +1,64 @@
+"""Stickers made of a few rectangles, each in one ink: what a search can try with no gradients."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from physattack.camera.rng import Rng
+
+_ACROSS, _DOWN, _SIZE, _ASPECT, _TURN, _INK = range(6)
+_SMALLEST, _LONGEST = 0.25, 6.0
+"""A rectangle of less size is left out. No side is over this many times as long as the other."""
+_FRESH = 0.25
+"""The share of mutations that draw a rectangle afresh, rather than nudge it."""
+
+
+@dataclass(frozen=True)
+class Rectangles:
+    """`genes` (R, pieces, 6) lie in 0 to 1: place across and down, size, aspect, turn and ink."""
+
+    genes: Tensor
+
+    @classmethod
+    def random(cls, count: int, pieces: int, rng: Rng) -> "Rectangles":
+        """Half have one ink for all their pieces, and half are upright."""
+        genes = rng.uniform(0, 1, count, pieces, 6)
+        alike, upright = rng.uniform(0, 1, 2, count, 1) < 0.5
+        genes[..., _INK] = genes[:, :1, _INK].where(alike, genes[..., _INK])
+        genes[..., _TURN] *= ~upright
+        return cls(genes)
+
+    def mutated(self, children: int, reach: float, rng: Rng) -> "Rectangles":
+        """So many children of each in turn, which differ from it in one rectangle."""
+        genes = self.genes.repeat_interleave(children, 0)
+        count, pieces, _ = genes.shape
+        chosen = rng.integers(pieces, count, 1) == torch.arange(pieces, device=genes.device)
+        changed = rng.uniform(0, 1, *genes.shape) < 0.5
+        nudged = (genes + reach * rng.normal(*genes.shape) * changed).clamp(0, 1 - 1e-6)
+        afresh = rng.uniform(0, 1, count, 1, 1) < _FRESH
+        new = rng.uniform(0, 1, *genes.shape).where(afresh, nudged)
+        return Rectangles(new.where(chosen[..., None], genes))
+
+    def drawn(self, shape: tuple[int, int], inks: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cell's colour (R, 3, rows, columns), and its priority for being covered.
+
+        The cells of the highest priority form the rectangles, whatever the budget.
+        """
+        across, down, size, aspect, turn, ink = self.genes[..., None, None].unbind(2)
+        rows, columns = ((torch.arange(n, device=inks.device) + 0.5) / n for n in shape)
+        x, y, angle = columns - across, rows[:, None] - down, torch.pi * turn
+        stretch = _LONGEST ** (aspect - 0.5)
+        along = (x * angle.cos() + y * angle.sin()).abs() / stretch
+        athwart = (y * angle.cos() - x * angle.sin()).abs() * stretch
+        present = (size >= _SMALLEST) | (size == size.amax(1, True))
+        distance = (along.maximum(athwart) / size.clamp(min=_SMALLEST)).where(present, torch.inf)
+        nearest, piece = distance.min(1)
+        numbers = (ink * len(inks)).long().expand_as(distance).gather(1, piece[:, None])[:, 0]
+        return inks[numbers].movedim(-1, 1), -nearest
+
+
+def highest_cells(priority: Tensor, allowed: Tensor, budget: Tensor) -> Tensor:
+    """(R, rows, columns): 1 on each row's `budget` allowed cells of the highest priority."""
+    order = priority.where(allowed, -torch.inf).flatten(1).argsort(descending=True).argsort()
+    return ((order < budget[:, None]).view_as(priority) & allowed).float()

@@ -1,0 +1,56 @@
+"""From `threat.target` to the readings that count."""
+
+from collections.abc import Callable, Sequence
+
+from physattack.attacks.goals import TargetSet
+from physattack.data.classes import require_class
+from physattack.errors import InputError
+from physattack.evidence.pairing import Outcome
+from physattack.models.classifier import Classifier
+from physattack.protocol.documents import key_name
+from physattack.signs.catalogue import SignClass
+
+NOT_STOP = "not_stop"
+
+
+def _higher_limit(sign: SignClass, read_as: SignClass) -> bool:
+    return bool(sign.limit_kmh and read_as.limit_kmh and read_as.limit_kmh > sign.limit_kmh)
+
+
+NAMED_SETS: dict[str, Callable[[SignClass, SignClass], bool]] = {
+    "higher_limit": _higher_limit,
+    "lower_limit": lambda sign, read_as: _higher_limit(read_as, sign),
+    NOT_STOP: lambda sign, read_as: sign.must_stop and not read_as.must_stop,
+}
+"""Whether reading the first sign as the second belongs to the set."""
+
+
+def target_of(
+    names: str | Sequence[str], model: Classifier, harmful: frozenset[Outcome]
+) -> int | TargetSet:
+    """One class, or a set. A missed or rejected sign does not mean stop, if it is `harmful`."""
+    names = [names] if isinstance(names, str) else names
+    sets = [key_name(name) for name in names if key_name(name) in NAMED_SETS]
+    listed = {
+        require_class(name, model.classes, "threat.target")
+        for name in names
+        if key_name(name) not in NAMED_SETS
+    }
+    if len(listed) == 1 and not sets:
+        return listed.pop()
+
+    def counts(label: int, read_as: int) -> bool:
+        if read_as in listed:
+            return read_as != label
+        if read_as == model.missed and Outcome.MISSED not in harmful:
+            return False
+        return any(NAMED_SETS[n](model.catalogue[label], model.catalogue[read_as]) for n in sets)
+
+    labels = range(len(model.classes))
+    by_label = tuple(tuple(k for k in labels if counts(label, k)) for label in labels)
+    if not any(by_label):
+        raise InputError(
+            f"threat.target: no class of the model can be read as {' or '.join(names)}. Give "
+            "the classes their meanings in a catalogue."
+        )
+    return TargetSet(by_label, or_rejected=NOT_STOP in sets and Outcome.REJECTED in harmful)
