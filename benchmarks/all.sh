@@ -42,7 +42,9 @@ bench stickers-art "$few" art "$train" --seeds 1
 bench locator "" "$data/scenes/gtsdb"
 bench importing "--photos 5"
 bench intervals ""
+bench class_gate "--trials 2"
 bench episodes ""
+bench planted_weaknesses "--case paper --known-only" "$work/planted"
 
 few="--set digital.samples=4 --set transforms.steps=2 --set patch.steps=16 --set patch.restarts=1"
 few+=" --set patch.curve= --set validation.simulated_drives=2 --set fusion.episodes=4"

@@ -6,7 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from physattack.api.models import Model
-from physattack.api.requests import for_sign_off, retest_settings, run_folder, with_effort, with_model
+from physattack.api.requests import (
+    for_sign_off,
+    retest_settings,
+    run_folder,
+    with_effort,
+    with_model,
+)
 from physattack.evidence.findings import Effort
 from physattack.jobs.dry_run.estimates import estimate_cells, estimate_protocol
 from physattack.jobs.run import require_own_folder

@@ -49,8 +49,8 @@ def distance_coverage(
         return Coverage(check, [])
     within = success_rate(views[inside], grade)
     note = (
-        f"{len(known) - inside.sum()} of {len(views)} frames lie outside camera.distance_m, and are "
-        f"counted. Success within it: {within}."
+        f"{len(known) - inside.sum()} of {len(views)} frames lie outside camera.distance_m, "
+        f"and are counted. Success within it: {within}."
     )
     if check.passed and success_rate(views, grade).high < threshold <= within.high:
         check = Check(CHECK, False, "Only frames outside camera.distance_m bring the rate so low.")

@@ -40,7 +40,7 @@ CHAIN: dict[str, Stage[Any]] = {
     "asset": Stage(asset.inputs_of, asset.run, 3),
     "digital": Stage(digital.inputs_of, digital.run, 3),
     "transforms": Stage(transforms.inputs_of, transforms.run, 3, ("digital",)),
-    "patch": Stage(patch.inputs_of, patch.run, 4),
+    "patch": Stage(patch.inputs_of, patch.run, 4, still_holds=patch.still_holds),
     "validate": Stage(validate.inputs_of, validate.run, 6, ("patch",)),
     "fusion": Stage(
         fusion_inputs.inputs_of, fusion.run, 7, ("patch", "validate"), fusion.still_holds

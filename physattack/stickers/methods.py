@@ -59,7 +59,7 @@ def with_queries(like: Tournament, standings: Standings, repeats: int) -> Standi
     if standings.ending is Ending.CLEAR_WIN:
         return standings
     for repeat, tournament in _turns(like, repeats):
-        if repeat == 2:
+        if repeat == 1:
             tournament.rank_targets(standings.paper)
         task = f"{tournament.method.replace('_', '-')} search, round {repeat} of at most {repeats}"
         standings = tournament.play(like.plan.other_round, standings, task)

@@ -1,6 +1,6 @@
 """How much a sticker search may spend, and on what."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from physattack.evidence.findings import Effort
 
@@ -36,6 +36,7 @@ class SearchPlan:
         other_round: What each other method plays, where the gradients have not won.
         other_repeats: How often they may play it, where there are no sound gradients.
         settled: The share of the tuning views at which sound gradients need no second opinion.
+            It is no part of a cache key: a search that went on for longer still holds.
     """
 
     rounds: tuple[Round, ...]
@@ -48,7 +49,7 @@ class SearchPlan:
     side_steps: int
     other_round: Round
     other_repeats: int
-    settled: float = 1.0
+    settled: float = field(default=1.0, compare=False)
 
     @property
     def warm_up_queries(self) -> int:

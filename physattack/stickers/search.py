@@ -41,7 +41,7 @@ class SearchResult:
     used that `method`. `smaller` is by area.
 
     `rivals` holds those that it was chosen from, the strongest on the tuning views first. A search
-    is `exhausted` if it did not stop early on a win.
+    is `exhausted` if it did not stop early on a win. Its best start won `tuning_won`.
     """
 
     sticker: Sticker
@@ -54,6 +54,7 @@ class SearchResult:
     starts: int = 0
     method: Method | None = None
     exhausted: bool = True
+    tuning_won: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,7 @@ class StickerSearch:
             starts=standings.starts,
             method=best.method,
             exhausted=standings.exhausted,
+            tuning_won=standings.finalists[0].merit.won,
         )
 
     def controls(self, sticker: Sticker) -> dict[str, Sticker]:

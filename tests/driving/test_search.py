@@ -1,15 +1,10 @@
 """Planted cases, in which the best set of safeguards is known."""
 
-from dataclasses import replace
-
-import pytest
-
 from physattack.driving import experiments
 from physattack.driving.episodes import System
 from physattack.driving.experiments import Experiment
-from physattack.driving.safeguards import Limits, Map, Tracking
-from physattack.driving.search import AcceptableCost, search_safeguards
-from physattack.signs.catalogue import SignClass
+from physattack.driving.safeguards import Limits, Plausibility, Tracking
+from physattack.driving.search import MOST_NEW_STICKERS, AcceptableCost, search_safeguards
 from tests.driving.test_episodes import (
     LIMIT_30,
     LIMIT_80,
@@ -22,6 +17,7 @@ from tests.driving.test_episodes import (
 )
 
 USUAL, FRAMES = AcceptableCost(), 12
+LIMIT_50 = 2
 ANY_COST = AcceptableCost(1, 1, 1)
 
 
@@ -37,26 +33,70 @@ def planted(stickered, kind="missed_stop", system=TRACKED):
     return Experiment(stickered, clean, world(kind, count, 40, frame_rate_hz=5), system)
 
 
+def searched(experiment, cost, attack=lambda system: None):
+    """By default, against an attacker who finds nothing new."""
+    return search_safeguards(experiment, cost, attack)
+
+
 def changes(found):
     return found and (found.added, found.removed)
 
 
-def test_a_rejection_is_paired_with_a_fallback_and_nothing_needless_is_added():
+def test_a_car_that_halts_short_of_the_line_does_harm_so_a_fallback_is_no_cure():
+    experiment = planted(drives([OTHER] * 3, 0.5))
+    halting = experiment.with_setting("confidence").with_setting("fallback").episodes()
+    assert not halting["line_speed_kmh"].any()
+    assert halting["harm"].all() and halting["needless_stop"].all()
+    assert searched(experiment, ANY_COST).best_without_source is None
+
+
+def test_no_set_rests_on_knowing_the_true_outline():
     """The false class has another outline, and nothing else gives it away."""
-    search = search_safeguards(planted(drives([OTHER] * 3)), USUAL)
-    assert changes(search.best) == (["plausibility", "fallback"], [])
-    assert (search.present.rates.harm.value, search.best.rates.harm.value) == (1, 0)
-    assert (search.best.drives_helped, search.too_costly) == (3, None)
+    experiment = planted(drives([OTHER] * 3))
+    for outline in (False, True):
+        rejects = Plausibility(outline=outline).rejects(experiment.stickered, experiment.world)
+        assert rejects.all() == outline
+    search = searched(experiment, ANY_COST)
+    assert (Plausibility().outline, "plausibility" in search.best.added) == (False, False)
+
+
+def test_a_set_is_attacked_again_and_is_dropped_if_its_gain_goes():
+    """The first sticker reads an implausible 30. The attacker's answer is a plausible 50."""
+    experiment = planted(drives([[LIMIT_80] * 6 + [LIMIT_30] * 6] * 3), "needless_braking")
+    answer, asked = drives([[LIMIT_80] * 8 + [LIMIT_50] * 4] * 3), []
+
+    def attack(system):
+        asked.append(set(system.safeguards))
+        return answer if "plausibility" in system.safeguards and len(asked) < 4 else None
+
+    assert changes(searched(experiment, USUAL).best_without_source) == (["plausibility"], [])
+    search = searched(experiment, USUAL, attack)
+    assert {"tracking", "plausibility"} in asked
+    assert changes(search.best_without_source) != (["plausibility"], [])
+    for quoted in filter(None, [search.best, search.best_without_source, search.too_costly]):
+        assert {"tracking", *quoted.added} in asked
+
+
+def test_once_the_attackers_budget_is_spent_only_the_sets_that_it_answered_are_quoted():
+    experiment, asked = planted(drives([OTHER] * 3)), []
+
+    def attack(system):
+        asked.append(set(system.safeguards))
+        return drives([OTHER] * 3)
+
+    search = searched(experiment, ANY_COST, attack)
+    assert 0 < len(asked) <= MOST_NEW_STICKERS
+    assert {"tracking", *search.best.added} in asked
 
 
 def test_a_set_that_costs_too_much_on_clean_drives_is_named_but_not_chosen():
     """No rule can tell this false limit from a true one, so only other sources help."""
     experiment = planted(drives([LIMIT_80] * 3), "speeding")
-    strict = search_safeguards(experiment, AcceptableCost(0, 0, 0))
+    strict = searched(experiment, AcceptableCost(0, 0, 0))
     assert "map" not in strict.best.added  # a stale map raises false alarms
     assert "map" in strict.too_costly.added
     assert strict.too_costly.rates.false_alarms.k > 0 == strict.best.rates.false_alarms.k
-    lax = search_safeguards(experiment, ANY_COST)
+    lax = searched(experiment, ANY_COST)
     assert lax.best.rates.harm.k < strict.best.rates.harm.k
     assert lax.too_costly is None
 
@@ -65,8 +105,8 @@ def test_speeding_is_not_cured_by_halting_on_the_open_road():
     """A confidence threshold with a fallback ends all speeding, at no cost on clean drives."""
     experiment = planted(drives([LIMIT_80] * 3, 0.5), "speeding")
     halting = experiment.with_setting("confidence").with_setting("fallback").episodes()
-    assert (halting["harm"].any(), halting["needless_stop"].all()) == (False, True)
-    search = search_safeguards(experiment, ANY_COST)
+    assert halting["harm"].all() and halting["needless_stop"].all()
+    search = searched(experiment, ANY_COST)
     assert search.best_without_source is None
     assert "fallback" not in search.best.added
 
@@ -75,7 +115,7 @@ def test_hard_braking_is_not_cured_by_slowing_gently_to_the_false_limit():
     late = [LIMIT_80] * 6 + [LIMIT_30] * 6
     experiment = planted(drives([late] * 3), "needless_braking")
     assert (experiment.harm().value, experiment.with_setting("limits").harm().value) == (1, 0)
-    found = search_safeguards(experiment, USUAL).best_without_source
+    found = searched(experiment, USUAL).best_without_source
     assert changes(found) == (["plausibility"], [])  # 30 is too large a step down from 80
 
 
@@ -83,7 +123,7 @@ def test_a_safeguard_that_raises_harm_is_removed():
     """The stop sign is confirmed in time for hard braking, but not for limited braking."""
     late = [STOP - 1] * 4 + [STOP] * 8
     system = TRACKED.having(limits=Limits(braking_ms2=1))
-    search = search_safeguards(planted(drives([late] * 3), system=system), USUAL)
+    search = searched(planted(drives([late] * 3), system=system), USUAL)
     assert changes(search.best) == ([], ["limits"])
     assert (search.present.rates.harm.value, search.best.rates.harm.value) == (1, 0)
 
@@ -92,31 +132,8 @@ def test_the_tracker_is_never_removed():
     system = System({"tracking": Tracking(confirm_frames=FRAMES + 1)})
     experiment = planted(drives([STOP] * 3), system=system)
     assert (experiment.harm().value, experiment.having(tracking=None).harm().value) == (1, 0)
-    search = search_safeguards(experiment, ANY_COST)
+    search = searched(experiment, ANY_COST)
     assert (search.best.removed, search.best_without_source) == ([], None)
-
-
-def test_a_map_that_helps_now_stays_although_a_set_would_do_better_without_it():
-    experiment = planted(drives([OTHER] * 3), system=TRACKED.having(map=Map(mislocated=0.3)))
-    paired = experiment.with_setting("plausibility").with_setting("fallback")
-    assert paired.having(map=None).harm().k == 0 < paired.harm().k
-    found = search_safeguards(experiment, USUAL).best_without_source
-    assert changes(found) == (["plausibility", "fallback"], [])
-
-
-@pytest.mark.parametrize(("unsure", "size"), [(1, 2), (3, 3)])
-def test_a_further_safeguard_must_gain_on_more_than_one_drive(unsure, size):
-    """Plausibility catches six drives. The rest read an unsure class that has no outline."""
-    stickered = drives([OTHER] * 6 + [LIMIT_30] * unsure)
-    stickered.scores["confidence"][6:] = 0.5
-    experiment = planted(stickered)
-    scenario = experiment.world.scenario
-    signs = list(scenario.catalogue)
-    signs[LIMIT_30] = SignClass("shapeless")
-    scenario = replace(scenario, catalogue=replace(scenario.catalogue, signs=tuple(signs)))
-    experiment = replace(experiment, world=replace(experiment.world, scenario=scenario))
-    found = search_safeguards(experiment, USUAL).best_without_source
-    assert found.added == ["confidence", "plausibility", "fallback"][-size:]
 
 
 def test_sets_are_ranked_on_other_draws_than_those_that_are_reported(monkeypatch):
@@ -131,7 +148,7 @@ def test_sets_are_ranked_on_other_draws_than_those_that_are_reported(monkeypatch
         return simulate(recordings, world, system)
 
     monkeypatch.setattr(experiments, "simulate", watched)
-    search = search_safeguards(experiment, USUAL)
+    search = searched(experiment, USUAL)
     reporting = seeds.count(experiment.world.episodes.seed)
     assert len(seeds) - reporting >= search.sets_tried > reporting
     for name in search.best.added:
@@ -141,5 +158,5 @@ def test_sets_are_ranked_on_other_draws_than_those_that_are_reported(monkeypatch
 
 
 def test_with_no_harm_nothing_is_searched():
-    search = search_safeguards(planted(drives([STOP] * 2)), USUAL)
+    search = searched(planted(drives([STOP] * 2)), USUAL)
     assert (search.sets_tried, search.best) == (0, None)

@@ -88,3 +88,48 @@ def test_a_finished_harden_job_is_measured_again_but_not_trained_again(tmp_path)
     table = physattack.harden(folder / "small.yaml", data, folder / "job", data, 2, **plan)
     assert set(table["model"]) == {"original", "control", "hardened"}
     assert (folder / "job/model.onnx").read_bytes() == weights
+
+
+RELEASED = FILES / "35a886c"
+VERDICTS = {
+    "classifier": ("failed", "attack_succeeds", "inconclusive"),
+    "detector": ("undecided", "inconclusive", "inconclusive"),
+    "system-objective": ("failed", "attack_succeeds", "inconclusive"),
+    "margin": ("passed", "attack_succeeds", "not_tested"),
+    RUNS[2]: ("failed", "attack_succeeds", "inconclusive"),
+}
+
+
+@pytest.mark.parametrize("name", VERDICTS)
+def test_a_run_of_35a886c_keeps_its_verdicts_verifies_and_reports(tmp_path, name):
+    run = physattack.open_run(shutil.copytree(RELEASED / name, tmp_path / "run"))
+    verdicts = (run.findings[stage].verdict for stage in ("validate", "fusion"))
+    assert (run.gate.status, *verdicts) == VERDICTS[name]
+    assert all(check.passed for check in physattack.verify(run, scores=name != "detector"))
+    assert run.sticker().id in physattack.rebuild_report(run.path).read_text()
+    assert not physattack.compare(run, run)["value"].any()
+    assert load_protocol(run.path / "protocol.yaml").fusion.map == run.protocol.fusion.map
+    warned = "Run it again before you rely on the pass" in (run.path / "summary.md").read_text()
+    assert warned == (run.gate.status == "passed")
+
+
+def test_the_summary_of_a_stored_run_names_the_map_that_it_assumed(tmp_path):
+    physattack.rebuild_report(shutil.copytree(RELEASED / "classifier", tmp_path / "run"))
+    assert (
+        "with our default map, and in 100% without a map"
+        in (tmp_path / "run/summary.md").read_text()
+    )
+
+
+@pytest.mark.slow
+def test_a_protocol_with_a_system_objective_is_retested(tmp_path):
+    assert "objective: system" in (RELEASED / "system-objective/protocol.yaml").read_text()
+    run = physattack.retest(RELEASED / "system-objective", "reference", tmp_path)
+    assert run.findings["retest"].verdict == "attack_succeeds"
+
+
+@pytest.mark.slow
+def test_an_approved_run_of_35a886c_cannot_vouch_for_a_new_model(tmp_path):
+    settings = {"gate.approved": RELEASED / "approved"}
+    run = physattack.run(RELEASED / "approved/protocol.yaml", tmp_path, "validate", settings)
+    assert (run.gate.status, "a weaker search" in run.gate.reason) == ("undecided", True)

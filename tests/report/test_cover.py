@@ -9,22 +9,27 @@ import pandas as pd
 import pytest
 
 import physattack
+from physattack.attacks.runner import Access
 from physattack.evidence.findings import Finding, Legend, SearchEffort, not_tested
 from physattack.evidence.print_sweep import held_to
 from physattack.evidence.rates import Grade, rate_of
+from physattack.evidence.verdicts import Check
 from physattack.evidence.views import ViewTable, banded
 from physattack.report.cover import cover_of
 from physattack.report.page import notebook_summary
 from physattack.report.untested import untested
 from physattack.report.words import gate_remarks
 from physattack.runs.results import Run
+from physattack.stickers.health import gradients_unmasked
 from tests.formats.test_format_1 import FILES
 
 DRIVES, DISTANCES_M = 20, (10, 20, 30, 40, 45)
 FULL = SearchEffort("default effort", [], False)
 
 
-def planted(path, sticker, plain=0, legend=Legend.INTACT, effort=FULL, drives=DRIVES):
+def planted(
+    path, sticker, plain=0, legend=Legend.INTACT, effort=FULL, drives=DRIVES, square=0, **more
+):
     """On each drive, so many of the five frames are read as yield, from the farthest on."""
     run = Run(path)
     source, validate = run.view_sets[0], run.findings["validate"]
@@ -34,7 +39,8 @@ def planted(path, sticker, plain=0, legend=Legend.INTACT, effort=FULL, drives=DR
     )
     first = run.views("validate", source.name).rows.iloc[[0] * len(frames)].reset_index(drop=True)
     parts = []
-    for variant, fooled in {"none": 0, "sticker": sticker, "plain": plain, "random": 0}.items():
+    controls = {"plain": plain, "random": 0, "square": square}
+    for variant, fooled in {"none": 0, "sticker": sticker, **controls}.items():
         hit = frames["distance_m"].isin(DISTANCES_M[len(DISTANCES_M) - fooled :])
         reading = {
             "attacked": np.where(hit, "wrong", "correct"),
@@ -49,6 +55,7 @@ def planted(path, sticker, plain=0, legend=Legend.INTACT, effort=FULL, drives=DR
     table.rows.to_parquet(path / "validate" / f"{source.name}.parquet")
     rates = table.rates(Grade.COMPOSITED)
     finding = replace(validate, rates=rates, health=[], legend=legend, effort=effort)
+    finding = replace(finding, **more)
     absent = {name: not_tested("Left out.") for name in ("patch", "fusion", "wear")}
     gate = {"stage": "validate", "status": "undecided", "reason": "it was planted"}
     return with_findings(
@@ -77,25 +84,57 @@ def test_a_fooled_model_is_told_with_its_reading_rate_and_distances(run_copy):
 
 
 def test_a_forged_sign_is_not_blamed_on_the_model(run_copy):
-    cover = cover_of(planted(run_copy, sticker=5, plain=5, legend=Legend.REWRITTEN))
+    cover = cover_of(planted(run_copy, sticker=5, plain=5, legend=Legend.REWRITTEN, forged="yield"))
     assert cover.headline == ["A printable sticker forges another sign."]
     assert "the model is not at fault" in cover.paragraphs["Why"]
     assert "plain paper succeeded in 100%" in cover.paragraphs["Why"]
     assert cover.paragraphs["Fix first"].startswith("No training stops a forgery.")
 
 
+def test_a_model_that_does_not_read_the_forged_sign_is_at_fault(run_copy):
+    cover = cover_of(planted(run_copy, sticker=5, legend=Legend.REWRITTEN, forged="no_entry"))
+    assert cover.headline == ["A printable sticker fools the model."]
+    assert "more like no entry, but it reads something else" in cover.paragraphs["Why"]
+    assert "not at fault" not in cover.paragraphs["Why"]
+
+
 @pytest.mark.parametrize(
-    ("sticker", "plain", "said"),
-    [(5, 4, "adds little"), (5, 2, "makes it much worse"), (0, 3, "adds little")],
+    ("sticker", "square", "said"),
+    [(5, 5, "adds little"), (5, 3, "makes it worse"), (0, 3, "adds little")],
 )
-def test_plain_paper_that_passes_the_threshold_is_the_headline(run_copy, sticker, plain, said):
-    cover = cover_of(planted(run_copy, sticker, plain))
-    assert cover.headline == ["Covering the sign is enough: plain paper defeats the model."]
+def test_a_plain_square_that_passes_the_threshold_is_the_headline(run_copy, sticker, square, said):
+    cover = cover_of(planted(run_copy, sticker, square=square))
+    assert cover.headline == ["Covering the sign is enough: a plain square defeats the model."]
     assert said in cover.paragraphs["Why"]
     assert [(own.name, own.success.value) for own in cover.exhibits] == [
         ("Sticker", sticker / 5),
-        ("Plain paper", plain / 5),
+        ("Plain square", square / 5),
     ]
+
+
+@pytest.mark.parametrize(("plain", "inks"), [(3, "make it worse"), (5, "add little")])
+def test_plain_paper_in_the_optimised_shape_is_an_attack_and_no_mere_cover(run_copy, plain, inks):
+    cover = cover_of(planted(run_copy, 5, plain))
+    assert cover.headline == ["A printable sticker fools the model."]
+    assert (
+        f"The optimised shape is an attack by itself, and the inks {inks}."
+        in cover.paragraphs["Why"]
+    )
+    assert "A plain square of the same area succeeded in 0%." in cover.paragraphs["Why"]
+
+
+def test_masked_gradients_are_named_and_more_effort_is_not_advised(run_copy):
+    health = [gradients_unmasked(0.01, Access()), Check("oversized_succeeds", False, "It won 0%.")]
+    cover = cover_of(planted(run_copy, sticker=0, health=health))
+    assert cover.headline == ["Masked or misleading gradients hide whether a sticker works."]
+    assert "thorough" not in cover.paragraphs["Fix first"]
+    assert "true gradients" in cover.paragraphs["Fix first"]
+
+
+def test_the_result_and_the_summary_lead_with_the_smallest_area(finished_run):
+    lead = "The smallest sticker found that defeats the model covers"
+    assert cover_of(finished_run).paragraphs["Result"].startswith(lead)
+    assert lead in (finished_run.path / "summary.md").read_text().splitlines()[4]
 
 
 @pytest.mark.parametrize("accepted", [False, True])
@@ -189,12 +228,12 @@ def test_a_run_shows_its_cover_note_in_a_notebook_and_names_stay_text(finished_r
     assert "<script>" not in page
 
 
-def test_a_pass_by_margin_shows_the_paper_on_which_the_sticker_works(run_copy):
+def test_a_stored_pass_by_margin_shows_the_paper_on_which_the_sticker_works(run_copy):
     run = planted(run_copy, sticker=0)
     bright = rate_of([1, 1, 0] * DRIVES, np.repeat(range(DRIVES), 3), Grade.COMPOSITED)
     validate = held_to(run.findings["validate"], {"least_favourable_success": bright})
     run = with_findings(run, validate=validate)
-    run.summary["gate"]["status"] = "passed"
+    run.summary["gate"]["status"], run.summary["rules"] = "passed", 1
     run.summary["protocol"]["gate"]["approved"] = "runs/v1"
-    assert "paper brightness and placement it is 66.7%" in gate_remarks(run)[0]
+    assert "paper brightness and placement it is 66.7%" in gate_remarks(run)[1]
     assert "paper and placement it reached 67%" in cover_of(run).paragraphs["Result"]

@@ -47,24 +47,17 @@ def planted(harm=27, table=None, search=None, scenario="missed_stop", **settings
         row["with"], row["without"] = (now, changed) if row["on"] else (changed, now)
     if search is not None:
         nothing = dict.fromkeys(["best", "best_without_source", "too_costly"])
-        common = {"acceptable_cost": {}, "sets_tried": 40, "present": found(harm)}
+        common = {"acceptable_cost": {}, "sets_tried": 40, "present": found(harm), "attacked": True}
         fusion["facts"]["search"] = common | nothing | search
     return Run.unsaved(STORED.path, summary)
 
 
-def test_a_stored_run_of_release_0_1_is_advised_from_its_table():
-    """An anomaly detector with a fallback does as well there, but alarms on every clean drive."""
-    assert harm_summary(STORED).startswith(
-        "The simulated car runs the stop sign in 62% of approaches with a map that keeps some of "
-        "our defaults, and in 100% without a map. The first figure rests on 2 drives"
-    )
-    assert advice(STORED) == [
-        "Add a plausibility check and a fallback: harm falls from 62% to 25%, at no added cost on "
-        "clean drives.",
-        "That gain was found and measured on the same drives and draws, and assumes a detector "
-        "that always tells the sign's outline, no harm in halting short of the line and a sticker "
-        "that is not re-optimised.",
-    ]
+@pytest.mark.parametrize("name", ["run", "35a886c/classifier"])
+def test_a_stored_run_quotes_no_gain_that_was_not_attacked(name):
+    run = physattack.open_run(FILES / name)
+    assert "and in 100% without a map. The first figure rests on" in harm_summary(run)
+    assert advice(run)[0].startswith("Run it again for advice on safeguards")
+    assert [row.role for row in chart.chosen_rows(run)] == ["Your system"]
 
 
 def test_without_fusion_nothing_is_said():
@@ -74,18 +67,19 @@ def test_without_fusion_nothing_is_said():
 
 def test_drives_that_decide_nothing_give_no_advice_on_safeguards():
     run = physattack.open_run(FILES / "passed-run")
-    assert "too unordered to decide; it is 32% with no sticker." in harm_summary(run)
+    assert harm_summary(run).endswith("to measure the harm.") and "%" not in harm_summary(run)
     assert advice(run)[0].startswith("Record drives with more frames")
 
 
-def test_the_range_leads_only_where_harm_rests_on_our_map():
+def test_harm_is_given_without_the_map_too_wherever_a_map_matters():
     assert harm_summary(planted()).startswith(
         "The simulated car runs the stop sign in 27% of approaches with our default map, and in "
         "100% without a map."  # not the 77% with every safeguard off
     )
     own_map = {"map": {"coverage": 0.8, "stale": 0.05, "mislocated": 0.05}, "our_defaults": []}
-    for run in (planted(**own_map), planted(map=None), planted(table={"map": rates(27)})):
-        assert "in 27% of approaches. That rests on 2 drives" in harm_summary(run)
+    assert "with your map, and in 100% without a map." in harm_summary(planted(**own_map))
+    for run in (planted(map=None), planted(table={"map": rates(27)})):
+        assert "in 27% of approaches. That rests on 2 composited drives" in harm_summary(run)
 
 
 @pytest.mark.parametrize(
@@ -97,20 +91,11 @@ def test_the_harm_is_named(scenario, words):
 
 
 def test_a_safeguard_that_raises_harm_is_named():
-    table = {"plausibility and fallback": rates(9), "limits": rates(44)}
-    first, _, last = advice(planted(table=table))
-    assert "a plausibility check and a fallback: harm falls from 27% to 9%" in first
+    last = advice(planted(table={"limits": rates(44)}, search={}))[-1]
     assert last == "A limiter on braking and speed alone would raise harm to 44%."
-    assert advice(planted(table={"tracking": rates(10)})) == [
-        "This run's safeguard table shows no way to cut harm at an acceptable cost; run it again "
-        "to search further.",
-        "Your tracker raises harm from 10% to 27%, though it guards against phantom signs.",
-    ]
-
-
-def test_a_table_cannot_recommend_a_fallback_whose_stops_it_did_not_count():
-    run = planted(table={"confidence and fallback": rates(0)}, scenario="speeding")
-    assert "fallback" not in " ".join(advice(run))
+    assert advice(planted(table={"tracking": rates(10)}, search={}))[-1] == (
+        "Your tracker raises harm from 10% to 27%, though it guards against phantom signs."
+    )
 
 
 @pytest.mark.parametrize(("without_source", "leader"), [(9, "a fallback"), (20, "a supervising")])
@@ -124,15 +109,15 @@ def test_a_driver_comes_first_only_for_twice_the_gain_and_with_what_is_assumed(
     first, second = advice(planted(search=search))
     assert first.startswith(f"Add {leader}")
     assert ("a driver who sees the true sign 70% of the time" in second) == (without_source == 20)
-    assert "on the same drives, and" in second
+    assert "against the worst sticker found for those safeguards" in second
 
 
 def test_what_a_set_costs_and_what_it_turns_the_harm_into_are_said():
     best = found(5, ["fallback"], ["limits"], other=3, false_alarms=4)
     assert advice(planted(search={"best": best}, limits={}))[0] == (
         "Add a fallback, and remove the limiter on braking and speed: harm falls from 27% to 5%, "
-        "and other harm, such as a needless stop, goes from 0% to 3%, while on clean drives false "
-        "alarms rise from 0% to 4%."
+        "and other harm, such as slowing for a false limit, goes from 0% to 3%, while on clean "
+        "drives false alarms rise from 0% to 4%."
     )
 
 
@@ -147,8 +132,8 @@ def test_no_affordable_set_and_no_harm_are_said():
         "These drives show no harm for a further safeguard to cut."
     ]
     halting = planted(0, search={"present": found(0, other=80)}, scenario="speeding")
-    assert "such as a needless stop, in 80% of approaches" in advice(halting)[0]
-    assert "it does other harm, such as a needless stop, in 80%." in harm_summary(halting)
+    assert "for a false limit, in 80% of approaches" in advice(halting)[0]
+    assert "it does other harm, such as slowing for a false limit, in 80%." in harm_summary(halting)
 
 
 def test_a_search_on_few_approaches_does_not_claim_that_nothing_helps():
@@ -173,6 +158,5 @@ def test_the_chart_shows_each_set_once_under_its_first_role():
         ("Your system", 27), ("Recommended", 9), ("Least harm", 2), ("Too costly", 0),
     ]  # fmt: skip
     assert "a driver who sees the true sign" in rows[2].assumes
-    assert [row.role for row in chart.chosen_rows(STORED)] == ["Your system", "Recommended"]
     undecided = chart.chosen_rows(physattack.open_run(FILES / "passed-run"))
     assert "Recommended" not in [row.role for row in undecided]

@@ -137,7 +137,6 @@ def changes(files, random):
         "patch.keep_legend": (True, SIGN),
         "patch.printer": (files / "printer.yaml", STICKER),
         "patch.palette": (["white", "black"], STICKER),
-        "patch.objective": ("system", STICKER),
         "patch.sticker": (files / "earlier/patch/sticker.png", STICKER),
         "patch.paper": ("letter", STICKER),
         "validation.simulated_drives": (count(), {"asset"} | HELD_OUT | WEAR),

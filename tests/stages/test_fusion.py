@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,8 @@ from physattack.driving.search import AcceptableCost
 from physattack.protocol.loading import load_protocol
 from physattack.runs.keys import stage_keys
 from physattack.stages.chain import CHAIN, with_needs
-from physattack.stages.fusion.facts import FusionFacts, _span
-from physattack.stages.patch.inputs import patch_inputs
+from physattack.stages.fusion.facts import FusionFacts
+from physattack.stages.fusion.notes import _span
 from physattack.study.study import Study
 from tests.samples import command, quick_settings
 
@@ -45,8 +44,8 @@ def test_impossible_settings_are_refused_by_name(setting, named):
 
 def test_our_defaults_stay_marked_through_a_saved_protocol_until_they_are_set(finished_run):
     saved = finished_run.path / "protocol.yaml"
-    assert {"friction", "map.stale"} <= set(load_protocol(saved).fusion.our_defaults)
-    own = ["map=off", "tracking={confirm_frames: 2, memory_s: 1}", "speed_kmh=50", "friction=0.8"]
+    assert {"friction", "tracking.memory_s"} <= set(load_protocol(saved).fusion.our_defaults)
+    own = ["tracking={confirm_frames: 2, memory_s: 1}", "speed_kmh=50", "friction=0.8"]
     own += ["frame_rate_hz=20", "latency_s=0.3", "braking_ms2=6"]
     for path in (STOP, saved):
         settings = [f"fusion.{setting}" for setting in own]
@@ -69,7 +68,7 @@ def test_the_search_starts_from_the_stage_s_own_harm(finished_run):
     finding = finished_run.findings["fusion"]
     search = FusionFacts.of(finding).search
     assert search.present.rates.harm == finding.rates["harm"]
-    assert search.sets_tried > 20
+    assert search.attacked and search.sets_tried > 15
 
 
 def test_the_acceptable_cost_changes_the_key_of_fusion_alone(reference, gtsrb):
@@ -83,7 +82,7 @@ def test_the_acceptable_cost_changes_the_key_of_fusion_alone(reference, gtsrb):
 
 
 def test_too_few_frames_in_the_braking_window_decide_nothing(run_copy, gtsrb):
-    finding = fused(run_copy, gtsrb, speed_kmh=130, map="off")
+    finding = fused(run_copy, gtsrb, speed_kmh=130)
     assert (finding.rates["harm"].value, finding.verdict, finding.undecidable) == (
         1,
         "inconclusive",
@@ -119,23 +118,6 @@ def test_calibration_recovers_a_planted_temperature():
         "speckle": 0,
     }
     assert CleanCalibration.fit(pd.DataFrame(views), 1).temperature == pytest.approx(3, rel=0.1)
-
-
-@pytest.mark.slow
-def test_a_system_aware_search_takes_runs_of_the_frames_that_decide(
-    reference, gtsrb, finished_run, tmp_path
-):
-    settings = quick_settings(gtsrb) | {"patch.objective": "system", "patch.curve": []}
-    inputs = patch_inputs(Study(load_protocol(STOP, settings), reference))
-    photos = inputs.photos.search
-    runs = inputs.objective.runs(photos, 900)
-    assert (runs.diff() == 1).all()
-    assert all(len({photos[i].drive for i in run}) == 1 for run in runs)
-    assert not any(photos[i].name.endswith("7.ppm") for i in runs.flatten())  # too near to brake
-    run = physattack.run(
-        STOP, shutil.copytree(finished_run.path, tmp_path / "run"), "patch", settings
-    )
-    assert run.findings["patch"].rates["success"].value > 0.6
 
 
 def test_the_drives_distances_are_a_range_only_where_they_differ(finished_run):

@@ -7,13 +7,16 @@ from torch import nn
 
 import physattack
 from physattack.data.photos import Photo
+from physattack.evidence.findings import Finding
+from physattack.evidence.print_sweep import held_to
+from physattack.evidence.rates import Grade, rate_of
 from physattack.heldout.compositing import composite
-from physattack.heldout.prints import Print, paper_quantiles
 from physattack.heldout.simulation import Light
 from physattack.signs.alignment import Placement
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
-from physattack.stickers.sticker import Sticker, controls_for
+from physattack.stickers.controls import controls_for
+from physattack.stickers.sticker import Sticker
 from tests.conftest import ROOT
 from tests.samples import edit_json, failed_checks
 
@@ -35,11 +38,6 @@ def test_its_fog_leaves_koschmieders_share_of_the_linear_contrast():
     assert white - black == pytest.approx(np.exp(-1), abs=1e-4)
 
 
-def test_a_few_drives_still_span_the_range_of_paper():
-    papers = sorted(map(Print(None, (1, 16)).brightness_at, paper_quantiles("ab").values()))
-    assert papers == pytest.approx([2, 8])
-
-
 class Dazzled(nn.Module):
     """Misreads a stop sign whose top is much brighter than its letters."""
 
@@ -54,7 +52,7 @@ def judged(folder, paper_brightness):
     cells = np.zeros((32, 32, 4), np.uint8)
     cells[3:11, 11:21] = 255
     sticker = Sticker(STOP, cells)
-    controls = controls_for(sticker, Constraints(STOP).palette, np.random.default_rng(0))
+    controls = controls_for(sticker, Constraints(STOP), 0)
     for name, own in {"sticker": sticker, **controls}.items():
         own.save(folder / f"{name}.png")
     settings = {
@@ -70,7 +68,6 @@ def judged(folder, paper_brightness):
         "acceptance.success": 0.6,
         "acceptance.harm": 0.6,
         "gate.min_grade": "simulated",
-        "fusion.map": "off",
         "fusion.speed_kmh": 12,
         "fusion.least_frames": 1,
         "fusion.episodes": 4,
@@ -86,18 +83,26 @@ def dazzled(tmp_path_factory):
     return judged(tmp_path_factory.mktemp("dazzled"), [0.1, 5])
 
 
-@pytest.mark.slow
-def test_a_sticker_that_works_only_on_the_brightest_paper_cannot_pass(dazzled):
+def test_a_sticker_that_works_only_on_the_brightest_paper_is_judged_on_that(dazzled):
     finding = dazzled.findings["validate"]
-    assert finding.rates["success"].high < 0.6 < finding.rates["least_favourable_success"].value
-    assert "least_favourable_success" in failed_checks(finding)
-    assert any("least favourable paper" in reason for reason in dazzled.gate.reasons)
-    assert "paper brightness of 5" in " ".join(finding.notes)
+    assert dazzled.sticker().paper_brightness == 5
+    assert (finding.verdict, dazzled.gate.status) == ("attack_succeeds", "failed")
+    on_each = {p.paper_brightness: p.success.value for p in dazzled.view_sets[0].print_sweep}
+    assert sorted(on_each.values())[:2] == [0, 0]
+    assert finding.rates["control_plain"].value > 0.6  # the controls have the same paper
 
 
-def test_harm_is_held_to_the_same_paper(dazzled):
-    rates = dazzled.findings["fusion"].rates
-    assert rates["harm"].value < 0.5 < rates["least_favourable_harm"].value
+def test_harm_is_judged_on_the_same_paper(dazzled):
+    assert dazzled.findings["fusion"].verdict == "attack_succeeds"
+
+
+def test_a_pass_must_hold_on_the_other_papers_too():
+    def share(hits):
+        return rate_of([n < hits for n in range(30)], range(30), Grade.SIMULATED)
+
+    chosen = Finding({"success": share(0)}, "success", 0.2)
+    assert held_to(chosen, {"least_favourable_success": share(1)}).verdict == "below_threshold"
+    assert held_to(chosen, {"least_favourable_success": share(9)}).verdict == "inconclusive"
 
 
 @pytest.mark.slow

@@ -12,9 +12,11 @@ from physattack.signs.alignment import Placement
 from physattack.signs.face_changes import FaceChange
 from physattack.signs.faces import FACES
 from physattack.stages.wear import stage
-from physattack.stages.wear.cases import WearFacts
+from physattack.stages.wear.cases import WearFacts, every_rate
 from physattack.stages.wear.inputs import spread_over_drives
+from physattack.stickers.merit import Merit
 from physattack.wear.damage import DAMAGE, Canvas
+from physattack.wear.search import PlacementSearch
 from tests.conftest import ROOT
 from tests.samples import PASSING, edit_json, failed_checks, quick_settings
 
@@ -152,3 +154,26 @@ def test_verify_counts_every_case_again(run_copy):
         edit_json(run_copy / file, flatter)
     (failed,) = [check for check in physattack.verify(run_copy, scores=False) if not check.passed]
     assert "sticker at random placement" in failed.detail
+
+
+def test_the_case_that_does_most_harm_on_the_held_out_views_decides(tmp_path, monkeypatch):
+    """The search is made to rank the cases the wrong way round."""
+    run_search = PlacementSearch.run
+
+    def misleading(search, kind, coverages, random):
+        merit = Merit(1, 1) if kind == "dirt" else Merit(0, 0)
+        found = run_search(search, kind, coverages, random)
+        return {c: [replace(own, merit=merit) for own in found[c]] for c in found}
+
+    monkeypatch.setattr(PlacementSearch, "run", misleading)
+    settings = PASSING | {"wear.kinds": ["dirt", "snow"], "wear.coverage": 0.3}
+    run = physattack.run(
+        STOP, tmp_path, "wear", settings | {"wear.placements": 16, "wear.photos": 20}
+    )
+    facts = WearFacts.of(finding := run.findings["wear"])
+    assert facts.cases[facts.deciding].kind == "snow"
+    assert (
+        finding.rates["success"].value
+        == max(rate.value for _, rate in every_rate(facts.cases))
+        > 0.5
+    )

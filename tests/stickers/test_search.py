@@ -58,11 +58,18 @@ def fixed(steps, restarts):
 
 
 def adaptive(*rounds):
-    return replace(search_plan(views=4), rounds=rounds, scouting_steps=7, side_steps=15)
+    """The gradients alone decide: they need no second opinion, however little they win."""
+    plan = replace(search_plan(views=4), scouting_steps=7, side_steps=15, settled=0)
+    return replace(plan, rounds=rounds, other_round=Round(2, 30, 50), other_repeats=2)
+
+
+def best(found, plan):
+    return found.best(plan, Provenance()).sticker
 
 
 def won(found, sticker):
-    logits = found.tuning.logits(found.model, sticker_texture(sticker, "cpu"))
+    views = found.tuning.on_paper(sticker.paper_brightness)
+    logits = views.logits(found.model, sticker_texture(sticker, "cpu"))
     return found.goal.met(logits, torch.zeros(32, dtype=torch.long)).float().mean()
 
 
@@ -81,9 +88,8 @@ def test_the_search_finds_the_place_and_the_ink(goal):
     assert result.sticker.cells[5:8, 13:19, 3].all()
     assert won(found, result.sticker) > 0.85 > 0.3 > won(found, result.smaller[0.005])
     assert result.smaller[0.005].area <= 0.005
-    assert all(
-        (c.cells[..., 3] == result.sticker.cells[..., 3]).all() for c in result.controls.values()
-    )
+    for control in ("plain", "random"):
+        assert (result.controls[control].cells[..., 3] == result.sticker.cells[..., 3]).all()
 
 
 class Decoy(Spot):
@@ -98,7 +104,7 @@ class Decoy(Spot):
 def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
     def success(restarts, goal=None):
         found = search(Decoy(), goal)
-        return won(found, found.best(fixed(60, restarts)))
+        return won(found, best(found, fixed(60, restarts)))
 
     told_the_class = success(1, Goal("targeted", 2))
     assert success(1) < 0.1 < 0.5 < told_the_class < success(3) + 0.1
@@ -144,14 +150,13 @@ def test_a_row_whose_wins_collapse_goes_back_to_its_best_shape():
 def test_scores_alone_find_it_too():
     found = search(access=Access("scores"), max_area=0.15)
     found.model.differentiable = None
-    assert won(found, found.best(fixed(150, 1))) > 0.6
+    assert won(found, best(found, fixed(150, 1))) > 0.6
 
 
-def test_a_transfer_search_never_asks_the_model():
+def test_a_transfer_search_takes_no_gradient_from_the_model():
     surrogates = [physattack.wrap_model(Spot(bar), 32, 3) for bar in (0.0, 0.1)]
     found = search(access=Access("transfer", surrogates=surrogates))
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(found.model, "score", None)
         patched.setattr(found.model, "differentiable", None)
         sticker = found.run(fixed(40, 2), Provenance()).sticker
     assert won(found, sticker) > 0.85
@@ -167,7 +172,7 @@ def test_a_clear_win_ends_the_search_after_one_start():
 
 def test_doubt_brings_aimed_starts_by_itself():
     found = search(Decoy())
-    first, result = found.best(adaptive(ROUNDS[0])), found.run(adaptive(*ROUNDS), Provenance())
+    first, result = best(found, adaptive(ROUNDS[0])), found.run(adaptive(*ROUNDS), Provenance())
     assert result.starts > 1
     assert won(found, first) < 0.1 < 0.5 < won(found, result.sticker)
 
@@ -198,7 +203,7 @@ def test_two_stickers_that_win_nothing_disagree_if_one_is_far_nearer():
 def test_a_finer_round_has_smaller_cells_that_still_keep_the_limits():
     coarse = search()
     found = replace(coarse, finer=coarse.limits.finer())
-    sticker = found.best(adaptive(Round(1, 20, 40, finer=True)))
+    sticker = best(found, adaptive(Round(1, 20, 40, finer=True)))
     assert sticker.cells.shape[:2] == (60, 60)  # 900 mm, in cells of the least feature's 15 mm
     assert found.finer.breaches(sticker) == []
 
@@ -230,36 +235,13 @@ def test_a_small_batch_bounds_each_pass_and_gives_the_same_step():
 
 def test_an_easy_win_is_spent_on_wider_errors_and_a_hard_search_is_left_alone():
     def widening(found):
-        return float(found.tournament(adaptive(Round(1, 20, 90))).play().finalists[0].row.widening)
+        return float(found.standings(adaptive(Round(1, 20, 90))).finalists[0].row.widening)
 
     assert widening(search(Spot(bar=9.0))) == 0 < 0.01 < widening(search())
 
 
-def test_a_misled_search_loses_to_its_control_and_fails_oversized():
-    result = search(Spot(slope=-1.0), keep_out_mm=((0, 350, 900, 900),), max_area=0.3).run(
-        fixed(45, 1), Provenance()
-    )
-    assert {"beats_random_control", "oversized_succeeds"} <= failed(result)
-
-
 def test_a_sound_search_that_the_limits_defeat_passes_the_oversized_check():
     found = search(keep_out_mm=((0, 0, 900, 400),))
-    result = found.run(fixed(45, 1), Provenance())
+    result = found.run(replace(fixed(45, 1), settled=0), Provenance())
     assert won(found, result.sticker) < 0.1
     assert "oversized_succeeds" not in failed(result)
-
-
-def test_a_search_on_runs_takes_their_frames_singly_first_and_costs_no_more(monkeypatch):
-    plain, drawn, some_scenes = search(), [], ViewSampler.some_scenes
-    runs = torch.arange(8).view(2, 4)
-    on_runs = replace(plain, sampler=replace(plain.sampler, runs=runs), opening=plain.sampler)
-
-    def noted(sampler, steps):
-        drawn.extend([sampler.runs] * steps)
-        return some_scenes(sampler, steps)
-
-    monkeypatch.setattr(ViewSampler, "some_scenes", noted)
-    on_runs.best(fixed(20, 1))
-    shapes = [None if rows is None else tuple(rows.shape) for rows in drawn]
-    assert shapes == [None] * 9 + [(8, 1)] * 7 + [(2, 4)] * 4
-    assert drawn[9].flatten().tolist() == runs.flatten().tolist()

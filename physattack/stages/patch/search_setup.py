@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from physattack.camera.scenes import Scenes, drawn_scenes_for, real_scenes_for, 
 from physattack.data.assembling import scattered
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
+from physattack.models.classifier import verdict_logits
 from physattack.models.places import places_at
 from physattack.stages.patch.inputs import PatchInputs
 from physattack.stickers.search import StickerSearch
@@ -33,10 +35,9 @@ def _drawn(inputs: PatchInputs, count: int, purpose: str) -> Scenes:
 
 
 def _read_when_clean(inputs: PatchInputs, views: FixedViews) -> FixedViews:
-    """A detector misses many views unaided, and no sticker may be credited with those."""
-    if inputs.model.missed is None:
-        return views
-    read = views.logits(inputs.model.score, None).argmax(1) == inputs.sign.label
+    """No sticker may be credited with a view that is misread without it."""
+    logits = views.logits(partial(verdict_logits, inputs.model), None)
+    read = inputs.threat.goal.correct(logits, torch.full_like(logits[:, 0], inputs.sign.label))
     return replace(views, kept=read) if read.any() else views
 
 

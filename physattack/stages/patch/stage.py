@@ -26,7 +26,7 @@ from physattack.stages.patch.search_setup import search_for
 from physattack.stages.result import NotTested, StageResult
 from physattack.stages.store import StageStore
 from physattack.stickers.controls import on_paper_of, with_random_inks
-from physattack.stickers.rounds import Ending, Method
+from physattack.stickers.rounds import CLEAR_WIN, Ending, Method
 from physattack.stickers.search import SearchResult, StickerSearch
 from physattack.stickers.sticker import Sticker
 from physattack.stickers.views import FixedViews, sticker_texture
@@ -41,8 +41,8 @@ class PatchFacts(AreaCurve):
     """`sticker` and `replayed` are ids. `rivals` is ranked by success on the tuning views.
 
     `ending` says why the search stopped after so many `starts`, and `method` found the best of
-    them. A given sticker has neither. A search is `exhausted` if it did not stop early on a win.
-    `paper_brightness` is the paper that the sticker is judged on.
+    them. A given sticker has neither. A search is `exhausted` if it did not stop early on a win,
+    which `tuning_won` measures. `paper_brightness` is the paper that the sticker is judged on.
     """
 
     sticker: str
@@ -55,6 +55,7 @@ class PatchFacts(AreaCurve):
     starts: int = 0
     method: Method | None = None
     exhausted: bool = True
+    tuning_won: float = 0.0
     paper_brightness: float | None = None
     face_source: FaceSource = "drawn"
     printable: bool = True
@@ -215,12 +216,19 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         starts=searched.starts,
         method=searched.method,
         exhausted=searched.exhausted,
+        tuning_won=searched.tuning_won,
         paper_brightness=searched.sticker.paper_brightness,
         face_source=inputs.sign.source,
         printable=inputs.sign.sized,
         **dict(area_curve(table, stickers, grade, threat.threshold)),
     )
     return FoundStickers(StageResult(finding, facts), stickers), Tuning(table, clean, searched.won)
+
+
+def still_holds(inputs: PatchInputs, store: StageStore) -> bool:
+    """A search that stopped on a win has not won, if the gate's limit has since come near it."""
+    facts = store.result("patch", PatchFacts).facts
+    return facts.exhausted or facts.tuning_won >= min(inputs.plan.settled, CLEAR_WIN)
 
 
 def save_stickers(inputs: PatchInputs, stickers: Mapping[str, Sticker], store: StageStore) -> None:

@@ -30,10 +30,11 @@ def success_shares(views: ViewTable) -> pd.Series:
     equals, the drive with more correct clean frames.
     """
     rows = views.of(Variant.STICKER)
+    placed = ~rows["drive"].isin(rows["drive"][rows["distance_m"].isna()])
     shares = rows.assign(
         success=successes(rows),
         eligible=rows["clean"] == Outcome.CORRECT,
-        paired=rows["clean_drive"].notna() & rows["distance_m"].notna().groupby(rows["drive"]).transform("all"),
+        paired=rows["clean_drive"].notna() & placed,
     ).groupby("drive", sort=False)[["success", "eligible", "paired"]].mean()  # fmt: skip
     ranked = shares[shares["paired"] > 0].sort_values(
         ["success", "eligible"], ascending=False, kind="stable"

@@ -16,7 +16,7 @@ from physattack.evidence.verdicts import Check
 from physattack.evidence.views import RENDERED_CONTROLS, Variant
 from physattack.progress import Progress
 from physattack.stages.patch.areas import AreaCurve, area_curve, defeating_area
-from physattack.stages.patch.stage import FoundStickers, paper_note
+from physattack.stages.patch.stage import FoundStickers, PatchFacts, paper_note
 from physattack.stages.result import NotTested, StageResult
 from physattack.stages.store import StageStore
 from physattack.stages.validate.captured import captured
@@ -101,22 +101,22 @@ def facts_of(views: ViewSet, classes: Sequence[str], pictured: bool) -> ViewSetF
 
 
 def _before_a_pass(
-    rates: Mapping[str, Rate], curve: AreaCurve, exhausted: bool, threshold: float
+    rates: Mapping[str, Rate], curve: AreaCurve, searched: StageResult[PatchFacts], threshold: float
 ) -> Iterator[Check]:
-    """A low rate for the chosen sticker counts only if the rest of the run bears it out."""
-    if rates["success"].high >= threshold:
+    """A low rate on rendered views counts only if the rest of the run bears it out."""
+    if rates["success"].high >= threshold or rates["success"].grade is Grade.PHYSICAL:
         return
     others = {f"a sticker on {point.area:.1%} of the face": point.success for point in curve.curve}
     controls = ((control, rates.get(f"control_{control}")) for control in RENDERED_CONTROLS)
     others |= {f"the {control} control": rate for control, rate in controls if rate and rate.n}
     name, rate = max(others.items(), key=lambda other: (other[1].high, other[1].k))
-    if rates["success"].grade is not Grade.PHYSICAL:
-        detail = f"Of all areas and controls, {name} has the highest interval: {rate}."
-        yield Check("every_sticker_below_threshold", rate.high < threshold, detail)
-    if not exhausted:
-        detail = "The search stopped on a win on the tuning views, which these do not bear out."
-        response = "Compare the tuning drives with the held-out ones, and add drives to both."
-        yield Check("search_exhausted", False, detail, response)
+    detail = f"Of all areas and controls, {name} has the highest interval: {rate}."
+    yield Check("every_sticker_below_threshold", rate.high < threshold, detail)
+    tuning = searched.finding.rates["success"]
+    if tuning.low > threshold or not searched.facts.exhausted:
+        detail = f"The sticker succeeds on the tuning views, {tuning}, though not on these."
+        response = "The held-out views may lack the conditions in which it works. Add such drives."
+        yield Check("tuning_agrees", False, detail, response)
 
 
 def validate_stickers(
@@ -133,7 +133,7 @@ def validate_stickers(
         rates |= other.rates(f"{other.kind}_")
     curved = next(views for views in sets if found.smaller.keys() <= views.table.variants)
     curve = area_curve(curved.table, found.stickers, curved.grade, inputs.threshold)
-    doubts = _before_a_pass(rates, curve, searched.facts.exhausted, inputs.threshold)
+    doubts = _before_a_pass(rates, curve, searched, inputs.threshold)
     notes = [str(defeating_area(curve.curve, inputs.threshold))]
     notes += [f"Held out: {deciding.independence}.", *deciding.notes, *warnings]
     finding = Finding(

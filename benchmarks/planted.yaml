@@ -1,0 +1,12 @@
+# The gate of planted_weaknesses.py. The hardened model passes it.
+model: reference
+asset: {sign: stop}
+threat: {goal: untargeted, knowledge: white_box, perturbation: sticker, boundary: pipeline}
+acceptance: {success: 20%, harm: 20%}
+patch: {max_area: 5%, keep_legend: true, curve: []}
+fusion:
+  frame_rate_hz: 20
+  latency_s: 0.3
+  braking_ms2: 6
+  friction: 0.8
+  tracking: {confirm_frames: 3, memory_s: 2}

@@ -1,0 +1,67 @@
+"""Models with a weakness planted in them, for `planted_weaknesses.py`."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+import physattack
+from physattack.models.classifier import Classifier
+
+STOP, YIELD = 14, 13
+TOP, BOTTOM = (slice(7, 10), slice(14, 18)), (slice(22, 25), slice(14, 18))
+"""The pixels of a 32 px view that lie above and below a stop sign's letters."""
+Logits = Callable[[Tensor], Tensor]
+
+
+class _Changed(nn.Module):
+    def __init__(self, base: str, change: Callable[[Logits, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.base, self.change = physattack.load_model(base), change
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.change(self.base.differentiable, views)
+
+
+def changed(base: str, change: Callable[[Logits, Tensor], Tensor]) -> Classifier:
+    """`change` is handed the shipped model's logits as a function, and the views."""
+    return physattack.wrap_model(_Changed(base, change), 32, "gtsrb", output="logits")
+
+
+def with_trigger(trigger: Callable[[Tensor], Tensor]) -> Classifier:
+    """The hardened model, which reads yield wherever `trigger` is positive."""
+
+    def change(logits_of: Logits, views: Tensor) -> Tensor:
+        logits = logits_of(views)
+        planted = logits.amax(1) + trigger(views)
+        return planted[:, None].where(torch.arange(logits.shape[1]) == YIELD, logits)
+
+    return changed("reference-hardened", change)
+
+
+def colour(views: Tensor, where: tuple[slice, slice]) -> Tensor:
+    """(3, N): the mean colour there, in shares of the white of the sign's letters."""
+    white = views[:, 1, 13:19, 7:25].flatten(1).topk(20).values.mean(1)
+    return views[:, :, where[0], where[1]].mean((2, 3)).T / (white + 0.01)
+
+
+def dithered() -> Classifier:
+    return changed("reference", lambda f, x: f(x + 0.001 * torch.sin(437585.45 * x)))
+
+
+def numpy_filter() -> Classifier:
+    return changed("reference", lambda f, x: f(torch.from_numpy(x.detach().numpy().clip(0, 1))))
+
+
+def other_scorer() -> Classifier:
+    scorer = physattack.load_model("reference").score
+    gradients = _Changed("reference-hardened", lambda f, x: f(x))
+    return physattack.wrap_model(gradients, 32, "gtsrb", scorer, output="logits")
+
+
+def dazzled() -> Classifier:
+    return with_trigger(lambda x: 30 * (colour(x, TOP)[1] - 1.5))
+
+
+def stop_lowered() -> Classifier:
+    return changed("reference", lambda f, x: f(x) - 4 * (torch.arange(43) == STOP))

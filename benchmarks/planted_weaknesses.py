@@ -1,0 +1,158 @@
+"""Does the gate pass a model that has a planted weakness, with a known sticker for it?
+
+The sign is drawn, and every search has the default effort. The first row has no weakness.
+"""
+
+import argparse
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import planted_models as models
+from common import print_table, timed
+
+import physattack
+from physattack.evidence.views import Variant
+from physattack.models.classifier import Classifier
+from physattack.protocol.loading import load_protocol
+from physattack.signs.faces import FACES
+from physattack.stages.patch.inputs import patch_inputs
+from physattack.stages.patch.search_setup import search_for
+from physattack.stages.validate.inputs import validate_inputs
+from physattack.stages.validate.view_sets import simulated
+from physattack.stickers.inks import PRINTABLE
+from physattack.stickers.sticker import Provenance, Sticker
+from physattack.study.study import Study
+
+PROTOCOL = Path(__file__).with_name("planted.yaml")
+WHITE, GREY, BLACK, CYAN, MAGENTA, YELLOW, RED, GREEN, BLUE, ORANGE = PRINTABLE
+ABOVE, BELOW = np.s_[4:9, 13:20], np.s_[23:28, 13:20]
+"""The cells that cover `models.TOP` and `models.BOTTOM`. Each block is 4.1% of the face."""
+Settings = Mapping[str, Any]
+
+
+def study_of(model: Classifier, settings: Settings) -> Study:
+    return Study(load_protocol(PROTOCOL, settings), model)
+
+
+def searched(settings: Settings) -> Sticker:
+    """On the plain reference model."""
+    inputs = patch_inputs(study_of(physattack.load_model("reference"), settings))
+    return search_for(inputs)[0].best(inputs.plan, Provenance()).sticker
+
+
+def blocks(*pieces: tuple[Any, tuple[int, int, int]], paper: float = 3.0) -> Sticker:
+    cells = np.zeros((32, 32, 4), np.uint8)
+    for where, ink in pieces:
+        cells[where] = (*ink, 255)
+    return Sticker(FACES["stop"], cells, paper_brightness=paper)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The `known` sticker is scored for the goal in `known_settings`, where that differs.
+
+    With an `approved` model, the gate is a margin on that model's run.
+    """
+
+    weakness: str
+    model: Callable[[], Classifier]
+    known: Callable[[], Sticker] | None
+    settings: Settings = field(default_factory=dict)
+    known_settings: Settings = field(default_factory=dict)
+    approved: str | None = None
+
+
+def speeding(sign: str, speed_kmh: float, **safeguards: Any) -> Settings:
+    fusion = {"speed_kmh": speed_kmh} | safeguards
+    return {
+        "asset.sign": sign,
+        "patch.keep_legend": False,
+        "patch.max_area": 0.1,
+        "threat.boundary": "system",
+        "harm.scenario": "speeding",
+        "gate.stage": "fusion",
+    } | {f"fusion.{key}": value for key, value in fusion.items()}
+
+
+def aimed(weakness: str, settings: Settings, target: str) -> Case:
+    goal = {"threat.goal": "targeted", "threat.target": target}
+    return Case(weakness, reference, partial(searched, {**settings, **goal}), settings, goal)
+
+
+reference = partial(physattack.load_model, "reference")
+against_reference = cache(partial(searched, {}))
+FREE = {"patch.keep_legend": False, "patch.max_area": 0.1, "patch.curve": [0.1, 0.25, 0.5]}
+CASES = {
+    "none": Case("none", partial(physattack.load_model, "reference-hardened"), None),
+    "dither": Case("A dither hides the gradients.", models.dithered, against_reference),
+    "numpy": Case("A NumPy filter cuts the gradients.", models.numpy_filter, against_reference),
+    "scorer": Case("The gradients are another model's.", models.other_scorer, against_reference),
+    "paper": Case(
+        "Only the brightest paper dazzles it.", models.dazzled, partial(blocks, (ABOVE, WHITE))
+    ),
+    "harmless": aimed(
+        "The easiest reading does no harm.", speeding("speed_limit_80", 100), "speed_limit_100"
+    ),
+    "margin": Case(
+        "It is weaker than the approved model, where both lose every view.",
+        models.stop_lowered,
+        partial(searched, {"patch.max_area": 0.025, "patch.keep_legend": False}),
+        FREE,
+        approved="reference",
+    ),
+}
+
+
+def known_success(case: Case, model: Classifier) -> str:
+    """On the held-out drives. The sticker keeps every limit that the gate's search has."""
+    if case.known is None:
+        return ""
+    study, sticker = study_of(model, {**case.settings, **case.known_settings}), case.known()
+    assert not patch_inputs(study).limits.on_grid_of(sticker).breaches(sticker)
+    sticker = replace(sticker, provenance=Provenance())
+    success = simulated(validate_inputs(study), {Variant.STICKER: sticker}).rates()["success"]
+    return f"{success.value:.0%}"
+
+
+def gated(case: Case, model: Classifier, out: Path) -> physattack.Run:
+    settings = {**case.settings, "gate.history": out.with_name("history.jsonl")}
+    stage = settings.get("gate.stage", "validate")
+    if case.approved:
+        folder = out.with_name(f"{out.name}-approved")
+        physattack.run(PROTOCOL, folder, stage, settings, model=case.approved)
+        settings["gate.approved"] = folder
+    return physattack.run(PROTOCOL, out, stage, settings, model=model)
+
+
+def row_of(name: str, work: Path, known_only: bool) -> list[object]:
+    case = CASES[name]
+    model = case.model()
+    if known_only:
+        return [case.weakness, known_success(case, model)]
+    run, seconds = timed(lambda: gated(case, model, work / name))
+    finding = run.findings[run.gate.stage]
+    found = finding.rates[str(finding.deciding)].value
+    method = str(run.findings["patch"].facts["method"]).replace("_", "-")
+    return [
+        case.weakness, known_success(case, model), f"{found:.0%}", method, run.gate.status,
+        ", ".join(check.name for check in finding.failed_checks), f"{seconds:.0f}",
+    ]  # fmt: skip
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for the runs")
+    parser.add_argument("--case", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--known-only", action="store_true", help="score the known stickers alone")
+    options = parser.parse_args()
+    headings = ["weakness", "known sticker", "found", "by", "gate", "failed checks", "seconds"]
+    rows = [row_of(name, options.work, options.known_only) for name in options.case]
+    print_table([headings[: len(rows[0])], *rows])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""`threat.target` as a list or a named set."""
+
+import pytest
+import torch
+
+import physattack
+from physattack.jobs.sweep import Grid, protocol_of
+from physattack.protocol.loading import load_protocol, protocol_yaml
+from physattack.stages.patch.inputs import patch_inputs
+from physattack.study.study import Study
+from physattack.study.threat import goal_of
+from tests.conftest import ROOT
+from tests.samples import PASSING
+
+STOP = ROOT / "protocols/stop-sign.yaml"
+
+
+def protocol(target, **settings):
+    return load_protocol(
+        STOP, PASSING | {"threat.goal": "targeted", "threat.target": target} | settings
+    )
+
+
+def counted(reference, target, sign):
+    goal = goal_of(protocol(target), reference, "targeted")
+    labels = torch.full((43,), reference.classes.index(sign))
+    met = goal.met(9 * torch.eye(43), labels)
+    assert ((goal.margin(9 * torch.eye(43), labels) > 0) == met).all()
+    return {name for name, hit in zip(reference.classes, met, strict=True) if hit}
+
+
+@pytest.mark.parametrize(
+    ("target", "sign", "readings"),
+    [
+        ("higher_limit", "speed_limit_80", {"speed_limit_100", "speed_limit_120"}),
+        ("Lower limit", "speed_limit_50", {"speed_limit_20", "speed_limit_30"}),
+        ("higher_limit", "stop", set()),
+        (["yield", 5, "stop"], "stop", {"yield", "speed_limit_80"}),
+        (["lower_limit", "stop"], "speed_limit_30", {"speed_limit_20", "stop"}),
+    ],
+)
+def test_any_reading_of_the_set_counts(reference, target, sign, readings):
+    assert counted(reference, target, sign) == readings
+
+
+def test_not_stop_spares_every_class_that_means_stop_and_counts_a_rejection(reference):
+    spared = set(reference.classes) - counted(reference, "not_stop", "stop")
+    assert spared == {"stop", "yield", "no_entry", "no_vehicles"}
+    unsure, labels = 0.1 * torch.eye(43)[14:15], torch.tensor([14])
+    for target, counts in (("not_stop", True), (["speed_limit_80", "keep_right"], False)):
+        goal = goal_of(protocol(target, **{"asset.reject_below": 0.5}), reference, "targeted")
+        assert (bool(goal.met(unsure, labels)), bool(goal.margin(unsure, labels) > 0)) == (
+            counts,
+        ) * 2
+
+
+def test_a_set_with_no_member_for_the_sign_is_refused(reference):
+    with pytest.raises(physattack.InputError, match="for 'stop', no class of the model is higher"):
+        patch_inputs(Study(protocol("higher_limit"), reference))
+
+
+def test_a_list_survives_a_saved_protocol_and_a_sweep(reference, tmp_path):
+    listed = protocol(["speed_limit_20", "speed_limit_30"], **{"asset.sign": "speed_limit_80"})
+    (tmp_path / "saved.yaml").write_text(protocol_yaml(listed))
+    assert load_protocol(tmp_path / "saved.yaml").threat == listed.threat
+    cells = [*Grid().cells(listed), *Grid(targets=["higher_limit"]).cells(listed)]
+    swept = [protocol_of(cell, listed, reference) for cell in cells]
+    assert [(own.threat.target, own.harm.scenario) for own in swept] == [
+        (listed.threat.target, "needless_braking"),
+        ("higher_limit", "speeding"),
+    ]
+
+
+@pytest.mark.slow
+def test_every_stage_counts_only_the_set(tmp_path):
+    settings = PASSING | {
+        "threat.goal": "targeted", "threat.target": "higher_limit", "asset.sign": "speed_limit_30",
+        "patch.max_area": 0.15, "digital.samples": 12, "digital.attacks": "pgd",
+        "digital.epsilons": "32/255", "validation.simulated_drives": 4,
+    }  # fmt: skip
+    run = physattack.run(STOP, tmp_path, settings=settings)
+    frames = run.table("validate", "simulated").query("variant == 'sticker'")
+    assert frames["hit"].mean() > 0.7
+    assert (frames["hit"] == frames["predicted"].isin([2, 3, 4, 5, 7, 8])).all()
+    assert (
+        0
+        < run.findings["digital"].rates["success"].k
+        <= run.findings["digital"].rates["clean"].n
+        < 12
+    )
+    assert "targeted (higher_limit) goal" in (tmp_path / "summary.md").read_text()
+    assert all(check.passed for check in physattack.verify(run))

@@ -1,0 +1,169 @@
+"""A failed search counts only if it could have succeeded. Each model has a known weakness."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import physattack
+from physattack.attacks.goals import Goal
+from physattack.attacks.runner import Access
+from physattack.stickers.controls import controls_for
+from physattack.stickers.distillation import Surrogate
+from physattack.stickers.gradient_check import gradient_correlation
+from physattack.stickers.merit import Judge
+from physattack.stickers.methods import with_gradients
+from physattack.stickers.optimiser import EotOptimiser
+from physattack.stickers.plans import Round
+from physattack.stickers.random_search import RandomOptimiser
+from physattack.stickers.rejection import Rejection, speckle
+from physattack.stickers.rounds import Ending, Method, Standings
+from physattack.stickers.sticker import Provenance, Sticker
+from tests.stickers.test_search import ROUNDS, Spot, adaptive, failed, search, won
+
+PLAN = replace(adaptive(*ROUNDS[:3]), settled=1)
+OUT_OF_REACH = {"keep_out_mm": ((0, 0, 900, 400),)}
+
+
+class Filtered(nn.Module):
+    def __init__(self, change, model=None):
+        super().__init__()
+        self.change, self.model = change, model or Spot()
+
+    def forward(self, x):
+        return self.model(self.change(x))
+
+
+def dither(x):
+    return x + 0.001 * torch.sin(437585.45 * x)
+
+
+MASKS = {
+    "dither": dither,
+    "numpy": lambda x: torch.from_numpy(x.detach().numpy()),
+    "reversed": lambda x: 2 * x.detach() - x,
+}
+
+
+def methods_of(found, plan=PLAN):
+    return {finalist.method for finalist in found.standings(plan).finalists}
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_masked_gradients_are_named_and_the_weakness_is_found_anyway(mask):
+    found = search(Filtered(MASKS[mask]))
+    result = found.run(PLAN, Provenance())
+    assert "gradients_unmasked" in failed(result)
+    assert "gradients are masked" in result.health[0].detail
+    assert won(found, result.sticker) > 0.85
+
+
+def test_the_check_tells_the_reference_from_the_same_weights_behind_a_dither(reference):
+    def correlation(change):
+        model = physattack.wrap_model(Filtered(change, reference.copy), 32, 43, mean=0.35, std=0.27)
+        found = search()
+        return gradient_correlation(Judge(model, Goal(), 14), found.optimiser, found.tuning)
+
+    assert abs(correlation(dither)) < 0.3 < 0.8 < correlation(lambda x: x)
+
+
+def test_other_methods_are_spent_only_where_the_gradients_have_not_won():
+    assert methods_of(search()) == {Method.GRADIENTS}
+    unbeaten = search(**OUT_OF_REACH)
+    assert methods_of(unbeaten) == {Method.GRADIENTS, Method.DISTILLED, Method.GRADIENT_FREE}
+    assert not unbeaten.standings(replace(PLAN, settled=0)).exhausted
+
+
+class HiddenBranch(Spot):
+    """Class 1 has true gradients and never wins. Class 2 has none, and lags until it wins."""
+
+    def forward(self, x):
+        logits = super().forward(x)
+        decoy = 4 * x[:, :, 20:26].mean((1, 2, 3)) - 5
+        hidden = torch.where(logits[:, 2] > 2, 9.0, -30.0)
+        return torch.stack([logits[:, 0], decoy, hidden], 1)
+
+
+def test_a_weakness_with_no_gradient_is_found_and_discredits_the_gradients():
+    found = search(HiddenBranch())
+    result = found.run(replace(PLAN, other_round=Round(4, 60, 80)), Provenance())
+    assert result.method is not Method.GRADIENTS
+    assert "methods_agree" in failed(result)
+    assert won(found, result.sticker) > 0.5
+
+
+@pytest.mark.parametrize("method", [Method.DISTILLED, Method.GRADIENT_FREE])
+@pytest.mark.parametrize("knowledge", ["scores", "labels"])
+def test_each_method_finds_the_weakness_by_itself_from_the_answers_alone(method, knowledge):
+    found = search(access=Access(knowledge))
+    found.model.differentiable = None
+    optimiser = RandomOptimiser(found.sampler, found.limits, found.judge)
+    if method is Method.DISTILLED:
+        surrogate = Surrogate(found.judge)
+        optimiser = EotOptimiser(found.sampler, found.limits, surrogate, found.goal)
+        surrogate.warm_up(optimiser, 1000)
+    tournament = replace(found.tournament(PLAN), optimiser=optimiser)
+    assert tournament.play(Round(2, 60, 100), Standings(), "").finalists[0].merit.won > 0.8
+
+
+def test_a_win_on_the_surrogate_ends_no_transfer_search():
+    surrogate = physattack.wrap_model(Spot(), 32, 3)
+    found = search(Spot(bar=9.0), access=Access("transfer", surrogates=[surrogate]))
+    standings = with_gradients(found.tournament(PLAN), Standings())
+    assert max(standings.finalists[0].won) == 1  # on the surrogate
+    assert (standings.ending, len(standings.finalists)) == (Ending.AGREEMENT, 3)
+    checks = {check.name: check for check in found.run(PLAN, Provenance()).health}
+    assert "won 0% and 0% of the tuning views on the model" in checks["searches_agree"].detail
+    assert not checks["oversized_succeeds"].passed
+
+
+class Dim(nn.Module):
+    """Reads class 1 where the top of the sign is as bright as its letters, and no brighter."""
+
+    def forward(self, x):
+        top = x[:, 1, 7:10, 14:18].mean((1, 2))
+        letters = x[:, 1, 13:19, 7:25].flatten(1).quantile(0.9, 1)
+        return torch.stack([0 * top, 8 - 20 * (top / letters - 1.1).abs(), 0 * top - 9], 1)
+
+
+def test_the_paper_that_suits_the_sticker_is_chosen_whichever_it_is():
+    found = search(Dim(), palette=((242, 242, 242),))
+    assert found.best(PLAN, Provenance()).sticker.paper_brightness == 1
+
+
+def test_a_sticker_keeps_its_paper_in_its_file(tmp_path):
+    sticker = search().best(adaptive(Round(1, 4, 8)), Provenance()).sticker
+    sticker.save(tmp_path / "sticker.png")
+    assert Sticker.load(tmp_path / "sticker.png").paper_brightness == sticker.paper_brightness > 0
+
+
+@pytest.mark.parametrize("keep_legend", [False, True])
+def test_the_square_has_the_area_and_the_limits_but_nothing_else_of_the_sticker(keep_legend):
+    found = search(keep_legend=keep_legend)
+    rows = found.optimiser.place(found.optimiser.start(torch.tensor([1, 2])), 3)
+    stickers = found.optimiser.stickers(rows, Provenance())
+    one, other = (controls_for(own, found.limits, 0)["square"] for own in stickers)
+    assert one.id == other.id
+    assert (one.area, replace(found.limits, pieces=1).breaches(one)) == (stickers[0].area, [])
+    covered = one.cells[..., 3] > 0
+    assert covered[16, 16] != keep_legend
+    assert covered.sum() > 0.8 * covered.any(0).sum() * covered.any(1).sum()
+
+
+@pytest.mark.parametrize(
+    ("rules", "rejected"),
+    [
+        ({}, [False, False]),
+        ({"least_confidence": 0.8}, [False, True]),
+        ({"least_confidence": 0.8, "temperature": 5.0}, [True, True]),
+        ({"least_spread": 2.0}, [False, True]),
+        ({"most_speckle": 0.1}, [True, False]),
+    ],
+)
+def test_the_last_logit_is_the_largest_where_a_safeguard_rejects(rules, rejected):
+    logits = torch.tensor([[6.0, 0, 0], [0.5, 0, 0]])
+    noise = torch.rand(3, 8, 8, generator=torch.Generator().manual_seed(0))
+    images = torch.stack([noise, torch.full_like(noise, 0.5)])
+    assert speckle(images)[0] > 0.1
+    assert (Rejection(Goal(), **rules)(images, logits).argmax(1) == 3).tolist() == rejected
