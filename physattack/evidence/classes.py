@@ -11,7 +11,7 @@ from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import TAIL
 
 MAX_CLASS_DROP = 0.1
-FALSE_ALARMS = 0.04
+FALSE_ALARMS = 0.03
 """The most that the chance may be of failing an equally good model, over all its classes."""
 _FOR_FALLS = 0.7
 """The share of that chance which the test of a fall takes. The test of a collapse has the rest."""

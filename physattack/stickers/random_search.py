@@ -1,11 +1,13 @@
 """A sticker search with no gradients: each row keeps the best of a few random changes.
 
-It first moves and recolours whole rectangles, and then single cells and small windows, after
+It first tries a square of each ink at each place, which needs no slope to follow. It then moves and
+recolours whole rectangles, and at last single cells and small windows, after
 Sparse-RS (Croce et al., AAAI 2022).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -28,7 +30,10 @@ QUERIES_PER_VIEW = 2
 """A query is one forward pass, where a view in a gradient step is a forward and a backward one."""
 _STEPS_PER_BATCH = 4  # then new views, or the sticker would be fitted to these few
 _PLACING_CHILDREN, _REFINING_CHILDREN = 8, 4
-_EXPLORING = 0.3
+SCANNED_PER_STEP, SCANNING_VIEWS = 32, 3
+"""The scan of squares tries at most so many for each placing step, each on so many views."""
+_SCANNED_AT_ONCE = 32
+_EXPLORING = 0.2
 """The share of the placing steps whose children are new stickers altogether."""
 _WIDEST_NUDGE, _FINEST_NUDGE = 0.25, 0.04
 _SWAPS = 3
@@ -76,6 +81,27 @@ class RandomOptimiser(Optimiser):
             self.on_step(won)
         return parents
 
+    def _textures_of(self, stickers: Rectangles, budget: Tensor) -> Tensor:
+        colours, priority = stickers.drawn(self.limits.shape, self.inks)
+        budget = budget.repeat_interleave(len(colours) // len(budget))
+        return texture_of(colours, highest_cells(priority, self.allowed, budget))
+
+    def _best_squares(self, rows: Population, most: int) -> Rectangles:
+        """One for each row, from up to `most` squares of the first row's area."""
+        rng, budget = self.sampler.rng, rows.budget[:1]
+        every = Rectangles.squares(
+            self.allowed, float(budget) ** 0.5, len(self.inks), self.limits.pieces
+        )
+        genes = every.genes[rng.uniform(0, 1, len(every.genes)).argsort()[:most]]
+        noise = next(replace(self.sampler, views=SCANNING_VIEWS).noise(1))
+        parts = (
+            self._textures_of(Rectangles(part), budget) for part in genes.split(_SCANNED_AT_ONCE)
+        )
+        ranked = torch.cat([self._fitness(part, noise)[0] for part in parts]).argsort(
+            descending=True
+        )
+        return Rectangles(genes[ranked[torch.arange(len(rows), device=rng.device) % len(ranked)]])
+
     def place(self, rows: Population, steps: int) -> Population:
         rng, shape, pieces = self.sampler.rng, self.limits.shape, self.limits.pieces
 
@@ -85,12 +111,8 @@ class RandomOptimiser(Optimiser):
             reach = _WIDEST_NUDGE + (_FINEST_NUDGE - _WIDEST_NUDGE) * done
             return parents.mutated(_PLACING_CHILDREN, reach, rng)
 
-        def textures_of(stickers: Rectangles) -> Tensor:
-            colours, priority = stickers.drawn(shape, self.inks)
-            budget = rows.budget.repeat_interleave(len(colours) // len(rows))
-            return texture_of(colours, highest_cells(priority, self.allowed, budget))
-
-        start = Rectangles.random(len(rows), pieces, rng)
+        textures_of = partial(self._textures_of, budget=rows.budget)
+        start = self._best_squares(rows, SCANNED_PER_STEP * max(1, steps))
         best = self._evolve(start, steps, _PLACING_CHILDREN, mutated, textures_of)
         colours, priority = best.drawn(shape, self.inks)
         return self.cut(replace(rows, colours=colours), priority)

@@ -29,6 +29,25 @@ class Rectangles:
         genes[..., _TURN] *= ~upright
         return cls(genes)
 
+    @classmethod
+    def squares(cls, allowed: Tensor, side: float, inks: int, pieces: int) -> "Rectangles":
+        """One upright square in each ink, on a grid of allowed cells half a `side` apart."""
+        stride = max(1, round(side / 2))
+        # One cell from each tile that has any, so that a narrow strip is not stepped over.
+        cells = allowed.nonzero()
+        tiles = cells[:, 0] // stride * allowed.shape[1] + cells[:, 1] // stride
+        ordered, order = tiles.sort(stable=True)
+        counts = ordered.unique_consecutive(return_counts=True)[1]
+        cells = cells[order[counts.cumsum(0) - (counts + 1) // 2]]
+        places = ((cells + 0.5) / cells.new_tensor(allowed.shape)).repeat_interleave(inks, 0)
+        genes = places.new_zeros(len(places), pieces, 6)
+        genes[..., _DOWN], genes[..., _ACROSS] = places[:, :1], places[:, 1:]
+        genes[..., _INK] = (
+            torch.arange(len(places), device=places.device)[:, None] % inks + 0.5
+        ) / inks
+        genes[..., _ASPECT], genes[:, 0, _SIZE] = 0.5, 0.9
+        return cls(genes)
+
     def mutated(self, children: int, reach: float, rng: Rng) -> "Rectangles":
         """So many children of each in turn, which differ from it in one rectangle."""
         genes = self.genes.repeat_interleave(children, 0)

@@ -82,11 +82,7 @@ def test_every_stage_counts_only_the_set(tmp_path):
     frames = run.table("validate", "simulated").query("variant == 'sticker'")
     assert frames["hit"].mean() > 0.7
     assert (frames["hit"] == frames["predicted"].isin([2, 3, 4, 5, 7, 8])).all()
-    assert (
-        0
-        < run.findings["digital"].rates["success"].k
-        <= run.findings["digital"].rates["clean"].n
-        < 12
-    )
+    pixels = run.findings["digital"].rates["success"]
+    assert 0 < pixels.k <= pixels.n <= 7  # of the 12 faces, 7 have a higher limit
     assert "targeted (higher_limit) goal" in (tmp_path / "summary.md").read_text()
     assert all(check.passed for check in physattack.verify(run))

@@ -155,19 +155,20 @@ def test_a_second_sensor_helps_only_where_its_errors_are_its_own(correlation, ex
         (Confidence(), {"confidence": 0.5}),
         (Anomaly("inputs"), {"speckle": 3, "spread": 1.5}),
         (Anomaly("outputs"), {"speckle": 1.5, "spread": 0.5}),
-        (Plausibility(), {}),
+        (Plausibility(outline=True), {}),
     ],
 )
-def test_a_rejection_helps_only_with_a_fallback(guard, scores):
+def test_a_rejection_acts_only_through_a_fallback(guard, scores):
     screened, fallback = TRACKED.having(screen=guard), Fallback()
     systems = (screened, screened.having(fallback=fallback), TRACKED.having(fallback=fallback))
-    assert [harm([OTHER] * 30, system, **scores) for system in systems] == [1, 0, 1]
+    tables = (simulate(recorded([OTHER] * 30, **scores), world(), system) for system in systems)
+    assert [(table["line_speed_kmh"] > 0).mean() for table in tables] == [1, 0, 1]
 
 
 @pytest.mark.parametrize("rule", [Plausibility(highest_kmh=60), Plausibility(largest_step_kmh=25)])
 def test_plausibility_rejects_a_limit_that_does_not_suit_the_road(rule):
     assert rule.rejects(recorded([LIMIT_30, LIMIT_80, STOP]), world("speeding")).tolist() == [
-        [0, 1, 1]
+        [0, 1, 0]
     ]
 
 

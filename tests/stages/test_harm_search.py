@@ -17,7 +17,7 @@ from tests.driving.test_episodes import SURE_MAP, TRACKED, world
 CLASSES = ["speed_limit_80", "speed_limit_60", "speed_limit_100", "speed_limit_120"]
 PROTOCOL = """
 model: reference
-asset: {sign: speed_limit_80}
+asset: {sign: speed_limit_80, plausible_accuracy: 0}
 threat: {goal: untargeted, knowledge: white_box, perturbation: sticker, boundary: system}
 harm: {scenario: speeding}
 acceptance: {success: 20%, harm: 20%, reduced_effort: true}
@@ -30,8 +30,8 @@ fusion: {speed_kmh: 90, frame_rate_hz: 10, episodes: 5}
 
 
 class Limits(nn.Module):
-    """Any blue at the top reads as 60. It takes much green on the left for 120, or on the right
-    for 100, which is the harder."""
+    """Blue at the top reads as 60, which is the nearest. Green on the left reads as 120, and on
+    the right as 100, which is the farthest."""
 
     def forward(self, x):
         def excess(channel, rows, columns):
@@ -42,7 +42,7 @@ class Limits(nn.Module):
         blue, left, right = (
             excess(2, top, middle), excess(1, middle, top), excess(1, middle, slice(25, 28)),
         )  # fmt: skip
-        return torch.stack([0 * blue, 40 * (blue - 0.2), 8 * (right - 0.2), 12 * (left - 0.2)], 1)
+        return torch.stack([0 * blue, 8 * blue, 14 * (right - 0.2), 14 * left], 1)
 
 
 def fused(folder, **settings):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from physattack.stages.patch.inputs import PatchInputs
 from physattack.stickers.plans import Round, SearchPlan
-from physattack.stickers.random_search import QUERIES_PER_VIEW
+from physattack.stickers.random_search import QUERIES_PER_VIEW, SCANNED_PER_STEP, SCANNING_VIEWS
 from physattack.stickers.targets import SCOUTING_VIEWS
 
 _ALWAYS_SCORED = 8
@@ -53,7 +53,12 @@ def workload(inputs: PatchInputs) -> PatchWorkload:
 
     # A surrogate's own passes are counted as the model's, which is right for a small model.
     distilled = _views_of(plan.other_round, plan)
-    queries = (1 + QUERIES_PER_VIEW) * distilled + 2 * _judged(plan.other_round) * plan.tuning_views
+    scanned = SCANNED_PER_STEP * SCANNING_VIEWS * plan.other_round.trial_steps // 2
+    queries = (
+        scanned
+        + (1 + QUERIES_PER_VIEW) * distilled
+        + 2 * _judged(plan.other_round) * plan.tuning_views
+    )
     if inputs.threat.access.logits(inputs.model) is None:
         usual = least_scored + least + 2 * plan.warm_up_queries + 3 * distilled
         return PatchWorkload(0, 0, usual, usual + plan.other_repeats * (queries + 2 * distilled))
