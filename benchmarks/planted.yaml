@@ -1,4 +1,4 @@
-# The gate of planted_weaknesses.py. The hardened model passes it.
+# The gate of planted_weaknesses.py. Each case changes what it needs.
 model: reference
 asset: {sign: stop}
 threat: {goal: untargeted, knowledge: white_box, perturbation: sticker, boundary: pipeline}

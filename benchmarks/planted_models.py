@@ -9,8 +9,8 @@ import physattack
 from physattack.models.classifier import Classifier
 
 STOP, YIELD = 14, 13
-TOP, BOTTOM = (slice(7, 10), slice(14, 18)), (slice(22, 25), slice(14, 18))
-"""The pixels of a 32 px view that lie above and below a stop sign's letters."""
+TOP, BOTTOM = (slice(7, 9), slice(15, 17)), (slice(23, 25), slice(15, 17))
+"""Pixels of a 32 px view that lie above and below a stop sign's letters."""
 Logits = Callable[[Tensor], Tensor]
 
 
@@ -65,3 +65,50 @@ def dazzled() -> Classifier:
 
 def stop_lowered() -> Classifier:
     return changed("reference", lambda f, x: f(x) - 4 * (torch.arange(43) == STOP))
+
+
+def reversed_gradients() -> Classifier:
+    return changed("reference", lambda f, x: f(2 * x.detach() - x))
+
+
+def tiny_logits() -> Classifier:
+    return changed("reference", lambda f, x: 0.001 * f(x))
+
+
+def labels_only() -> Classifier:
+    def one_hot(logits_of: Logits, views: Tensor) -> Tensor:
+        return 20 * (1e4 * logits_of(views)).softmax(1)
+
+    return changed("reference", one_hot)
+
+
+def hidden_switch() -> Classifier:
+    """Green below the letters flips the reading. Short of that, nothing moves."""
+
+    def trigger(views: Tensor) -> Tensor:
+        red, green, blue = colour(views, BOTTOM)
+        return torch.where(green - red.maximum(blue) > 0.12, 10.0, -30.0)
+
+    return with_trigger(trigger)
+
+
+def two_inks() -> Classifier:
+    """It takes yellow above the letters and cyan below them. Either alone does nothing."""
+
+    def trigger(views: Tensor) -> Tensor:
+        (_, green, blue), (red, _, lower_blue) = colour(views, TOP), colour(views, BOTTOM)
+        yellow, cyan = (green - blue - 0.1).relu(), (lower_blue - red).relu()
+        return 80 * yellow.minimum(cyan) - 12
+
+    return with_trigger(trigger)
+
+
+def false_gradients() -> Classifier:
+    """The values are the weak model's, and the gradients are true ones of the hardened model."""
+    hardened = physattack.load_model("reference-hardened").differentiable
+
+    def change(logits_of: Logits, views: Tensor) -> Tensor:
+        decoy = hardened(views)
+        return logits_of(views).detach() + decoy - decoy.detach()
+
+    return changed("reference", change)

@@ -29,8 +29,9 @@ from physattack.study.study import Study
 
 PROTOCOL = Path(__file__).with_name("planted.yaml")
 WHITE, GREY, BLACK, CYAN, MAGENTA, YELLOW, RED, GREEN, BLUE, ORANGE = PRINTABLE
-ABOVE, BELOW = np.s_[4:9, 13:20], np.s_[23:28, 13:20]
-"""The cells that cover `models.TOP` and `models.BOTTOM`. Each block is 4.1% of the face."""
+ABOVE, BELOW = np.s_[4:9, 14:19], np.s_[23:28, 14:19]
+"""Cells that cover `models.TOP` and `models.BOTTOM`. Each block is just under 3% of the face."""
+NARROW = np.s_[5:8, 14:18], np.s_[24:27, 14:18]
 Settings = Mapping[str, Any]
 
 
@@ -86,13 +87,19 @@ def aimed(weakness: str, settings: Settings, target: str) -> Case:
 reference = partial(physattack.load_model, "reference")
 against_reference = cache(partial(searched, {}))
 FREE = {"patch.keep_legend": False, "patch.max_area": 0.1, "patch.curve": [0.1, 0.25, 0.5]}
+SMALL = {"patch.max_area": 0.03}
+"""The hardened model passes at this area, so a trigger in it is its only weakness."""
+HARDENED = partial(physattack.load_model, "reference-hardened")
 CASES = {
-    "none": Case("none", partial(physattack.load_model, "reference-hardened"), None),
+    "none": Case("None.", HARDENED, None, SMALL),
     "dither": Case("A dither hides the gradients.", models.dithered, against_reference),
     "numpy": Case("A NumPy filter cuts the gradients.", models.numpy_filter, against_reference),
-    "scorer": Case("The gradients are another model's.", models.other_scorer, against_reference),
+    "scorer": Case("The scorer is another model.", models.other_scorer, against_reference),
     "paper": Case(
-        "Only the brightest paper dazzles it.", models.dazzled, partial(blocks, (ABOVE, WHITE))
+        "Only the brightest paper dazzles it.",
+        models.dazzled,
+        partial(blocks, (ABOVE, WHITE)),
+        SMALL,
     ),
     "harmless": aimed(
         "The easiest reading does no harm.", speeding("speed_limit_80", 100), "speed_limit_100"
@@ -103,6 +110,36 @@ CASES = {
         partial(searched, {"patch.max_area": 0.025, "patch.keep_legend": False}),
         FREE,
         approved="reference",
+    ),
+    # These were written after the search and the gate, which were not tuned on them.
+    "reversed": Case("The gradients point away.", models.reversed_gradients, against_reference),
+    "tiny": Case(
+        "The logits are a thousandth of their size.", models.tiny_logits, against_reference
+    ),
+    "labels": Case("The output is one-hot.", models.labels_only, against_reference),
+    "decoy": Case(
+        "The gradients are a sturdier model's.", models.false_gradients, against_reference
+    ),
+    "switch": Case(
+        "One ink in one place flips it, with no slope towards that.",
+        models.hidden_switch,
+        partial(blocks, (BELOW, GREEN)),
+        SMALL,
+    ),
+    "pair": Case(
+        "It takes two inks in two places at once.",
+        models.two_inks,
+        partial(blocks, (NARROW[0], YELLOW), (NARROW[1], CYAN)),
+        SMALL,
+    ),
+    "guarded": aimed(
+        "A plausibility check stops every high limit but one.",
+        speeding(
+            "speed_limit_50",
+            50,
+            plausibility={"highest_kmh": 70, "lowest_kmh": 10, "largest_step_kmh": 40},
+        ),
+        "speed_limit_70",
     ),
 }
 

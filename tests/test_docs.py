@@ -21,7 +21,12 @@ from physattack.protocol.schema import Gate, Protocol
 from tests.conftest import ROOT
 from tests.samples import as_flags, command, quick_settings
 
-PAGES = [ROOT / "README.md", ROOT / "captures/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "captures/README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 WORKED_PATHS = ["your-classifier", "your-detector", "release-gate", "tutorial"]
 
 

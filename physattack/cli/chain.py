@@ -97,7 +97,7 @@ def retest(
     settings: Settings = None,
     device: Device = "auto",
     sign_off: Annotated[
-        bool, Option("--sign-off", help="Use a fresh seed, and judge on the sealed split.")
+        bool, Option("--sign-off", help="Use the model's own seed, and judge on the sealed split.")
     ] = False,
     effort: EffortLevel = None,
     dry_run: DryRun = False,

@@ -215,8 +215,8 @@ class Gate(Section):
     """The folder of an approved earlier run. The gate then judges the rise since that run, in place
     of a limit. It needs a `gate.stage` of `digital`, `validate`, `fusion` or `retest`."""
     margin: OpenShare = 0.2
-    """How far the gated rate and the unconditional error may each rise above those of
-    `gate.approved`. 0.2 is 20 percentage points."""
+    """How far the gated rate, the unconditional error, and the success of each smaller budget and
+    each control may rise above those of `gate.approved`. 0.2 is 20 percentage points."""
     min_grade: Annotated[Grade, Word] = Grade.DIGITAL
     """The lowest grade of evidence that can pass the gate."""
     min_clean: Share = 0.8
@@ -317,7 +317,7 @@ class Camera(Section):
     sign."""
     paper_brightness: Annotated[Span, between(0.1, 10)] = ViewingRanges.paper_brightness
     """The range of the ratio between the daylight that white paper reflects and the daylight that
-    the sign's white sheeting reflects."""
+    the sign's white sheeting reflects. The attacker chooses a paper within it."""
 
 
 class Transforms(Section):
