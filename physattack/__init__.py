@@ -4,10 +4,14 @@ The names in `__all__` are the public interface. They load on first use, so that
 `import physattack` do not wait for PyTorch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from physattack.version import __version__
+
+# ONNX Runtime would report each model's name and hash. It reads this once, as it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __all__ = [
     "Classifier",

@@ -4,7 +4,8 @@ import io
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
@@ -16,6 +17,23 @@ from physattack.version import __version__
 BAD_INPUT, CRASH = 2, 70
 
 
+def _never_exiting(command: Callable[..., None]) -> Callable[..., None]:
+    """A `sys.exit()` in a model or a policy would otherwise read as a gate that passed."""
+
+    @wraps(command)
+    def guarded(*arguments: Any, **options: Any) -> None:
+        try:
+            command(*arguments, **options)
+        except SystemExit as stop:
+            call = traceback.extract_tb(stop.__traceback__)[-1]
+            raise InputError(
+                f"{call.filename}, line {call.lineno}: your code called exit({stop.code!r}), so "
+                "the command did not finish."
+            ) from stop
+
+    return guarded
+
+
 def _group(help_text: str, *commands: Callable[..., None]) -> Typer:
     group = Typer(
         help=help_text,
@@ -25,7 +43,7 @@ def _group(help_text: str, *commands: Callable[..., None]) -> Typer:
         rich_markup_mode=None,
     )
     for command in commands:
-        group.command(command.__name__.rstrip("_"))(command)
+        group.command(command.__name__.rstrip("_"))(_never_exiting(command))
     return group
 
 

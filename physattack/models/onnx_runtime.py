@@ -20,6 +20,9 @@ from physattack.models.outputs import OutputFormat
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
+# For a program that imported ONNX Runtime before physattack could set ORT_DISABLE_TELEMETRY.
+onnxruntime.disable_telemetry_events()
+
 
 def read_graph(path: Path, weights: bool = True) -> onnx.ModelProto:
     try:

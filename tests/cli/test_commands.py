@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,8 @@ import pytest
 import torch
 
 import physattack
-from tests.samples import command
+from tests.conftest import ROOT
+from tests.samples import command, importing_card
 
 
 def test_help_does_not_import_torch():
@@ -48,3 +50,24 @@ def test_train_leaves_held_out_drives_out_and_writes_a_card_that_loads(gtsrb, tm
     drives = physattack.load_model(tmp_path / "model.yaml").origin.training_drives
     assert list(drives) == ["00014/00001", "00014/00003", "00014/00004"]
     assert command("train", gtsrb / "tracks", "--out", tmp_path) == 2
+
+
+def test_telemetry_is_off_before_onnx_runtime_is_imported(tmp_path):
+    """A stand-in takes its place, so that nothing can connect."""
+    (tmp_path / "onnxruntime.py").write_text(
+        "import os\nprint(os.environ['ORT_DISABLE_TELEMETRY'])"
+    )
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
+    script = [sys.executable, "-c", "import physattack, onnxruntime"]
+    shown = subprocess.run(script, capture_output=True, text=True, cwd=tmp_path, env=environment)
+    assert shown.stdout.split() == ["1"]
+
+
+def test_a_model_that_calls_exit_is_named_and_passes_no_gate(tmp_path, capsys):
+    card = importing_card(tmp_path)
+    (tmp_path / "layers.py").write_text("import sys\nsys.exit()\n")
+    protocol = ROOT / "protocols/stop-sign.yaml"
+    assert (
+        command("run", protocol, "--gate", "--out", tmp_path / "run", "--set", f"model={card}") == 2
+    )
+    assert "layers.py, line 2: your code called exit" in capsys.readouterr().err
