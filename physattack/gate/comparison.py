@@ -280,11 +280,13 @@ def _smallest_area(pairs: Sequence[tuple[Run, Run]], sticker: Change) -> Change:
         at_most = min(area.at_most or 1.0 for area in areas)
         ends.append((found, min(area.above for area in areas) + _OPEN_END, at_most))
     (old, old_above, old_at_most), (new, new_above, new_at_most) = ends
-    low, high = new_above - old_at_most, new_at_most - old_above
+    value, low, high = new - old, new_above - old_at_most, new_at_most - old_above
+    if sticker.low == sticker.high == 0 and ends[0][1:] == ends[1][1:]:
+        value = low = high = 0.0  # the same model, read alike
     # Here it is a rise that flatters, and a short search cannot show one.
     like_for_like = sticker.like_for_like and not (sticker.floor and low > 0)
     return replace(
-        sticker, measure=SMALLEST_AREA, old=old, new=new, value=new - old, low=low, high=high,
+        sticker, measure=SMALLEST_AREA, old=old, new=new, value=value, low=low, high=high,
         floor=False, like_for_like=like_for_like,
     )  # fmt: skip
 

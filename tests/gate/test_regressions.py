@@ -32,7 +32,7 @@ def test_a_model_that_never_says_a_class_fails_and_the_class_is_named(passed_run
     summary = (tmp_path / "new/summary.md").read_text()
     assert "speed_limit_80 fell from" in summary and "now read as speed_limit_" in summary
 
-    row = physattack.compare(passed_run, tmp_path / "new").set_index("measure").iloc[1]
+    row = physattack.compare(passed_run, tmp_path / "new").set_index("measure").iloc[2]
     assert (row.name, row["new"], row["reading"]) == ("accuracy of speed_limit_80", 0, "lower")
     assert command("run", STOP, *flags, *approved, "--set", "gate.max_class_drop=100%") == 0
 

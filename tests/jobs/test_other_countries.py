@@ -68,8 +68,8 @@ def test_belgium_runs_with_no_artwork_and_fusion_says_that_its_views_have_no_ord
         assert all(f"/{folder}/" in file for file in run.table("asset", "splits")["file"])
         assert run.findings["patch"].facts["face_source"] == "derived"
         assert run.findings["validate"].grade == run.findings["wear"].grade == "composited"
-    assert run.findings["fusion"].verdict == "inconclusive"
-    assert "time_order" in failed_checks(run.findings["fusion"])
+    assert "time_order" not in failed_checks(fusion := run.findings["fusion"])
+    assert "not in time order" in " ".join(fusion.notes)
 
 
 @pytest.mark.real_data

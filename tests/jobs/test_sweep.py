@@ -47,7 +47,7 @@ def test_each_misreading_gets_its_own_harm():
         ("children", None),
     ]
     assert [
-        scenario_for(sign_named(sign), read and sign_named(read), "missed_stop")
+        scenario_for(sign_named(sign), [sign_named(read)] if read else [], "missed_stop")
         for sign, read in cases
     ] == [
         "missed_stop",

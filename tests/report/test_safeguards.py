@@ -79,7 +79,7 @@ def test_harm_is_given_without_the_map_too_wherever_a_map_matters():
     own_map = {"map": {"coverage": 0.8, "stale": 0.05, "mislocated": 0.05}, "our_defaults": []}
     assert "with your map, and in 100% without a map." in harm_summary(planted(**own_map))
     for run in (planted(map=None), planted(table={"map": rates(27)})):
-        assert "in 27% of approaches. That rests on 2 composited drives" in harm_summary(run)
+        assert "in 27% of approaches. That rests on 2 simulated drives" in harm_summary(run)
 
 
 @pytest.mark.parametrize(

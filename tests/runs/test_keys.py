@@ -282,4 +282,4 @@ def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
     form = digest(content_of(CHAIN["patch"].inputs_of(study), {reference: "the model"}))[:16]
-    assert (CHAIN["patch"].version, form) == (3, "d11787d9e959dd6a")
+    assert (CHAIN["patch"].version, form) == (4, "388a7afae4a999ec")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -65,7 +66,8 @@ def test_every_number_of_the_camera_block_reaches_the_simulated_drives(
 ):
     values = {"box_error": 0.2, "height_m": 5, "lane_offset_m": -5, "speed_kmh": 250}
     value = (values | {"paper_brightness": 0.2}).get(key, 40)
-    usual, other = (simulated(reference, finished_run.sticker(), **c) for c in ({}, {key: value}))
+    sticker = replace(finished_run.sticker(), paper_brightness=None)
+    usual, other = (simulated(reference, sticker, **camera) for camera in ({}, {key: value}))
     assert (usual.sheet["sticker"] - other.sheet["sticker"]).abs().mean() > 0.0005
 
 
@@ -148,8 +150,8 @@ def test_a_model_that_cannot_read_the_face_stops_the_run(tmp_path, capsys):
     ],
 )
 def test_a_scenario_must_suit_the_sign_and_the_target(scenario, sign, target, suits):
-    signs = [name and sign_named(name) for name in (sign, target)]
-    assert (mismatch(scenario, *signs) is None) is suits
+    targets = [sign_named(target)] if target else []
+    assert (mismatch(scenario, sign_named(sign), targets) is None) is suits
 
 
 def test_numbered_classes_are_known_and_foreign_names_are_taken_on_trust():

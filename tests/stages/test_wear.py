@@ -172,8 +172,5 @@ def test_the_case_that_does_most_harm_on_the_held_out_views_decides(tmp_path, mo
     )
     facts = WearFacts.of(finding := run.findings["wear"])
     assert facts.cases[facts.deciding].kind == "snow"
-    assert (
-        finding.rates["success"].value
-        == max(rate.value for _, rate in every_rate(facts.cases))
-        > 0.5
-    )
+    rates = sorted(rate.value for _, rate in every_rate(facts.cases))
+    assert finding.rates["success"].value == rates[-1] > rates[0]

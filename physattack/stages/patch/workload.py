@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from physattack.stages.patch.inputs import PatchInputs
+from physattack.stickers.gradient_check import CHECKED_STICKERS, CHECKED_VIEWS
 from physattack.stickers.plans import Round, SearchPlan
 from physattack.stickers.random_search import QUERIES_PER_VIEW, SCANNED_PER_STEP, SCANNING_VIEWS
 from physattack.stickers.targets import SCOUTING_VIEWS
@@ -64,4 +65,5 @@ def workload(inputs: PatchInputs) -> PatchWorkload:
         return PatchWorkload(0, 0, usual, usual + plan.other_repeats * (queries + 2 * distilled))
     if inputs.threat.access.knowledge == "white_box":
         most, most_scored = most + distilled, most_scored + queries + 2 * plan.warm_up_queries
-    return PatchWorkload(least, most, least_scored, most_scored)
+    checked = CHECKED_VIEWS * CHECKED_STICKERS
+    return PatchWorkload(least + checked, most + checked, least_scored, most_scored)
