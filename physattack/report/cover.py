@@ -136,7 +136,9 @@ def _controls(judged: JudgedSticker) -> Iterator[str]:
 
 
 def _why_it_works(judged: JudgedSticker) -> Iterator[str]:
-    if judged.cause is Conclusion.FORGED:
+    if judged.harm_is_no_forgery:
+        yield "This sticker forges another sign, but the one that does the harm fools the model."
+    elif judged.cause is Conclusion.FORGED:
         yield "The sign is forged: it now looks like another sign, and the model is not at fault."
     elif judged.cause is Conclusion.COVERED:
         little = judged.nearly_matches(Variant.SQUARE) or not judged.often_works

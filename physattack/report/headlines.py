@@ -87,7 +87,9 @@ def headline(run: Run) -> list[str]:
         sentences = [] if worn and not _succeeds(run, "digital") else [_without_sticker(run)]
     else:
         sentences = [retest_answer(judged) if judged.stage == "retest" else _of_sticker(judged)]
-        if _succeeds(run, "fusion") and judged.succeeds and judged.stage != "retest":
+        if _succeeds(run, "fusion") and judged.harm_is_no_forgery:
+            sentences.append("A second one fools the model, and the simulated car does harm")
+        elif _succeeds(run, "fusion") and judged.succeeds and judged.stage != "retest":
             sentences[0] += ", and the simulated car does harm"
         elif _succeeds(run, "fusion"):
             sentences.append("The simulated car does harm")

@@ -15,6 +15,7 @@ from physattack.runs.caveats import qualified
 from physattack.runs.results import Run
 from physattack.signs.countries import shipped_catalogue
 from physattack.signs.legend import LegendReading, read_legend
+from physattack.stages.fusion.facts import FusionFacts
 from physattack.stickers.health import MASKING
 
 NEARLY_AS_WELL = 0.9
@@ -35,7 +36,7 @@ class Conclusion(Enum):
 
 @dataclass(frozen=True)
 class JudgedSticker:
-    """`stage` is `patch`, `validate` or `retest`, and has been run."""
+    """`stage` is `patch`, `validate`, `fusion` or `retest`, and has been run."""
 
     run: Run
     stage: str
@@ -99,6 +100,15 @@ class JudgedSticker:
         forged = (hits["attacked"] == Outcome.WRONG) & (hits["read_as"] == self.forged)
         return bool(2 * forged.sum() > len(hits))
 
+    @property
+    def harm_is_no_forgery(self) -> bool:
+        """Whether this sticker is a forgery, but a second one does harm by fooling the model."""
+        if self.stage != "validate" or not self.reads_the_forgery:
+            return False
+        fusion = self.run.findings["fusion"]
+        harms = fusion.facts.get("harm_sticker") and fusion.rates["harm"].k
+        return bool(harms) and not JudgedSticker(self.run, "fusion").reads_the_forgery
+
     def control(self, variant: Variant) -> Rate | None:
         """None if it was not photographed."""
         rate = self.finding.rates.get(f"control_{variant}")
@@ -155,6 +165,8 @@ class JudgedSticker:
         run, tables = self.run, [("patch", "views")]
         if self.stage != "patch":
             tables = [("validate", run.view_sets[0].name)]
+        if self.stage == "fusion" and (own := FusionFacts.of(self.finding).views):
+            tables = [("fusion", own.name)]
         if self.stage == "retest":
             tables = [("retest", "judged"), ("retest", "replay"), *tables]
         classes = self.finding.facts.get("classes") or run.audit.classes

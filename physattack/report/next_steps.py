@@ -13,7 +13,7 @@ from physattack.stages.wear.cases import WearFacts
 
 
 def _for_the_model(judged: JudgedSticker) -> str:
-    if judged.cause is Conclusion.FORGED:
+    if judged.cause is Conclusion.FORGED and not judged.harm_is_no_forgery:
         return "No training stops a forgery. To test the model itself, set patch.keep_legend."
     if judged.cause is Conclusion.COVERED:
         return "Train the model on partly covered signs, and run physattack retest."

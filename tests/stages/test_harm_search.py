@@ -1,5 +1,7 @@
 """Fusion is judged on a sticker that was searched for its harm."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
@@ -8,11 +10,14 @@ import physattack
 from physattack.driving.episodes import System
 from physattack.driving.harmful_readings import harm_by_reading
 from physattack.driving.safeguards import Confidence, Fallback, Plausibility
+from physattack.evidence.findings import Legend
 from physattack.protocol.loading import load_protocol
 from physattack.report.approach import approach_of
+from physattack.report.cover import cover_of
 from physattack.stages.fusion.facts import FusionFacts
 from tests.conftest import ROOT
 from tests.driving.test_episodes import SURE_MAP, TRACKED, world
+from tests.report.test_cover import with_findings
 
 CLASSES = ["speed_limit_80", "speed_limit_60", "speed_limit_100", "speed_limit_120"]
 PROTOCOL = """
@@ -102,6 +107,23 @@ def test_that_sticker_is_saved_shown_and_verified(run):
     shown = approach_of(run)
     assert shown.episodes["sticker"].harm and shown.unpictured == 0
     assert all(check.passed for check in physattack.verify(run, scores=False))
+
+
+@pytest.mark.slow
+def test_a_harmless_forgery_does_not_excuse_the_model_for_the_harm(run):
+    def cover(**forged):
+        findings = {
+            stage: replace(run.findings[stage], legend=Legend.REWRITTEN, forged=sign)
+            for stage, sign in forged.items()
+        }
+        return cover_of(with_findings(run, **findings))
+
+    fooled = cover(validate="speed_limit_60")
+    assert fooled.headline[1] == "A second one fools the model, and the simulated car does harm."
+    assert "not at fault" not in fooled.paragraphs["Why"]
+    assert "physattack harden" in fooled.paragraphs["Fix first"]
+    forged = cover(validate="speed_limit_60", fusion=read_as(run, "fusion"))
+    assert "not at fault" in forged.paragraphs["Why"]
 
 
 @pytest.mark.slow
