@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about six hours, and resumes.
+# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about seven hours, and resumes.
 # Usage: benchmarks/all.sh [--quick] DATA [WORK], where DATA is laid out as that page says.
 # --quick runs every script at a tiny size, to check the set-up. Its figures mean nothing.
 set -euo pipefail

@@ -41,7 +41,7 @@ def trial(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=300)
+    parser.add_argument("--trials", type=int, default=200)
     trials, random = parser.parse_args().trials, np.random.default_rng(0)
     rows = [["classes", "drives a class", "frames a drive", "error"]]
     rows[0] += ["equal: fails", "equal: undecided", "blind: fails", "blind: passes"]

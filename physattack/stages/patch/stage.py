@@ -170,7 +170,7 @@ def _notes(inputs: PatchInputs, result: SearchResult) -> list[str]:
         legend_note(result.sticker, inputs.sign),
     ]
     if result.rivals and (dropped := len(inputs.curve) - len(result.smaller)):
-        notes.append(f"{dropped} areas of patch.curve are less than one piece, and were not tried.")
+        notes.append(f"Left out {dropped} of the areas in patch.curve as smaller than one piece.")
     return [*notes, *inputs.sign.notes]
 
 
