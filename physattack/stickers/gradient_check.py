@@ -15,12 +15,14 @@ from physattack.camera.rng import Rng
 from physattack.data.images import on_grid
 from physattack.models.classifier import input_gradient, verdict_logits
 from physattack.models.places import at
+from physattack.stickers.health import LEAST_CORRELATION
 from physattack.stickers.merit import Judge
 from physattack.stickers.optimiser import Optimiser
 from physattack.stickers.rectangles import Rectangles, highest_cells
 from physattack.stickers.views import FixedViews, texture_of
 
 CHECKED_VIEWS, CHECKED_STICKERS = 12, 8
+_POINTS = 8
 _LEAST_AREA = 0.05
 """Of the face. A smaller change can drown in the rounding of a model that computes in integers."""
 
@@ -36,11 +38,11 @@ def _pairs_of_stickers(optimiser: Optimiser, rng: Rng) -> Tensor:
     return torch.stack([texture_of(colours, alpha), texture_of(others, alpha)])
 
 
-def gradient_correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews) -> float:
+def _correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews, points: int) -> float:
     """The rank correlation between the changes of the loss that are predicted and that are scored.
 
-    Each change is from one random sticker to the same in other inks. The gradient is taken half
-    way. Where it or the score never moves, the correlation is 0.
+    Each change is from one random sticker to the same in other inks. The gradient is averaged over
+    so many `points` on the way. Where it or the score never moves, the correlation is 0.
     """
     views = tuning.some(CHECKED_VIEWS)
     pairs = _pairs_of_stickers(optimiser, Rng.seeded(tuning.seed, optimiser.inks.device))
@@ -55,12 +57,26 @@ def gradient_correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews)
         score, differentiable = (at(read, noise.places) for read in (scorer, logits_of))
         for pair in pairs.unbind(1):
             before, after = on_grid(noise.render(pair))
-            with torch.enable_grad():
-                between = before.lerp(after, 0.5).requires_grad_()
-                gradient = input_gradient(loss(differentiable(between)).sum(), between)
-            predicted.append((gradient.nan_to_num(0, 0, 0) * (after - before)).sum((1, 2, 3)))
+            gradient = torch.zeros_like(before)
+            for point in range(points):
+                with torch.enable_grad():
+                    between = before.lerp(after, (point + 0.5) / points).requires_grad_()
+                    found = input_gradient(loss(differentiable(between)).sum(), between)
+                gradient += found.nan_to_num(0, 0, 0) / points
+            predicted.append((gradient * (after - before)).sum((1, 2, 3)))
             scored.append(loss(score(after)) - loss(score(before)))
     changes = [torch.cat(parts).cpu().numpy() for parts in (predicted, scored)]
     if any(change.min() == change.max() for change in changes):
         return 0.0
     return float(spearmanr(*changes).statistic)
+
+
+def gradient_correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews) -> float:
+    """A classifier is held to one gradient, half way, which best tells true ones from a sibling's.
+
+    A detector's loss bends within a change of ink, so even its true gradients may need integrating.
+    """
+    halfway = _correlation(judge, optimiser, tuning, 1)
+    if halfway >= LEAST_CORRELATION or judge.model.missed is None:
+        return halfway
+    return _correlation(judge, optimiser, tuning, _POINTS)

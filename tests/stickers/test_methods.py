@@ -68,6 +68,18 @@ def test_the_check_tells_the_reference_from_the_same_weights_behind_a_dither(ref
     assert abs(correlation(dither)) < 0.3 < 0.8 < correlation(lambda x: x)
 
 
+def test_a_detector_s_loss_may_bend_within_a_change_of_ink(reference, monkeypatch):
+    def wavy(x):
+        return x + 0.1 * torch.sin(30 * x)
+
+    model = physattack.wrap_model(Filtered(wavy, reference.copy), 32, 43, mean=0.35, std=0.27)
+    found = search()
+    given = Judge(model, Goal(), 14), found.optimiser, found.tuning
+    assert gradient_correlation(*given) < 0.7
+    monkeypatch.setattr(type(model), "missed", 42)
+    assert gradient_correlation(*given) > 0.7
+
+
 def test_other_methods_are_spent_only_where_the_gradients_have_not_won():
     assert methods_of(search()) == {Method.GRADIENTS}
     unbeaten = search(**OUT_OF_REACH)
