@@ -17,8 +17,7 @@ from physattack.models import reference
 from physattack.models.places import Places, at, repeated
 from physattack.stickers.merit import Judge
 from physattack.stickers.optimiser import Optimiser
-from physattack.stickers.rectangles import Rectangles, highest_cells
-from physattack.stickers.views import texture_of
+from physattack.stickers.rectangles import Rectangles
 
 _USUAL_LEAD, _LARGEST_GAP = 6.0, 30.0
 """Logits are scaled so that the top class usually leads by this much, and clipped to this gap."""
@@ -94,9 +93,8 @@ class Surrogate:
         sampler = replace(optimiser.sampler, views=_WARM_UP_VIEWS)
         for noise in sampler.noise(max(1, queries // (count * _WARM_UP_VIEWS))):
             stickers = Rectangles.random(count, limits.pieces, rng)
-            colours, priority = stickers.drawn(limits.shape, optimiser.inks)
             budget = limits.max_cells * rng.uniform(0.5, 3, count)
-            textures = texture_of(colours, highest_cells(priority, optimiser.allowed, budget))
+            textures = optimiser.rectangle_textures(stickers, budget)
             at(self, repeated(noise.places, count))(noise.render(textures).flatten(0, 1))
         if self._new:
             self._fit()

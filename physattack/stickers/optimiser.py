@@ -17,6 +17,7 @@ from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.cuda_graph import graphed
 from physattack.stickers.masks import MaskEditor
 from physattack.stickers.population import Population
+from physattack.stickers.rectangles import Rectangles, highest_cells
 from physattack.stickers.step import EotStep, smoothed
 from physattack.stickers.sticker import Provenance, Sticker
 from physattack.stickers.views import ViewSampler, texture_of
@@ -77,6 +78,12 @@ class Optimiser(ABC):
 
     def textures(self, rows: Population) -> Tensor:
         return texture_of(nearest_ink(rows.colours, self.inks), rows.alpha)
+
+    def rectangle_textures(self, stickers: Rectangles, budget: Tensor) -> Tensor:
+        """Each `budget`, in cells, serves an equal run of the stickers."""
+        colours, priority = stickers.drawn(self.limits.shape, self.inks)
+        budget = budget.repeat_interleave(len(colours) // len(budget))
+        return texture_of(colours, highest_cells(priority, self.allowed, budget))
 
     def stickers(self, rows: Population, provenance: Provenance) -> list[Sticker]:
         face = self.limits.face

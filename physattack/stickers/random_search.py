@@ -21,9 +21,8 @@ from physattack.models.places import at, repeated
 from physattack.stickers.merit import Judge
 from physattack.stickers.optimiser import Optimiser
 from physattack.stickers.population import Population
-from physattack.stickers.rectangles import Rectangles, highest_cells
+from physattack.stickers.rectangles import Rectangles
 from physattack.stickers.step import objective, smoothed
-from physattack.stickers.views import texture_of
 
 State = TypeVar("State")
 QUERIES_PER_VIEW = 2
@@ -81,11 +80,6 @@ class RandomOptimiser(Optimiser):
             self.on_step(won)
         return parents
 
-    def _textures_of(self, stickers: Rectangles, budget: Tensor) -> Tensor:
-        colours, priority = stickers.drawn(self.limits.shape, self.inks)
-        budget = budget.repeat_interleave(len(colours) // len(budget))
-        return texture_of(colours, highest_cells(priority, self.allowed, budget))
-
     def _best_squares(self, rows: Population, most: int) -> Rectangles:
         """One for each row, from up to `most` squares of the first row's area."""
         rng, budget = self.sampler.rng, rows.budget[:1]
@@ -95,7 +89,8 @@ class RandomOptimiser(Optimiser):
         genes = every.genes[rng.uniform(0, 1, len(every.genes)).argsort()[:most]]
         noise = next(replace(self.sampler, views=SCANNING_VIEWS).noise(1))
         parts = (
-            self._textures_of(Rectangles(part), budget) for part in genes.split(_SCANNED_AT_ONCE)
+            self.rectangle_textures(Rectangles(part), budget)
+            for part in genes.split(_SCANNED_AT_ONCE)
         )
         ranked = torch.cat([self._fitness(part, noise)[0] for part in parts]).argsort(
             descending=True
@@ -111,7 +106,7 @@ class RandomOptimiser(Optimiser):
             reach = _WIDEST_NUDGE + (_FINEST_NUDGE - _WIDEST_NUDGE) * done
             return parents.mutated(_PLACING_CHILDREN, reach, rng)
 
-        textures_of = partial(self._textures_of, budget=rows.budget)
+        textures_of = partial(self.rectangle_textures, budget=rows.budget)
         start = self._best_squares(rows, SCANNED_PER_STEP * max(1, steps))
         best = self._evolve(start, steps, _PLACING_CHILDREN, mutated, textures_of)
         colours, priority = best.drawn(shape, self.inks)
