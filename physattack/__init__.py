@@ -12,6 +12,7 @@ from physattack.version import __version__
 
 # ONNX Runtime would report each model's name and hash. It reads this once, as it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network for news
 
 __all__ = [
     "Classifier",

@@ -13,8 +13,9 @@ from physattack.errors import InputError
 def write_atomically(path: Path, content: bytes | str) -> None:
     """After a crash or a full disk, `path` holds the old content or the new, never a part."""
     partial = path.with_name(f".{path.name}.partial")
+    partial.unlink(missing_ok=True)  # in someone else's folder, it may be a link to any file
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
@@ -29,6 +30,19 @@ def write_new(path: Path, content: bytes | str) -> None:
         raise InputError(f"{path} exists already. Move it, or choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content)
+
+
+def require_no_link_out(folder: Path) -> None:
+    """Refuse a folder through which we would read or write files that lie elsewhere."""
+    root = folder.resolve()
+    for parent, folders, files in os.walk(root):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            replaced_unread = path.suffix == ".partial" and not path.is_dir()
+            if not replaced_unread and not Path(os.path.realpath(path)).is_relative_to(root):
+                raise InputError(
+                    f"{folder / path.relative_to(root)} is a link that leads out of the folder. "
+                    "Delete it, or put a copy of its target in its place."
+                )
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 from PIL import ExifTags, Image
 from safetensors.torch import load_file, save_file
@@ -15,6 +16,9 @@ from physattack.heldout.simulation import simulated_drives
 from physattack.protocol.card import SHIPPED
 from physattack.signs.faces import FACES
 
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="PyTorch 2.16 has no TorchScript."
+)
 HEADER = "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId"
 
 

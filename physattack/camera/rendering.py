@@ -15,7 +15,7 @@ from physattack.camera.conditions import ViewingRanges, draw_conditions, misplac
 from physattack.camera.lighting import GAMMA
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.camera.rng import Rng
-from physattack.camera.scenes import Scenes, drawn_scenes
+from physattack.camera.scenes import Scenes, drawn_scenes, without_colour
 from physattack.data.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
@@ -44,6 +44,7 @@ class ViewNoise:
     fading: Tensor
     exposure: Exposure
     sensor: Sensor
+    monochrome: Tensor
     places: Places | None = None
 
     def __len__(self) -> int:
@@ -57,7 +58,7 @@ class ViewNoise:
         Differentiable with respect to `textures`. With none, R is 1 and the sign is bare.
         """
         if textures is None:
-            return self.sensor(self.exposure(self.background[None]))
+            return self._recorded(self.background[None])
         rows, columns = (gaussian_matrix(side, self.blur * side) for side in textures.shape[-2:])
         blurred = separable(textures[:, None], rows, columns)
         grid = self.grid.expand(len(textures), -1, -1, -1, -1)
@@ -71,7 +72,10 @@ class ViewNoise:
         colour, alpha = warped.unflatten(0, blurred.shape[:2]).split([3, 1], dim=2)
         covered = torch.addcmul(self.background, self.black - self.background, alpha)
         # Paper may be brighter than the sign's white; the sensor clips it, after the light.
-        return self.sensor(self.exposure(torch.addcmul(covered, contrast, colour)))
+        return self._recorded(torch.addcmul(covered, contrast, colour))
+
+    def _recorded(self, scenes: Tensor) -> Tensor:
+        return without_colour(self.sensor(self.exposure(scenes)), self.monochrome)
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class CameraModel:
             fading=rng.uniform(0, _FADING, count, 1, 1, 1),
             exposure=exposure,
             sensor=sensor,
+            monochrome=scenes.monochrome,
             places=scenes.places,
         )
 

@@ -13,7 +13,7 @@ from physattack.camera.capture import canvas_px
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.camera.records import map_tensors, rows_of
 from physattack.camera.rng import Rng
-from physattack.data.images import to_tensor
+from physattack.data.images import LUMA, to_tensor
 from physattack.data.photos import Photo
 from physattack.models.classifier import Classifier
 from physattack.models.places import Places, joined, places_at
@@ -41,6 +41,7 @@ class Scenes:
     white: Tensor
     blur: Tensor
     native_px: Tensor
+    monochrome: Tensor
     places: Places | None = None
 
     @property
@@ -63,6 +64,13 @@ def scene_px(model: Preprocessing) -> int:
     return min(canvas_px(max(48, 1.25 * max(model.size))), MAX_SCENE_PX)
 
 
+def without_colour(images: Tensor, monochrome: Tensor) -> Tensor:
+    """`images` (..., N, 3, H, W), in grey wherever `monochrome` (N) is true."""
+    red, green, blue = images.split(1, dim=-3)
+    luma = (red * LUMA[0]).add(green, alpha=LUMA[1]).add(blue, alpha=LUMA[2])
+    return torch.where(monochrome.view(-1, 1, 1, 1), luma, images)
+
+
 def paste(scenes: Scenes, images: Tensor, texture: Tensor, to_face: Tensor) -> Tensor:
     """Blur, warp and relight premultiplied RGBA `texture` (N or 1, 4, H, W) into `images`."""
     rows, columns = (gaussian_matrix(side, scenes.blur * side) for side in texture.shape[-2:])
@@ -70,7 +78,8 @@ def paste(scenes: Scenes, images: Tensor, texture: Tensor, to_face: Tensor) -> T
     warped = homography_warp(separable(texture, rows, columns), to_face, (side, side))
     colour, alpha = warped.split([3, 1], dim=1)
     black, white = scenes.black[..., None, None], scenes.white[..., None, None]
-    return ((images + (black - images) * alpha) + (white - black) * colour).clamp(0, 1)
+    pasted = ((images + (black - images) * alpha) + (white - black) * colour).clamp(0, 1)
+    return without_colour(pasted, scenes.monochrome)
 
 
 def face_texture(face: Face, side: int, device: torch.device) -> Tensor:
@@ -104,7 +113,8 @@ def photo_scenes(
     to_face, *rest = (torch.tensor(values, dtype=torch.float32).to(device) for values in others)
     black, white, blur, native_px = rest
     mask = _face_masks(face, to_face, side)
-    return Scenes(images.to(device), mask, to_face, black, white, blur, native_px)
+    monochrome = torch.tensor([p.monochrome for p in placements]).to(device)
+    return Scenes(images.to(device), mask, to_face, black, white, blur, native_px, monochrome)
 
 
 def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scenes:
@@ -125,6 +135,7 @@ def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scen
         white=white,
         blur=rng.uniform(0.003, 0.02, count),
         native_px=torch.zeros(count, device=rng.device),
+        monochrome=torch.zeros(count, dtype=torch.bool, device=rng.device),
     )
     texture = face_texture(face, side, rng.device)
     parts = (scenes[rows] for rows in torch.arange(count, device=rng.device).split(32))

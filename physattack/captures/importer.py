@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from physattack.captures.annotations import ReadYaml
 from physattack.captures.box_files import BoxFiles
 from physattack.captures.contact_sheet import contact_sheet
@@ -16,10 +18,10 @@ from physattack.captures.manifest_rows import update_rows
 from physattack.captures.matching import match_by_name, match_in_order
 from physattack.data.archive import Archive
 from physattack.data.clips import CLIP_SUFFIXES
-from physattack.data.images import IMAGE_SUFFIXES, read_image
+from physattack.data.images import IMAGE_SUFFIXES, encode_png, read_image
 from physattack.data.tables import CORNERS
 from physattack.errors import InputError, did_you_mean
-from physattack.files import relative_path
+from physattack.files import relative_path, write_atomically
 from physattack.progress import Progress, silent
 
 _TILES_A_SHEET = 96
@@ -37,7 +39,7 @@ def _write_sheets(tiles: dict[str, str], inspector: Inspector, result: Imported)
         pictures = [read_image(inspector.folder / file) for file in some]
         sheet = contact_sheet(pictures, [tiles[file] for file in some])
         result.sheets.append(inspector.folder / f"review-{number}.png")
-        sheet.save(result.sheets[-1])
+        write_atomically(result.sheets[-1], encode_png(np.array(sheet)))
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -49,6 +49,11 @@ class FileRecord:
     offered: list[str] = field(default_factory=list)
     filled: list[dict[str, str]] = field(default_factory=list)
 
+    @property
+    def is_well_formed(self) -> bool:
+        mappings = [self.metadata or {}, *self.searches.values(), *self.filled]
+        return isinstance(self.offered, list) and all(isinstance(own, dict) for own in mappings)
+
 
 class Inspector:
     """`folder` is ours, beside the manifest. `decoded` names the files that were decoded."""
@@ -56,12 +61,13 @@ class Inspector:
     def __init__(self, folder: Path) -> None:
         self.folder, self.decoded = folder, set[str]()
         self.records: dict[str, FileRecord] = {}
-        with suppress(OSError, ValueError, KeyError, TypeError):  # it is only a cache
+        with suppress(
+            OSError, ValueError, KeyError, TypeError, AttributeError
+        ):  # it is only a cache
             saved = json.loads((folder / "index.json").read_text(encoding="utf-8"))
             if saved["format_version"] <= FORMAT_VERSION:
-                self.records = {
-                    name: FileRecord(**values) for name, values in saved["files"].items()
-                }
+                records = {name: FileRecord(**values) for name, values in saved["files"].items()}
+                self.records = {name: own for name, own in records.items() if own.is_well_formed}
             for name, record in self.records.items() if saved["format_version"] == 1 else ():
                 record.searches = {}
                 if is_clip(name):  # its frames were numbered by inexact seeks, so start afresh
@@ -109,6 +115,10 @@ class Inspector:
             searches[key] = {"box": box_on_sign(picture(path, frame), face, candidates)}
         chosen = searches[key]["box"]
         return next((box for box in candidates if chosen and list(box) == list(chosen)), None)
+
+    def tiles_of_located(self, name: str, box: Box) -> dict[str, str]:
+        """The tile of an earlier import, if the locator found this box in the photo."""
+        return dict(self.records[name].searches.get(digest(box, 0, None), {}).get("tiles", {}))
 
     def show_doubtful(self, name: str, path: Path, box: Box, frame: int | None) -> dict[str, str]:
         """The tile of just that box, since it is what a person is asked to accept."""

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from physattack.captures.labels import Label
@@ -13,6 +14,8 @@ from physattack.data.file_names import composed
 NO_PHOTO, SEVERAL_PHOTOS = "no photo or clip has that name", "the name fits several pictures"
 # Label Studio puts a hash before the name of each upload, and of each download from storage.
 _UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(?:-|__)|[0-9a-f]{32}-")
+Folders = tuple[str, ...]
+ByPrefix = dict[Folders, list[Path]]
 
 
 @dataclass
@@ -36,26 +39,36 @@ def _as_uploaded(stem: str) -> str:
     return re.sub(r"[^-\w.]", "", stem.strip().replace(" ", "_"))
 
 
-def _shared(one: Sequence[str], other: Sequence[str]) -> int:
-    pairs = zip(one, other, strict=False)
-    return next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(one), len(other)))
+def _by_prefix(photos: Iterable[Path], folders_of: Callable[[Path], Folders]) -> ByPrefix:
+    index: ByPrefix = defaultdict(list)
+    for photo in photos:
+        folders = folders_of(photo)
+        for length in range(len(folders) + 1):
+            index[folders[:length]].append(photo)
+    return index
 
 
-def _fit(label: Label, photo: Path) -> tuple[bool, int, int, bool]:
-    """A phone's live photo is a picture and a clip of one name; a lone box is for the picture."""
-    named = label.source.parent / _named(label)
-    return (
-        not is_clip(photo),
-        _shared(named.parts[:-1], photo.parts[:-1]),
-        _shared(named.parts[-2::-1], photo.parts[-2::-1]),
-        named.suffix.lower() == photo.suffix.lower(),
-    )
+def _longest_prefix(folders: Folders, index: ByPrefix) -> Folders:
+    return next(folders[:n] for n in range(len(folders), -1, -1) if folders[:n] in index)
 
 
-def _nearest(label: Label, photos: Sequence[Path]) -> list[Path]:
-    fitting = [photo for photo in photos if label.frame is None or is_clip(photo)]
-    best = max((_fit(label, photo) for photo in fitting), default=None)
-    return [photo for photo in fitting if _fit(label, photo) == best]
+class _Namesakes:
+    """Photos of one name, indexed by their folders, since every drive may have a 000001.png."""
+
+    def __init__(self, photos: Sequence[Path]) -> None:
+        self._from_root = _by_prefix(photos, lambda photo: photo.parts[:-1])
+        self._from_file: dict[Folders, ByPrefix] = {}
+
+    def nearest(self, named: Path) -> list[Path]:
+        """By the folders shared from the root down, then from the file up, then by its ending."""
+        if not self._from_root:
+            return []
+        above = _longest_prefix(named.parts[:-1], self._from_root)
+        if above not in self._from_file:
+            self._from_file[above] = _by_prefix(self._from_root[above], lambda p: p.parts[-2::-1])
+        index = self._from_file[above]
+        photos = index[_longest_prefix(named.parts[-2::-1], index)]
+        return [photo for photo in photos if photo.suffix.lower() == named.suffix.lower()] or photos
 
 
 def match_labels(labels: Sequence[Label], photos: Sequence[Path]) -> LabelMatches:
@@ -70,10 +83,20 @@ def match_labels(labels: Sequence[Label], photos: Sequence[Path]) -> LabelMatche
             uploads[_as_uploaded(stem[prefix.end() :])].add(stem)
     original_of = {stem: original for original, stems in uploads.items() for stem in stems}
 
+    @cache
+    def namesakes(stem: str, in_a_clip: bool) -> _Namesakes:
+        """A phone's live photo is a picture and a clip of one name; a lone box is the picture's."""
+        named = by_upload[original_of[stem]] if stem in original_of else by_stem[stem]
+        clips = [photo for photo in named if is_clip(photo)]
+        pictures = [photo for photo in named if not is_clip(photo)]
+        return _Namesakes(clips if in_a_clip else pictures or clips)
+
     matches = LabelMatches()
     for label in labels:
         original = original_of.get(stem := _stem(_named(label)))
-        chosen = _nearest(label, by_upload[original] if original else by_stem[stem])
+        chosen = namesakes(stem, label.frame is not None).nearest(
+            label.source.parent / _named(label)
+        )
         uploaded_twice = original is not None and len(uploads[original]) > 1
         if not chosen:
             matches.unmatched[label] = NO_PHOTO

@@ -36,7 +36,7 @@ def _find_sign(file: ImportedFile, row: Cells, inspector: Inspector) -> dict[str
         return tiles
     if box and not is_clip(file.path):
         counts["boxed"] += 1
-        return {}
+        return inspector.tiles_of_located(file.name, box)
     face = None if box else file.settings.likeness(sign)
     if not box and face is None:
         counts[NOT_FOUND] += 1

@@ -4,20 +4,25 @@ Frames are numbered as a player shows them, from 0. A container's frame count an
 relied on, since neither holds for a clip that was trimmed or whose rate varies.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import dropwhile, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from physattack.data.clip_ends import ends_in_a_transport_packet, fragments_are_whole
+from physattack.data.colour_spaces import frame_in_srgb
 from physattack.data.images import Pixels
 from physattack.errors import InputError
+from physattack.progress import LOGGER
 
 CLIP_SUFFIXES = (
     ".mp4", ".mov", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".ts", ".mts", ".m2ts", ".mpg",
@@ -27,7 +32,10 @@ MAX_FRAMES = 3600
 MAX_FRAME_PIXELS = 36_000_000
 _BACKWARD_BYTES = 256 * 2**20
 _SLACK_FRAMES = 2.5  # containers often promise a frame or two more than they hold
-_TRANSPORT_PACKET_BYTES = (188, 192, 204)
+# A camera may write its tags in any encoding. PyAV takes those as they come only from 19 on.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if hasattr(InputContainer, "metadata_errors") else {}
+)
 # FFmpeg goes by content, and would follow a playlist to other files or to the network.
 _CONTAINERS = "mov,avi,matroska,mpegts,mpeg,mpegvideo,asf,flv,h264,hevc"
 # The signs of a display matrix's top left 2x2 entries, and the EXIF orientation that they equal.
@@ -35,6 +43,8 @@ _ORIENTATIONS = {
     (-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4, (0, 1, 1, 0): 5,
     (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8,
 }  # fmt: skip
+
+warnings.filterwarnings("ignore", "The demuxer did not use .*resync_size")  # it is for MPEG-TS
 
 
 def is_clip(path: Path | str) -> bool:
@@ -66,16 +76,6 @@ def _promised_s(container: InputContainer, video: VideoStream) -> tuple[float, b
     return 0.0, False
 
 
-def _ends_in_a_transport_packet(path: Path) -> bool:
-    """MPEG-TS states no length, but its packets have one size. A dashcam may pad them with 0s."""
-    size = path.stat().st_size
-    if any(size % packet_bytes == 0 for packet_bytes in _TRANSPORT_PACKET_BYTES):
-        return False
-    with path.open("rb") as file:
-        file.seek(max(0, size - _TRANSPORT_PACKET_BYTES[0]))
-        return any(file.read())
-
-
 @dataclass
 class _Index:
     """`stamps` has each frame's timestamp, in ticks. `keys` are the numbers of the key frames."""
@@ -93,8 +93,9 @@ class _Index:
 
 
 class Clip:
-    """The size is upright, and `orientation` is the turn that makes it so, numbered as in EXIF.
+    """The size is a player's: upright, and with square pixels.
 
+    `orientation` is the turn that makes it upright, numbered as in EXIF.
     Opening decodes one frame. All else first decodes the whole clip, and refuses a damaged one.
     """
 
@@ -103,25 +104,24 @@ class Clip:
         if not path.is_file():
             raise InputError(f"{name}: no such file.")
         with self._opened() as (container, video):
-            if video.width * video.height > MAX_FRAME_PIXELS:
+            stretch, codec = video.sample_aspect_ratio or 1, video.codec_context
+            if codec.width * codec.height * max(stretch, 1 / stretch) > MAX_FRAME_PIXELS:
                 raise InputError(
-                    f"{name}: its frames of {video.width}x{video.height} are larger than the "
+                    f"{name}: its frames of {codec.width}x{codec.height} are larger than the "
                     f"limit of {MAX_FRAME_PIXELS // 10**6} megapixels."
                 )
             if (first := next(_decoded(container.demux(video)), None)) is None:
                 raise InputError(f"{name}: not a readable video.")
             self.orientation = _orientation(first)
-            self._stored = (first.width, first.height)
-        self.width, self.height = self._stored[::-1] if self.orientation >= 5 else self._stored
+            self._shown = (max(1, round(first.width * stretch)), first.height)
+        self.width, self.height = self._shown[::-1] if self.orientation >= 5 else self._shown
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         # With a short resync_size, the padding at the end of an MPEG-TS file is an error.
         options = {"format_whitelist": _CONTAINERS, "resync_size": str(2**30)}
         try:
-            with av.open(
-                str(self._path), "r", container_options=options, metadata_errors="ignore"
-            ) as container:
+            with av.open(str(self._path), "r", container_options=options, **_ANY_TAGS) as container:
                 video = container.streams.best("video")
                 if not isinstance(video, VideoStream) or video.codec_context is None:
                     raise InputError(f"{self.name}: not a readable video.")
@@ -173,8 +173,14 @@ class Clip:
                 if stamp is not None and (packet.stream.index == video.index or not video_only):
                     held_s = max(held_s, float((stamp + (packet.duration or 0)) * packet.time_base))
             if container.format.name == "mpegts":
-                cut_in_a_packet = _ends_in_a_transport_packet(self._path)
-        if cut_in_a_packet or promised_s > held_s * (1 + _SLACK_FRAMES / count):
+                cut_in_a_packet = ends_in_a_transport_packet(self._path)
+            whole = fragments_are_whole(self._path) if "mp4" in container.format.name else True
+        if whole is None:
+            LOGGER.warning(
+                f"{self.name}: a fragmented MP4 file with no closing index. It has {count} frames; "
+                "check that it is not cut short."
+            )
+        if whole is False or cut_in_a_packet or promised_s > held_s * (1 + _SLACK_FRAMES / count):
             raise InputError(
                 f"{self.name}: damaged: it is cut short after {count} frames. Copy it from the "
                 "camera again, or trim its end."
@@ -190,7 +196,7 @@ class Clip:
         return None if times_s is None else times_s[index]
 
     def _upright(self, frame: av.VideoFrame) -> Pixels:
-        pixels = frame.reformat(*self._stored, "rgb24").to_ndarray()
+        pixels = frame_in_srgb(frame, *self._shown)
         if self.orientation >= 5:
             pixels = pixels.swapaxes(0, 1)
         if self.orientation in (2, 3, 6, 7):

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-import pi_heif
+import pillow_heif
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from physattack.data.archive import MAX_FILE_BYTES
 from physattack.data.bit_depths import DeepHeader, Scaling, deep_header, eight_bit_image
+from physattack.data.colour_spaces import code_points, still_in_srgb
 from physattack.data.text import read_limited
 from physattack.errors import InputError, first_line
 from physattack.progress import announce
@@ -27,12 +28,14 @@ IMAGE_SUFFIXES = (
     ".ppm", ".pgm", ".pnm", ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif",
     ".tiff", ".webp", ".avif", ".heic", ".heif", ".hif",
 )  # fmt: skip
+LUMA = (0.299, 0.587, 0.114)
+"""The shares of red, green and blue in grey, by ITU-R BT.601."""
 MAX_PIXELS = 120_000_000
 _FORMATS = ("PPM", "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF")
 _ANIMATED = ("GIF", "AVIF")
 _PPM_HEADER = re.compile(rb"P6(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+(\d+)(?:\s|#.*\n)+255\s")
 
-pi_heif.register_heif_opener()
+pillow_heif.register_heif_opener()
 
 
 def _check_ppm_length(content: bytes, name: str) -> None:
@@ -112,6 +115,7 @@ def require_intact(image: Image.Image, name: str) -> None:
 
 def decode_image(content: bytes, name: str, scaling: Scaling | None = None) -> Pixels:
     image = open_image(content, name, scaling)
+    colour_space = code_points(image, content)
     with _decoding(name):
         if image.format in _ANIMATED and getattr(image, "is_animated", False):
             raise InputError(f"{name}: an animation, not one picture. Save the frame to be used.")
@@ -125,6 +129,8 @@ def decode_image(content: bytes, name: str, scaling: Scaling | None = None) -> P
         if image.has_transparency_data:
             paper = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(paper, image.convert("RGBA"))
+        if colour_space:
+            return still_in_srgb(image, *colour_space)
         return np.array(_in_srgb(image, profile))
 
 

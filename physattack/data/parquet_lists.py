@@ -17,6 +17,8 @@ from physattack.data.tables import MissingColumns, Row, as_typed, columns_in
 from physattack.errors import InputError, first_line
 
 MAX_ROW_GROUP_BYTES = 2**31
+MAX_EXPANSION = 20
+_BATCH_BYTES = 2**27
 
 
 @contextmanager
@@ -99,6 +101,32 @@ def _columns(
     return columns
 
 
+def _require_bounded(file: pq.ParquetFile, headings: list[str], source: str) -> None:
+    """A value is stored once however often it is repeated, so the stored size bounds nothing."""
+    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+    chunks = [group.column(place) for group in groups for place in range(group.num_columns)]
+    most_bytes = MAX_ROW_GROUP_BYTES + MAX_EXPANSION * sum(c.total_compressed_size for c in chunks)
+    too_large = InputError(
+        f"{source}: once read, it is past the limit of {MAX_FILES:,} rows, of "
+        f"{MAX_ROW_GROUP_BYTES >> 30} GiB in one row group, or of that and {MAX_EXPANSION} times "
+        "its size in all."
+    )
+    cells = (c.num_values for c in chunks if c.path_in_schema.partition(".")[0] in headings)
+    if max([file.metadata.num_rows, *cells]) > MAX_FILES:
+        raise too_large
+    if any(group.total_byte_size > MAX_ROW_GROUP_BYTES for group in groups):
+        raise too_large
+    if sum(group.num_rows * group.total_byte_size for group in groups) <= MAX_ROW_GROUP_BYTES:
+        return
+    total = 0
+    for number, group in enumerate(groups):
+        before, rows = total, max(1, _BATCH_BYTES // max(1, group.total_byte_size))
+        for batch in file.iter_batches(rows, [number], headings):
+            total += batch.nbytes
+            if total - before > MAX_ROW_GROUP_BYTES or total > most_bytes:
+                raise too_large
+
+
 def _texts(file: pq.ParquetFile, heading: str, picture: str | None) -> list[str]:
     """A column's cells. A picture is represented by the path that it once had, if that is kept."""
     if heading != picture:
@@ -118,14 +146,9 @@ def read_parquet_list(archive: Archive, name: str) -> LabelList:
     with _opened(archive, name) as file:
         schema, metadata = file.schema_arrow, file.metadata
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        too_large = any(group.total_byte_size > MAX_ROW_GROUP_BYTES for group in groups)
-        if too_large or metadata.num_rows > MAX_FILES:
-            raise InputError(
-                f"{source}: past the limit of {MAX_FILES:,} rows, or of "
-                f"{MAX_ROW_GROUP_BYTES >> 30} GiB in one row group."
-            )
         picture, names = _picture_column(schema, source), _class_names(schema, source)
         columns = _columns(schema.names, picture, list(names), source)
+        _require_bounded(file, [schema.names[place] for place in columns.values()], source)
         texts = {own: _texts(file, schema.names[place], picture) for own, place in columns.items()}
     for column, place in columns.items():
         if own_names := names.get(schema.names[place]):  # -1 marks a row without a label

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from physattack.data.file_counts import Skipped as Skipped
 from physattack.data.frames import Setting
 from physattack.data.images import Pixels
@@ -45,6 +47,11 @@ class Photo:
         """The same for the same pixels, whatever the file's name or lossless format."""
         content = repr(self.pixels.shape).encode() + self.pixels.tobytes()
         return hashlib.sha256(content).hexdigest()[:16]
+
+    @property
+    def monochrome(self) -> bool:
+        """Whether it has no colour. A codec may leave the channels one level apart."""
+        return bool(np.ptp(self.pixels, axis=2).max() <= 1)
 
     @property
     def trace(self) -> Trace:

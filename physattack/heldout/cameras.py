@@ -1,6 +1,5 @@
 """Simulated cameras for held-out drives. The only module that imports albumentations."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +26,6 @@ class SimulatedCamera:
 
     @cached_property
     def _electronics(self) -> Any:
-        os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or the import asks the network for news
         import albumentations as A
 
         gamma, amount = 100 * self.gamma, (self.sharpening, self.sharpening)

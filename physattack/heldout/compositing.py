@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from physattack.data.images import Pixels
+from physattack.data.images import LUMA, Pixels
 from physattack.data.photos import Photo
 from physattack.data.tables import Box
 from physattack.errors import InputError
@@ -64,6 +64,8 @@ def projected(
 def blended(photo: Photo, placement: Placement, seen: Layer) -> Photo:
     """A `projected` layer in the sign's light, clipped as the sensor would clip it."""
     colour, alpha = seen[..., :3], seen[..., 3:]
+    if placement.monochrome:
+        colour = (colour @ np.array(LUMA, np.float32))[..., None]
     lit = placement.black * alpha + (placement.white - placement.black) * colour
     pixels = photo.pixels * (1 - alpha) + 255 * lit
     return replace(photo, pixels=pixels.round().clip(0, 255).astype(np.uint8))

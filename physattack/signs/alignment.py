@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.data.images import to_tensor
+from physattack.data.images import LUMA, to_tensor
 from physattack.data.photos import Photo
 from physattack.signs.face import Face
 
@@ -32,6 +32,7 @@ class Placement:
     `affine` (2, 3) maps the face's bounding box to the photo, both running from -1 to 1 edge to
     edge. `blur` is the lens's Gaussian sigma in face widths. `fitted` is False where the face could
     not be made out: the pose is then that of the box, and the levels are percentiles inside it.
+    In a `monochrome` photo, c is the ink's luma.
     """
 
     affine: NDArray[np.float32]
@@ -39,6 +40,7 @@ class Placement:
     white: NDArray[np.float32]
     blur: float
     fitted: bool = True
+    monochrome: bool = False
 
 
 def pixel_blur(photo: Photo) -> float:
@@ -90,12 +92,11 @@ def _box_affine(photo: Photo) -> list[list[float]]:
     ]
 
 
-def _levels(colours: Tensor, face: Face, amounts: Tensor) -> tuple[Tensor, Tensor]:
+def _levels(colours: Tensor, inks: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
     """Black and white (N, 3). Black is a veil of the light's colour, read from the dark inks.
 
-    `amounts` (K) says how much of each ink was seen.
+    `colours` (N, K, 3) are how the `inks` (K, 3) appear, and `amounts` (K) how much of each.
     """
-    inks = torch.tensor(face.inks) / 255
     # A face without white, black on yellow say, shows the light only in its bright channels.
     lit = inks[0] > 0.5 * inks[0].max()
     white = colours[:, 0] / inks[0].clamp(min=0.05)
@@ -158,9 +159,15 @@ def _align_batch(photos: Sequence[Photo], face: Face, *templates: Tensor) -> lis
     affine = torch.where(fitted[:, None, None], affine, box)
     blur = best_blur(affine)
     seen = _sample(images, affine)
-    black, white = _levels(
-        _fit_inks(seen, shares[blur], weights[blur])[0], face, (shares[0] * weights[0]).sum(0)
+    colours, amounts = (
+        _fit_inks(seen, shares[blur], weights[blur])[0],
+        (shares[0] * weights[0]).sum(0),
     )
+    inks, grey = torch.tensor(face.inks) / 255, torch.tensor([p.monochrome for p in photos])
+    black, white = _levels(colours, inks, amounts)
+    if grey.any():
+        lumas = (inks @ torch.tensor(LUMA))[:, None].expand(-1, 3)
+        black[grey], white[grey] = _levels(colours[grey], lumas, amounts)
     # A failed fit gives grey levels, which would wash the sticker out and flatter the model.
     dark, light = seen[:, weights[0, :, 0] > 0.5].quantile(torch.tensor([0.02, 0.95]), dim=1)
     black = torch.where(fitted[:, None], black, dark)
@@ -169,7 +176,14 @@ def _align_batch(photos: Sequence[Photo], face: Face, *templates: Tensor) -> lis
     for i, photo in enumerate(photos):
         lens = max(_BLURS[blur[i]] ** 2 - pixel_blur(photo) ** 2, 0.004**2) ** 0.5
         placements.append(
-            Placement(affine[i].numpy(), black[i].numpy(), white[i].numpy(), lens, bool(fitted[i]))
+            Placement(
+                affine[i].numpy(),
+                black[i].numpy(),
+                white[i].numpy(),
+                lens,
+                bool(fitted[i]),
+                bool(grey[i]),
+            )
         )
     return placements
 

@@ -9,23 +9,19 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from physattack.data.images import open_image
-from physattack.data.text import decode_text, read_limited
+from physattack.data.text import read_limited
 from physattack.errors import InputError, first_line
 from physattack.signs.face import WHITE, Face, Shape
+from physattack.signs.svg import MAX_BYTES, svg_as_png
 
-MAX_BYTES = 16 * 2**20
 _SIDE_PX = 1024
 _ASPECT_TOLERANCE = 0.05
 
 
 def _rasterised(path: Path) -> Image.Image:
-    content = read_limited(path, MAX_BYTES)
+    is_svg = path.suffix.lower() == ".svg"
     try:
-        if path.suffix.lower() == ".svg":
-            from resvg_py import svg_to_bytes
-
-            text = decode_text(content)
-            content = bytes(svg_to_bytes(svg_string=text, width=_SIDE_PX, height=_SIDE_PX, dpi=96))
+        content = svg_as_png(path, _SIDE_PX) if is_svg else read_limited(path, MAX_BYTES)
         image = open_image(content, str(path)).convert("RGBA")
     except InputError:
         raise

@@ -40,12 +40,12 @@ CHAIN: dict[str, Stage[Any]] = {
     "asset": Stage(asset.inputs_of, asset.run, 3),
     "digital": Stage(digital.inputs_of, digital.run, 3),
     "transforms": Stage(transforms.inputs_of, transforms.run, 3, ("digital",)),
-    "patch": Stage(patch.inputs_of, patch.run, 4, still_holds=patch.still_holds),
-    "validate": Stage(validate.inputs_of, validate.run, 6, ("patch",)),
+    "patch": Stage(patch.inputs_of, patch.run, 5, still_holds=patch.still_holds),
+    "validate": Stage(validate.inputs_of, validate.run, 7, ("patch",)),
     "fusion": Stage(
         fusion_inputs.inputs_of, fusion.run, 7, ("patch", "validate"), fusion.still_holds
     ),
-    "wear": Stage(wear_inputs.inputs_of, wear.run, 2),
+    "wear": Stage(wear_inputs.inputs_of, wear.run, 3),
     "retest": Stage(retest.inputs_of, retest.run, 4, ("patch", "validate")),
 }
 

@@ -3,11 +3,15 @@
 import csv
 import json
 import os
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import physattack
+from physattack.captures import label_matching
+from physattack.captures.labels import Label
 from physattack.captures.manifest import read_manifest
 from physattack.signs.faces import FACES
 from tests.clips import turn_clip, write_clip
@@ -308,3 +312,15 @@ def test_photos_on_another_windows_drive_are_listed_by_their_full_paths(tmp_path
     for _ in range(2):
         _, (capture,) = imported(photo.parent, manifest=tmp_path / "work/manifest.csv")
         assert (capture.file, capture.box) == (photo.resolve().as_posix(), BOX)
+
+
+def test_labels_find_their_photos_in_linear_time_when_drives_share_names(monkeypatch):
+    photos = [Path(f"/set/images/drive{number}/1.png") for number in range(300)]
+    labels = [
+        Label(Path(f"/set/labels/drive{n}/1.txt"), "1.txt", "stop", (0, 0, 9, 9))
+        for n in range(300)
+    ]
+    monkeypatch.setattr(label_matching, "is_clip", looked_at := mock.Mock(return_value=False))
+    found = label_matching.labels_by_photo(labels, photos)
+    assert found == {photo: [label] for photo, label in zip(photos, labels, strict=True)}
+    assert looked_at.call_count <= 2 * len(photos)

@@ -209,3 +209,11 @@ def test_a_damaged_first_line_of_boxes_is_not_taken_for_a_title(tmp_path):
     save(tmp_path / "a.png", PHOTO)
     (tmp_path / "gt.txt").write_text("a.png;NaN;80;360;140;14\na.png;1;1;9;9;14")
     assert "line 1: a corner is not a number" in physattack.import_captures(tmp_path).problems[0][1]
+
+
+def test_a_second_import_keeps_the_review_sheet(tmp_path):
+    save(tmp_path / "p.png", street(FACES["stop"], (90, 60), 70)[0])
+    assert command("captures", "import", tmp_path, "--sign", "stop") == 0
+    first = (sheet := tmp_path / "manifest.import/review-1.png").read_bytes()
+    assert command("captures", "import", tmp_path, "--set", "route=r") == 0
+    assert sheet.read_bytes() == first

@@ -155,3 +155,26 @@ def test_a_long_clip_and_a_playlist_are_refused(tmp_path, monkeypatch):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")
     with pytest.raises(InputError, match="not a readable video"):
         Clip(tmp_path / "list.mp4", "a")
+
+
+@pytest.mark.parametrize("kept", [0, 6, 23, -9])
+def test_a_cut_fragmented_mp4_is_refused_or_warned_of(tmp_path, caplog, kept):
+    frames = [np.full((32, 48, 3), 5 * number, np.uint8) for number in range(30)]
+    path = write_clip(tmp_path / "a.mp4", frames, options={"movflags": "frag_keyframe+empty_moov"})
+    whole = path.read_bytes()
+    assert (Clip(path, "a").count, caplog.text) == (30, "")
+    end = whole.rindex(b"moof" if kept >= 0 else b"mfra") - 4 + kept
+    path.write_bytes(whole[:end])
+    if kept:
+        with pytest.raises(InputError, match="cut short"):
+            Clip(path, "a").frame(0)
+    else:
+        assert (
+            f"It has {Clip(path, 'a').count} frames; check that it is not cut short" in caplog.text
+        )
+
+
+def test_a_tag_that_is_not_utf_8_does_not_stop_a_clip(tmp_path):
+    path = write_clip(tmp_path / "a.mp4", [np.zeros((32, 48, 3), np.uint8)] * 2)
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert Clip(path, "a").count == 2

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from physattack.data import parquet_lists
 from physattack.data.classes import GTSRB_CLASSES
 from physattack.data.datasets import Dataset
 from physattack.errors import InputError
@@ -296,3 +297,12 @@ def test_a_no_break_space_does_not_make_two_drives_of_one(tmp_path):
     rows = "file,label,drive\na.png,stop,route 1\nb.png,stop,route\u00a01\n"
     photos = Dataset(write(tmp_path, ["a.png", "b.png"], list_csv=rows)).photos(GTSRB_CLASSES)
     assert [photo.drive for photo in photos] == ["route 1", "route 1"]
+
+
+def test_a_parquet_file_is_limited_by_its_size_once_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_lists, "MAX_ROW_GROUP_BYTES", 2**20)
+    table = pa.table({"image": [bytes(2**14)] * 200, "label": ["stop"] * 200})
+    pq.write_table(table, path := tmp_path / "x.parquet")
+    assert pq.read_metadata(path).row_group(0).total_byte_size < 2**16
+    with pytest.raises(InputError, match="once read"):
+        Dataset(path)
