@@ -2,7 +2,6 @@ import ast
 import ntpath
 import os
 import re
-import warnings
 from pathlib import Path
 
 import pytest
@@ -45,8 +44,7 @@ def test_a_path_is_relative_on_one_drive_and_whole_across_two(drives):
 def test_init_names_a_model_and_images_on_another_drive(drives, reference, drawn):
     c, d = drives
     write_test_set(d / "test", drawn[:12])
-    with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(reference.original, torch.zeros(1, 3, 32, 32)).save(d / "model.pt")
+    torch.save(reference.original.body, d / "model.pt")
     assert command("init", d / "model.pt", d / "test", "--allow-code", "--out", c) == 0
     assert (d / "model.pt").as_posix() in (c / "model.yaml").read_text("utf-8")
     assert (d / "test").as_posix() in (c / "protocol.yaml").read_text("utf-8")

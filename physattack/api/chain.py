@@ -16,7 +16,8 @@ from physattack.api.requests import (
 )
 from physattack.errors import InputError
 from physattack.evidence.findings import Effort, Finding
-from physattack.evidence.verdicts import Check
+from physattack.evidence.verdicts import Check, Unchecked
+from physattack.files import require_no_link_out
 from physattack.gate.comparison import comparison_table
 from physattack.gate.history import read_history
 from physattack.gate.verification import verify_summary
@@ -25,14 +26,14 @@ from physattack.jobs.survey import survey_protocol
 from physattack.jobs.sweep import Grid, sweep_protocol
 from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
-from physattack.protocol.card import SHIPPED
+from physattack.protocol.card import SHIPPED, SHIPPED_MODELS, CardFile
 from physattack.protocol.loading import Settings, load_protocol
 from physattack.protocol.schema import Protocol
 from physattack.protocol.superseded import load_as_recorded
 from physattack.report.page import write_report
 from physattack.report.risks import write_risk_map
 from physattack.report.survey import write_survey
-from physattack.runs.integrity import finished, refuse_failed
+from physattack.runs.integrity import finished, protocol_file_check, refuse_failed
 from physattack.runs.results import Run
 from physattack.runs.runner import OnStage
 from physattack.runs.verify import verify_published, verify_scores
@@ -143,30 +144,51 @@ def rebuild_report(path: str | Path) -> Path:
     It refuses a summary that the run's tables do not bear out.
     """
     opened = open_run(path)
+    require_no_link_out(opened.path)
     refuse_failed(opened, verify_summary(opened, only_tables=True), "reported")
     return write_report(opened)
 
 
-def verify(path: Run | str | Path, model: Model | None = None, scores: bool = True) -> list[Check]:
+def _verify_with_own_model(run: Run, allow_code: bool) -> list[Check]:
+    """The card may be anyone's, so its files are compared before any of its code is run."""
+    recorded, card = run.audit.model, CardFile.read(run.protocol.model)
+    comparable = card.name not in SHIPPED_MODELS and not card.card.smoothing_sigma
+    if comparable and card.sha256 not in (None, recorded.sha256):
+        return [Check("model", False, "Its files are not those of the run.")]
+    if (code := card.code_it_runs) and not allow_code:
+        reason = (
+            "that the model is the run's, and that it reads the saved examples and views as "
+            f"reported. Loading it would run {', '.join(code)}. If you trust it, add --allow-code."
+        )
+        return [Unchecked("scores", reason)]
+    return verify_scores(run, load_as_recorded(run.protocol.model, recorded.identity))
+
+
+def verify(
+    path: Run | str | Path,
+    model: Model | None = None,
+    scores: bool = True,
+    allow_code: bool = False,
+) -> list[Check]:
     """Check a run's hashes, and derive its verdicts and gate again from its tables.
 
-    With `scores`, then score its saved examples again, with `model` or the run's own.
+    With `scores`, then score its saved examples and views again, with `model` or the run's own.
+    No code that the run's own card names is run without `allow_code`.
     """
     opened = open_run(path)
     checks = [finished(opened), *verify_summary(opened)]
     if all(check.passed for check in checks):
-        checks.append(verify_published(opened))
+        checks += [protocol_file_check(opened), verify_published(opened)]
     if not scores or not all(check.passed for check in checks):
         return checks
+    if model is not None:
+        return checks + verify_scores(opened, classifier_of(model))
     try:
-        if model is None:
-            model = load_as_recorded(opened.protocol.model, opened.audit.model.identity)
-        classifier = classifier_of(model)
-    except InputError as error:
+        return checks + _verify_with_own_model(opened, allow_code)
+    except (InputError, OSError) as error:
         raise InputError(
             f"{error} Name the run's model with --model, or use --no-scores."
         ) from error
-    return checks + verify_scores(opened, classifier)
 
 
 def compare(*runs: Run | str | Path) -> pd.DataFrame:

@@ -7,12 +7,15 @@ from physattack.api.models import Model, classifier_of
 from physattack.errors import InputError
 from physattack.evidence.findings import Effort
 from physattack.files import derive_seed
+from physattack.gate.history import may_take_over
 from physattack.models.classifier import Classifier
-from physattack.models.devices import choose_device
+from physattack.models.devices import choose_device, on_device
 from physattack.models.fingerprint import answers_digest
+from physattack.progress import LOGGER
 from physattack.protocol.card import model_reference
 from physattack.protocol.loading import Settings, setting_pairs
 from physattack.protocol.schema import Protocol
+from physattack.runs.integrity import protocol_check, protocol_file_check, refuse_failed
 from physattack.runs.results import PROTOCOL, Run
 
 
@@ -40,9 +43,9 @@ def with_model(protocol: Protocol, model: Model | None, device: str) -> tuple[Pr
     """The protocol, naming `model` if there is one; and its model, on the device."""
     where = choose_device(device)
     if model is None:
-        return protocol, classifier_of(protocol.model).to(where)
+        return protocol, on_device(classifier_of(protocol.model), where)
     name = model_reference(model) if isinstance(model, str | Path) else "given from Python"
-    return protocol.model_copy(update={"model": name}), classifier_of(model).to(where)
+    return protocol.model_copy(update={"model": name}), on_device(classifier_of(model), where)
 
 
 def for_sign_off(protocol: Protocol, model: Classifier) -> Protocol:
@@ -54,8 +57,17 @@ def for_sign_off(protocol: Protocol, model: Classifier) -> Protocol:
 def retest_settings(baseline: Path, settings: Settings) -> tuple[Path, dict[str, Any]]:
     """The earlier run's protocol file, and the keys to change in it."""
     earlier = open_run(baseline)
-    if not earlier.path.joinpath(PROTOCOL).is_file():
-        raise InputError(f"{earlier.path} has lost its {PROTOCOL}.")
+    checks = [protocol_check(earlier), protocol_file_check(earlier)]
+    refuse_failed(
+        earlier, checks, "retested, unless its protocol is restored. Use --set to change a key"
+    )
     changed = dict(setting_pairs(settings))
+    history = earlier.protocol.gate.history
+    if history and "gate.history" not in changed and not may_take_over(earlier.path / history):
+        changed["gate.history"] = None
+        LOGGER.warning(
+            f"The earlier run names {history} as its gate.history, and no history is there. This "
+            "result goes to your own history, unless you name a file with --set gate.history=FILE."
+        )
     changed |= {"retest.baseline": str(earlier.path), "retest.model": None}
     return earlier.path / PROTOCOL, changed

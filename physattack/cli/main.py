@@ -1,37 +1,23 @@
 """The `physattack` command, and its exit statuses."""
 
 import io
+import re
 import sys
 import traceback
 from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Exit, Option, Typer
 
 from physattack.cli import captures, chain, defences, inputs, models, results, stickers
 from physattack.cli.allocator import keep_freed_memory
-from physattack.errors import InputError
+from physattack.errors import InputError, first_line
+from physattack.models.user_code import place_in_users_code, refusing_to_exit
 from physattack.version import __version__
 
 BAD_INPUT, CRASH = 2, 70
-
-
-def _never_exiting(command: Callable[..., None]) -> Callable[..., None]:
-    """A `sys.exit()` in a model or a policy would otherwise read as a gate that passed."""
-
-    @wraps(command)
-    def guarded(*arguments: Any, **options: Any) -> None:
-        try:
-            command(*arguments, **options)
-        except SystemExit as stop:
-            call = traceback.extract_tb(stop.__traceback__)[-1]
-            raise InputError(
-                f"{call.filename}, line {call.lineno}: your code called exit({stop.code!r}), so "
-                "the command did not finish."
-            ) from stop
-
-    return guarded
+_UNDECODED = re.compile(".{0,200}[\udc80-\udcff].{0,200}")
+"""Python gives such code points to the bytes of a file name that are not UTF-8."""
 
 
 def _group(help_text: str, *commands: Callable[..., None]) -> Typer:
@@ -43,7 +29,7 @@ def _group(help_text: str, *commands: Callable[..., None]) -> Typer:
         rich_markup_mode=None,
     )
     for command in commands:
-        group.command(command.__name__.rstrip("_"))(_never_exiting(command))
+        group.command(command.__name__.rstrip("_"))(refusing_to_exit()(command))
     return group
 
 
@@ -97,7 +83,17 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError) as error:  # a full disk or a read-only folder is no bug of ours
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    except Exception:
-        traceback.print_exc()
-        print("physattack crashed. Finished stages are kept; please report this.", file=sys.stderr)
-        sys.exit(CRASH)
+    except Exception as error:
+        if place := place_in_users_code(error):
+            traceback.print_exc()
+            problem = f"{place}: your code raised {type(error).__name__}: {first_line(error)}"
+        elif isinstance(error, UnicodeEncodeError) and (name := _UNDECODED.search(error.object)):
+            problem = f"the name '{name[0]}' of a file or folder is not valid UTF-8. Rename it."
+        else:
+            traceback.print_exc()
+            print(
+                "physattack crashed. Finished stages are kept; please report this.", file=sys.stderr
+            )
+            sys.exit(CRASH)
+        print(f"error: {problem}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

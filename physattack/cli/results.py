@@ -23,10 +23,16 @@ def verify(
     run_dir: RunDir,
     model: Annotated[str | None, Option(help=f"If the run's has moved: {MODEL_HELP}")] = None,
     scores: Annotated[bool, Option(help="Score the saved examples again.")] = True,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Run the code that the run's model card names.")
+    ] = False,
 ) -> None:
     """Check a run's hashes, verdicts, gate and saved examples. Exits with 1 if any check fails."""
-    for check in (checks := physattack.verify(run_dir, model, scores)):
-        print(f"{'ok' if check.passed else 'FAILED':<7}{check.name}: {check.detail}")
+    from physattack.evidence.verdicts import Unchecked
+
+    for check in (checks := physattack.verify(run_dir, model, scores, allow_code)):
+        word = "-" if isinstance(check, Unchecked) else "ok" if check.passed else "FAILED"
+        print(f"{word:<7}{check.name}: {check.detail}")
     raise Exit(0 if all(check.passed for check in checks) else 1)
 
 

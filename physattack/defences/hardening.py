@@ -16,7 +16,7 @@ from physattack.camera.rng import Rng
 from physattack.defences.patch_pool import PatchPool
 from physattack.defences.training_attacks import BATCH, Method
 from physattack.defences.training_set import TrainingSet
-from physattack.errors import InputError
+from physattack.errors import InputError, first_line
 from physattack.files import derive_seed, write_atomically
 from physattack.models.arithmetic import flushed_denormals
 from physattack.models.trainable import Trainable
@@ -123,12 +123,18 @@ def fine_tune(
     weights, first, training_set = model.weights, 0, training_set.to(model.device)
     optimiser = torch.optim.AdamW(weights, weight_decay=0.05)
     if checkpoint.exists():
-        saved = torch.load(checkpoint, map_location=model.device, weights_only=True)
-        model.network.load_state_dict(saved["network"])
-        optimiser.load_state_dict(saved["optimiser"])
-        first = saved["steps"]
-        if pool:
-            pool.restore(saved["pool"])
+        try:
+            saved = torch.load(checkpoint, map_location=model.device, weights_only=True)
+            model.network.load_state_dict(saved["network"])
+            optimiser.load_state_dict(saved["optimiser"])
+            first = int(saved["steps"])
+            if pool:
+                pool.restore(saved["pool"])
+        except Exception as error:  # a damaged pickle raises anything
+            raise InputError(
+                f"{checkpoint} is damaged ({first_line(error)}). Delete it, and this model's "
+                "training starts again."
+            ) from error
     gpus = [model.device] if model.device.type == "cuda" else []
     with torch.random.fork_rng(gpus), flushed_denormals():
         for step in range(first, schedule.steps):

@@ -27,6 +27,13 @@ class Check:
     response: str = ""
 
 
+class Unchecked(Check):
+    """A check that was not made, and so has not failed. Its `detail` says why."""
+
+    def __init__(self, name: str, detail: str) -> None:
+        super().__init__(name, True, f"Not checked: {detail}")
+
+
 def judge(rate: Rate, threshold: float, health: Sequence[Check] = ()) -> Verdict:
     """A success stands whatever the health checks say; a failure to attack does not."""
     if rate.low > threshold:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from physattack.errors import InputError
 from physattack.gate.comparability import trial_digest
 from physattack.protocol.schema import Protocol
-from physattack.runs.journals import append, entries, state_folder
+from physattack.runs.journals import append, entries, is_journal, state_folder
 from physattack.runs.record import Audit
 from physattack.runs.results import Run
 
@@ -17,6 +18,19 @@ _COLUMNS = ["time", "model", "sha256", "sign", "status", "sign_off", "reason", "
 
 def _usual() -> Path:
     return state_folder() / "history.jsonl"
+
+
+def require_history_file(protocol: Protocol) -> None:
+    """Refuse now a `gate.history` that the result could not be added to."""
+    if (path := protocol.gate.history) and path.exists() and not is_journal(path):
+        raise InputError(f"gate.history: {path} holds something else. Name another file.")
+
+
+def may_take_over(stored: Path) -> bool:
+    """Whether a retest may write to the history that someone else's protocol may have named."""
+    if stored.exists():
+        return bool(entries(stored)) and is_journal(stored)
+    return stored.suffix == ".jsonl" and stored.resolve().is_relative_to(Path.cwd().resolve())
 
 
 def remember(run: Run) -> None:

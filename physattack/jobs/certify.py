@@ -15,7 +15,7 @@ from physattack.errors import InputError
 from physattack.evidence.rates import Grade, rate_of
 from physattack.files import write_atomically, write_json
 from physattack.jobs.folder import job_folder
-from physattack.models.devices import with_smaller_passes
+from physattack.models.devices import on_device, with_smaller_passes
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile
 from physattack.runs.folder import FORMAT_VERSION
@@ -35,7 +35,7 @@ def certify_model(
 ) -> dict[str, Any]:
     """A wrong or abstaining image has radius 0 in the mean, and is certified at no radius."""
     source = CardFile.read(model).require_classifier("certify")
-    classifier = source.load().to(device)
+    classifier = on_device(source.load(), device)
     dataset = Dataset(data, classes=classifier.classes)
     if source.card.smoothing_sigma:
         raise InputError(f"{model} is smoothed already. Certify the model that it is made from.")

@@ -12,6 +12,7 @@ from physattack.camera.rng import Rng
 from physattack.camera.scenes import drawn_scenes
 from physattack.evidence.verdicts import Check
 from physattack.models.classifier import Classifier, Logits, input_gradient
+from physattack.models.devices import on_device
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.cuda_graph import GraphedStep, graphed
@@ -60,7 +61,7 @@ def _views_per_second(sampler: ViewSampler, logits: Logits) -> float:
 
 def probe(model: Classifier, device: torch.device) -> Probe:
     """A step of the sticker search, on the CPU's random numbers, so devices can be compared."""
-    model, rng = model.to(device), Rng(torch.Generator().manual_seed(0), device)
+    model, rng = on_device(model, device), Rng(torch.Generator().manual_seed(0), device)
     scenes = drawn_scenes(_FACE, _VIEWS, model.preprocessing, rng)
     sampler = ViewSampler(CameraModel(_FACE, model.preprocessing), scenes, 0, _VIEWS, rng)
     logits_of = model.score if model.copy is None else model.differentiable

@@ -32,7 +32,7 @@ from physattack.jobs.harden_costs import accuracies, class_rows, clean_tables
 from physattack.jobs.train import GTSRB_CREDIT, KEPT_FROM_TRAINING
 from physattack.models.arithmetic import flushed_denormals
 from physattack.models.classifier import Classifier
-from physattack.models.devices import with_smaller_batches, with_smaller_passes
+from physattack.models.devices import on_device, with_smaller_batches, with_smaller_passes
 from physattack.models.trainable import Trainable, trainable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card
@@ -171,7 +171,7 @@ def _measure(
     progress: Progress,
 ) -> dict[str, Any]:
     """Every class on all of `images`, and the quick attacks on `attacked` of them."""
-    models = {name: load_card(card).to(device) for name, card in cards.items()}
+    models = {name: on_device(load_card(card), device) for name, card in cards.items()}
 
     def read() -> tuple[dict[str, pd.DataFrame], dict[str, Any], list[dict[str, Any]]]:
         tables = clean_tables(models, images, leaning)
@@ -214,7 +214,7 @@ def harden_model(
     if not 0 <= max_class_drop <= 1:
         raise InputError("--max-class-drop is a share from 0 to 1, such as 10%.")
     source = CardFile.read(model).require_classifier("harden")
-    original = source.load().to(device)
+    original = on_device(source.load(), device)
     if source.card.scorer or source.card.smoothing_sigma:
         raise InputError(f"{model}: harden the float model alone, without a scorer or smoothing.")
     test_set = Dataset(test, classes=original.classes) if test else None

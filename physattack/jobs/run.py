@@ -7,8 +7,9 @@ from pathlib import Path
 from physattack.errors import InputError
 from physattack.gate.comparability import require_fair
 from physattack.gate.decision import decide, earlier_digests
-from physattack.gate.history import failed_sign_off, remember
+from physattack.gate.history import failed_sign_off, remember, require_history_file
 from physattack.models.classifier import Classifier
+from physattack.models.user_code import refusing_to_exit
 from physattack.progress import Progress, silent
 from physattack.protocol.schema import Protocol
 from physattack.runs.baseline import load_baseline
@@ -36,12 +37,14 @@ def fair_plan(
     sign_off: bool = False,
 ) -> RunPlan:
     """Refused if it cannot be set beside the earlier runs that it names. It writes nothing."""
+    require_history_file(protocol)
     study = Study(protocol, model, load_baseline(protocol, model), sign_off, progress)
     plan = plan_run(study, stages)
     require_fair(protocol, plan.audit)
     return plan
 
 
+@refusing_to_exit()
 def run_protocol(
     protocol: Protocol,
     model: Classifier,

@@ -4,37 +4,57 @@ import ctypes
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _SMALLEST_DOUBLE = 5e-324
 _FENV_BYTES = 256  # more than C's fenv_t takes on any platform
 _this_thread = threading.local()
 
 
+class _ConvolutionsWithoutTf32(TorchDispatchMode):
+    """`torch.jit.trace` writes the TF32 setting of its day into each convolution."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._convolution.default:
+            args = (*args[:-1], False)
+        return func(*args, **(kwargs or {}))
+
+
 @contextmanager
-def full_precision() -> Iterator[None]:
+def full_precision(model: nn.Module) -> Iterator[None]:
     """A GPU's convolutions keep 10 bits by default, and many programs ask the same of matmul.
 
     That is enough for gradients, but can flip the reading of an image that lies on the boundary.
+    PyTorch has an old and a new interface to this, and refuses to read the old one while the two
+    disagree. A model may read either, so both are set.
     """
     backends: Any = torch.backends
     operators = (
         backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul,
         backends.mkldnn.conv, backends.mkldnn.matmul,
     )  # fmt: skip
-    settings = [(operator, operator.fp32_precision) for operator in operators]
-    reduced = [(operator, before) for operator, before in settings if before in ("tf32", "bf16")]
-    for operator, _ in reduced:
-        operator.fp32_precision = "ieee"
-    try:
+    with ExitStack() as restore:
+        for operator in operators:
+            restore.callback(setattr, operator, "fp32_precision", operator.fp32_precision)
+        with suppress(RuntimeError):  # where the caller has used the new interface
+            restore.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+        with suppress(RuntimeError):
+            restore.callback(
+                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+            )
+        backends.cudnn.allow_tf32 = False
+        torch.set_float32_matmul_precision("highest")
+        for operator in operators:
+            operator.fp32_precision = "ieee"
+        if any(isinstance(part, torch.jit.ScriptModule) for part in model.modules()):
+            restore.enter_context(_ConvolutionsWithoutTf32())
         yield
-    finally:
-        for operator, before in reduced:
-            operator.fp32_precision = before
 
 
 @cache

@@ -173,7 +173,7 @@ class Classifier(Frozen):
             )
         if not len(images):
             return images.new_zeros(0, len(self.classes))
-        with full_precision(), flushed_denormals():
+        with full_precision(self.original), flushed_denormals():
             logits = torch.cat([
                 self.original(self._encode(batch.to(self.device), False).contiguous())
                 for batch in images.split(self.batch)

@@ -9,9 +9,11 @@ from typing import TypeVar
 import torch
 
 from physattack.errors import InputError, first_line
-from physattack.models.classifier import Classifier
+from physattack.models.assembly import MOST_DISAGREEMENT, disagreement, probe_images
+from physattack.models.classifier import MOST_SCORER_GAP, Classifier, input_gradient
 
 Result = TypeVar("Result")
+_PROBES = 3
 # TorchScript and cuDNN raise a plain RuntimeError, and ONNX Runtime raises types of its own.
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|_STATUS_\w*ALLOC\w*_FAILED|failed to allocate memory|can't allocate memory",
@@ -56,6 +58,32 @@ def choose_device(name: str) -> torch.device:
     if torch.cuda.is_available():
         warnings.warn(f"{obstacle} The CPU is used.", stacklevel=2)
     return torch.device("cpu")
+
+
+def on_device(model: Classifier, device: torch.device) -> Classifier:
+    """The model, moved. It was checked where it was loaded, so it is checked again here."""
+    if model.device.type == device.type:
+        return model
+    name, probes = model.origin.name, probe_images(model.preprocessing.size)[-_PROBES:]
+    advice = (
+        "A tensor that the model keeps in a list, a closure or a global does not move with it: "
+        "make it a buffer. Or use --device cpu."
+    )
+    expected = model.score(probes)
+    try:
+        gap = disagreement(model.to(device).score(probes), expected)
+        if model.copy is not None:
+            tracked = probes.to(device).requires_grad_()
+            input_gradient(model.differentiable(tracked).sum(), tracked)
+    except Exception as error:  # the user's code, or a runtime with its own error types
+        cause = first_line(error).rstrip(".")
+        hint = "Use --device cpu." if is_out_of_memory(error) else advice
+        raise InputError(f"{name} runs on the CPU, but not on {device}: {cause}. {hint}") from error
+    traits = model.traits
+    allowed = MOST_SCORER_GAP if traits.rounded or traits.hard_steps else 10 * MOST_DISAGREEMENT
+    if gap > allowed and not traits.random:
+        raise InputError(f"{name}: its scores on {device} are {gap:.0%} from the CPU's. {advice}")
+    return model
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -44,7 +44,11 @@ class DeviceBound(Frozen):
 
 
 def private_copy(module: nn.Module) -> nn.Module:
-    """A copy in evaluation mode with no weight gradients. The user's own is never touched."""
+    """A copy on the CPU, in evaluation mode and with no weight gradients.
+
+    The user's own is never touched. In the copy, a tensor that is a plain attribute becomes a
+    buffer, so that it moves to a device with the weights.
+    """
     try:
         with torch.no_grad():  # or TorchScript's copies would stay tied to the original
             own = copy.deepcopy(module)
@@ -56,7 +60,12 @@ def private_copy(module: nn.Module) -> nn.Module:
         own.eval()  # an exported program has its mode baked in, and refuses the call
     for parameter in own.parameters():
         parameter.requires_grad_(False).grad = None
-    return own
+    for part in own.modules():
+        for name, value in list(vars(part).items()):
+            if type(value) is Tensor:
+                delattr(part, name)
+                part.register_buffer(name, value, persistent=False)
+    return own.cpu()
 
 
 class Network(Frozen):

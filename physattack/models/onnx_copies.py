@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
-from torch import nn
+from torch import Tensor, nn
 
 from physattack.models.networks import private_copy
 from physattack.models.onnx_floats import constants_of, in_single_precision
@@ -45,10 +45,32 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
         return onnx.load(options.optimized_model_filepath)
 
 
+class _ConstantReshape(nn.Module):
+    """onnx2pytorch reads a shape from the device on every pass, which rules out a CUDA graph."""
+
+    def __init__(self, shape: list[int]) -> None:
+        super().__init__()
+        self._shape = shape
+
+    def forward(self, values: Tensor, shape: Tensor | None = None) -> Tensor:
+        return values.reshape([size or values.shape[axis] for axis, size in enumerate(self._shape)])
+
+
 def converted(model: onnx.ModelProto, fold: bool) -> nn.Module:
     from onnx2pytorch import ConvertModel
 
     warnings.filterwarnings("ignore", "Using a non-tuple sequence")  # on every pass, from its Slice
     model = in_single_precision(model)
     with warnings.catch_warnings(action="ignore"):
-        return private_copy(ConvertModel(_folded(model) if fold else model))
+        model = _folded(model) if fold else model
+        module = ConvertModel(model)
+    constants = constants_of(model.graph)
+    for node in model.graph.node:
+        if node.op_type == "Reshape" and len(node.input) == 2 and node.input[1] in constants:
+            name = module.mapping[node.output[0]]
+            if (
+                not getattr(getattr(module, name), "allowzero", False)
+                or constants[node.input[1]].all()
+            ):
+                setattr(module, name, _ConstantReshape(constants[node.input[1]].tolist()))
+    return private_copy(module)

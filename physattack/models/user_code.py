@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import sys
 import sysconfig
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,8 @@ from typing import Any
 from physattack.errors import InputError, first_line
 from physattack.files import digest, file_digest
 
-_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
+_OURS = Path(__file__).resolve().parents[1]
+_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), _OURS)
 _loaded_from: dict[str, tuple[Path, str]] = {}
 """Per module of the user's, the file and the hash that it had when it was last imported."""
 _imported_by_name: dict[str, set[str]] = {}
@@ -146,3 +148,29 @@ def import_callable(reference: str) -> Callable[..., Any]:
     _imported_by_name.setdefault(location, set()).update(loaded)
     _loaded_from.update({n: (p, file_digest(p)) for n, p in imported_files(reference).items()})
     return found
+
+
+def place_in_users_code(error: BaseException) -> str | None:
+    """The file and line of the user's code in which `error` arose after we had called that code."""
+    named = {location.partition(".")[0] for location in _imported_by_name} - {_OURS.name}
+    place, called_by_us = None, False
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        path = Path(frame.f_code.co_filename)
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if path.resolve().is_relative_to(_OURS):
+            place, called_by_us = None, True
+        elif called_by_us and path.is_file() and (_is_users(path) or package in named):
+            place = f"{path}, line {line}"
+    return place
+
+
+@contextmanager
+def refusing_to_exit() -> Iterator[None]:
+    """A `sys.exit()` in a model or a policy would otherwise read as a gate that passed."""
+    try:
+        yield
+    except SystemExit as stop:
+        place = place_in_users_code(stop) or "a library"
+        raise InputError(
+            f"{place}: your code called exit({stop.code!r}), so the work did not finish."
+        ) from stop

@@ -33,6 +33,13 @@ def program_kind(path: Path) -> str | None:
 
 
 def load_program(path: Path, kind: str, allow_code: bool) -> nn.Module:
+    if kind == "TorchScript" and not hasattr(torch.jit, "load"):
+        raise InputError(
+            f"{path} is TorchScript, which PyTorch {torch.__version__} no longer loads. Give its "
+            "weights with a factory, or a torch.export or ONNX file of the same model. If you have "
+            "only this file, install torch 2.14. That loads it, and converts it with "
+            "torch.onnx.export(torch.jit.load(FILE), (example,), 'model.onnx', dynamo=False)."
+        )
     if not allow_code:
         raise InputError(f"{path}: loading this {kind} file can run code. {_OPT_IN}")
     try:

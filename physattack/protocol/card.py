@@ -21,7 +21,7 @@ from physattack.models.loading import ModelFile, load_model_file, model_files
 from physattack.models.preprocessing import Preprocessing
 from physattack.models.smoothed import smoothed
 from physattack.models.torch_modules import from_callable
-from physattack.models.user_code import code_digest, import_callable
+from physattack.models.user_code import code_digest, import_callable, refusing_to_exit
 from physattack.protocol.card_schema import Card
 from physattack.protocol.catalogue import (
     catalogue_reference,
@@ -36,6 +36,10 @@ from physattack.signs.catalogue import Catalogue
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_MODELS = ("reference", "reference-hardened")
+_OUR_FACTORIES = (
+    "physattack.models.reference:network",
+    "physattack.models.detection.toy:ToyDetector",
+)
 _NOT_CARDS = (".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".safetensors")
 
 
@@ -102,6 +106,46 @@ class CardFile:
         """The classes that the whole pipeline names."""
         return (self.classifier_card() or self).catalogue
 
+    @property
+    def code_it_runs(self) -> list[str]:
+        """Whatever loading it would run that is not ours: callables, and files that hold code."""
+        card, behind = self.card, self.classifier_card()
+        named = [None if self.factory in _OUR_FACTORIES else self.factory, self.preprocess]
+        named.append(self.scorer if isinstance(self.scorer, str) else None)
+        named.append(None if head_name(card.head) else card.head)
+        named.append(str(self.file) if card.allow_code else None)
+        return [*filter(None, named), *(behind.code_it_runs if behind else [])]
+
+    @cached_property
+    def sha256(self) -> str | None:
+        """Of the files and settings that it names. None where only running its code would tell."""
+        if self.card.task == "detector":
+            return None if self.preprocess or self.card.classifier else self._detector_sha256(None)
+        card, files = self.card, self.code + model_files(self.file)
+        if isinstance(self.scorer, Path):
+            files += model_files(self.scorer)
+        sums = [file_digest(file) for file in files]
+        if card.factory_arguments:
+            sums.append(digest(card.factory_arguments))
+        if (chosen := (card.weights_key, card.output_name)) != (None, None):
+            sums.append(digest(chosen))
+        return sums[0] if len(sums) == 1 else digest(sums)
+
+    def _detector_sha256(self, classifier: Classifier | None) -> str:
+        card, name = self.card, head_name(self.card.head)
+        files = (
+            self.code + model_files(self.file) + ([] if name else locate(card.head, self.folder)[1])
+        )
+        sums = [file_digest(file) for file in files] + (
+            [card.weights_key] if card.weights_key else []
+        )
+        settings, labels = (
+            card.detection_settings(self._preprocessing()),
+            card.sign_labels(self.catalogue),
+        )
+        second = classifier and (classifier.identity, classifier.origin.code_sha256, labels)
+        return digest(sums, name, settings.described, card.factory_arguments, second)
+
     def require_classifier(self, command: str) -> "CardFile":
         if self.card.task == "detector":
             raise InputError(
@@ -155,53 +199,40 @@ class CardFile:
 
     def _load_detector(self) -> Detector:
         card, behind, callables = self.card, self.classifier_card(), [self.factory, self.preprocess]
-        files = self.code + model_files(self.file)
+        source = load_detector_file(self.model_file)
         if name := head_name(card.head):
             decode = HEADS[name].decode
         else:
-            reference, code = locate(card.head, self.folder)
-            decode, files, callables = (
-                import_callable(reference),
-                files + code,
-                [*callables, reference],
-            )
+            callables.append(reference := locate(card.head, self.folder)[0])
+            decode = import_callable(reference)
         classifier = behind.load() if behind else None
         settings, labels = (
             card.detection_settings(self._preprocessing()),
             card.sign_labels(self.catalogue),
         )
-        second = classifier and (classifier.identity, classifier.origin.code_sha256, labels)
-        sums = [file_digest(file) for file in files] + [card.weights_key] * bool(card.weights_key)
-        sha256 = digest(sums, name, settings.described, card.factory_arguments, second)
+        sha256 = self._detector_sha256(classifier)
         drives = card.training.drives
         if classifier and classifier.origin.training_drives is not None:
             drives = {**classifier.origin.training_drives, **(drives or {})}
         origin = Origin(self.name, sha256, drives, code_digest(list(filter(None, callables))))
-        source = load_detector_file(self.model_file)
         return assemble_detector(
             source, decode, self.catalogue, settings, origin, classifier, labels
         )
 
+    @refusing_to_exit()
     def load(self) -> Classifier:
         card, scorer = self.card, None
         if card.task == "detector":
             return self._load_detector()
         source = load_model_file(self.model_file)
-        files = self.code + model_files(self.file)
         if isinstance(self.scorer, Path):
             scorer = load_model_file(ModelFile(self.scorer, self.build(), card.allow_code))
-            files += model_files(self.scorer)
         elif self.scorer:
             scorer = from_callable(import_callable(self.scorer))
-        sums = [file_digest(file) for file in files]
-        sums += [digest(card.factory_arguments)] if card.factory_arguments else []
-        chosen = (card.weights_key, card.output_name)
-        sums += [digest(chosen)] if chosen != (None, None) else []
-        sha256 = sums[0] if len(sums) == 1 else digest(sums)
         callables = [
             name for name in (self.factory, self.scorer, self.preprocess) if isinstance(name, str)
         ]
-        origin = Origin(self.name, sha256, card.training.drives, code_digest(callables))
+        origin = Origin(self.name, self.sha256 or "", card.training.drives, code_digest(callables))
         plain = assemble(
             source, self.catalogue, self._preprocessing(), card.squeezing, origin, scorer,
             card.declared_output,

@@ -96,8 +96,8 @@ def junit(run: Run) -> bytes:
         suite, "testcase", classname="physattack", name=f"gate on {gate.stage}", time=seconds
     )
     if gate.status != "passed":
-        ElementTree.SubElement(
-            case, "failure" if counts["failures"] else "error", message=reason, type=gate.status
-        )
+        tag = "failure" if counts["failures"] else "error"
+        # GitLab shows the text, and other servers the message.
+        ElementTree.SubElement(case, tag, message=reason, type=gate.status).text = reason
     ElementTree.SubElement(case, "system-out").text = summary
     return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True))

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from physattack.errors import InputError, first_line
 from physattack.evidence.findings import Finding
-from physattack.files import digest, file_digest, write_json
+from physattack.files import digest, file_digest, require_no_link_out, write_json
 from physattack.stages.store import RESULT
 
 FORMAT_VERSION = 1
@@ -27,12 +27,20 @@ def read_record(path: Path) -> dict[str, Any]:
     try:
         record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
         version = int(record["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, OverflowError) as error:
         raise InputError(
             f"{path.parent} is not a physattack run: cannot read {path.name} ({first_line(error)})."
         ) from error
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}. Upgrade physattack to read it.")
+    return record
+
+
+def read_stage_record(folder: Path) -> dict[str, Any]:
+    """A stage's record, refused unless it has the parts that every release has written."""
+    record = read_record(folder / RESULT)
+    if not all(isinstance(record.get(part), dict) for part in ("files", "finding")):
+        raise InputError(f"{folder / RESULT} is damaged.")
     return record
 
 
@@ -62,7 +70,7 @@ class RunFolder:
     def finished(self, stage: str, key: str | None) -> dict[str, Any] | None:
         """The stage's record, if it was made from the same inputs and its files are intact."""
         try:
-            record = read_record(self.path / stage / RESULT)
+            record = read_stage_record(self.path / stage)
             files = record["files"].items()
             intact = all(file_digest(self.path / stage / name) == sum_ for name, sum_ in files)
             return record if record["key"] == key and intact and has_its_hash(record) else None
@@ -124,6 +132,7 @@ def existing_run(path: Path) -> RunFolder | None:
 def locked(path: Path, marker: str, what: str) -> Iterator[None]:
     """Make a folder, or reopen one that holds our `marker`, and keep others out of it."""
     require_ours(path, marker, what)
+    require_no_link_out(path)
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / _LOCK)
     try:

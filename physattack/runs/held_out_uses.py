@@ -16,9 +16,11 @@ def count_use(journals: list[Path], pictures: Collection[str], use: str) -> int 
     None where it can be recorded nowhere, since the count would then be too low.
     """
     marks = {picture[:12] for picture in pictures}
-    uses = {
-        e["use"] for journal in journals for e in entries(journal) if marks & set(e["pictures"])
-    }
+    uses = set()
+    for entry in (entry for journal in journals for entry in entries(journal)):
+        with suppress(KeyError, TypeError):  # a damaged line
+            if marks & set(entry["pictures"]):
+                uses.add(entry["use"])
     for journal in journals:
         with suppress(OSError):
             if use not in uses:

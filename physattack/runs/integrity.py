@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from physattack.errors import InputError, first_line
 from physattack.evidence.verdicts import Check
 from physattack.files import digest, file_digest
+from physattack.protocol.checking import check
+from physattack.protocol.documents import read_document
+from physattack.protocol.schema import Protocol
 from physattack.runs.caveats import qualified
-from physattack.runs.folder import has_its_hash, read_record
+from physattack.runs.folder import has_its_hash, read_stage_record
 from physattack.runs.recounting import miscounts
-from physattack.runs.results import Run
+from physattack.runs.results import PROTOCOL, Run
 from physattack.stages.store import RESULT
 
 
@@ -25,6 +28,18 @@ def protocol_check(run: Run) -> Check:
     if digest(run.summary["protocol"]) == run.audit.protocol_sha256:
         return Check("protocol", True, "It has its recorded hash.")
     return Check("protocol", False, "It has not its recorded hash.")
+
+
+def protocol_file_check(run: Run) -> Check:
+    """`retest` obeys that file, so it must say what the hashed summary says."""
+    try:
+        stored = check(read_document(run.path / PROTOCOL), Protocol).model_dump(mode="json")
+    except InputError as error:
+        return Check(PROTOCOL, False, f"It is missing or damaged: {error}")
+    recorded = run.protocol.model_dump(mode="json")
+    if edited := [section for section in recorded if stored[section] != recorded[section]]:
+        return Check(PROTOCOL, False, f"It has been edited, in: {', '.join(edited)}.")
+    return Check(PROTOCOL, True, "It is the protocol that was run.")
 
 
 def _contradiction(run: Run, stage: str, stored: object) -> str | None:
@@ -46,9 +61,9 @@ def _contradiction(run: Run, stage: str, stored: object) -> str | None:
 
 def stage_check(run: Run, stage: str, only_tables: bool = False) -> Check:
     try:
-        record = read_record(run.path / stage / RESULT)
+        record = read_stage_record(run.path / stage)
         sums = {run.path / stage / name: sum_ for name, sum_ in record["files"].items()}
-    except (InputError, KeyError):
+    except InputError:
         return Check(stage, False, f"{stage}/{RESULT} is missing or damaged.")
     paths = [path for path in sums if path.suffix == ".parquet" or not only_tables]
     if changed := [p.name for p in paths if not p.is_file() or file_digest(p) != sums[p]]:

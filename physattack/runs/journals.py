@@ -10,6 +10,7 @@ from typing import Any
 from platformdirs import user_state_path
 
 FORMAT_VERSION = 1
+_START = b'{"format_version"'
 
 
 def state_folder() -> Path:
@@ -25,16 +26,29 @@ def state_folder() -> Path:
 
 
 def entries(journal: Path) -> list[dict[str, Any]]:
+    """Oldest first, without any line that is empty or that a kill cut short."""
     found = []
     with suppress(OSError):
         for line in journal.read_text(encoding="utf-8", errors="replace").splitlines():
-            with suppress(ValueError, KeyError, TypeError):  # empty, or cut short by a kill
-                entry = json.loads(line)
-                found += [entry] * (entry["format_version"] <= FORMAT_VERSION)
+            with suppress(ValueError, KeyError, TypeError):
+                if (entry := json.loads(line))["format_version"] <= FORMAT_VERSION:
+                    found.append(entry)
     return found
 
 
+def is_journal(path: Path) -> bool:
+    """Whether it is a file that begins as `append` begins one."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(64).lstrip()
+    return _START.startswith(start[: len(_START)])
+
+
 def append(journal: Path, entry: Mapping[str, Any]) -> None:
+    """Never to a file of another kind, whoever named it or linked to it."""
+    if os.path.lexists(journal) and not is_journal(journal):
+        raise FileExistsError(f"{journal} is not one of physattack's records, so it is left alone.")
     journal.parent.mkdir(parents=True, exist_ok=True)
     with journal.open("a", encoding="utf-8") as file:
         file.write("\n" + json.dumps({"format_version": FORMAT_VERSION, **entry}))

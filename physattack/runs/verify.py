@@ -6,15 +6,18 @@ from functools import partial
 import numpy as np
 import torch
 
+from physattack.data.classes import require_class
 from physattack.data.image_stacks import saved_batches
 from physattack.data.images import to_tensor
-from physattack.evidence.verdicts import Check
+from physattack.evidence.verdicts import Check, Unchecked
+from physattack.heldout.views import photo_readings
 from physattack.models.classifier import Classifier, verdict_logits
 from physattack.models.places import places_at
 from physattack.runs.results import Run
 from physattack.runs.withdrawal import published_statuses
 from physattack.stages.digital import DigitalFacts
 from physattack.stages.saved_places import saved_photos
+from physattack.stages.validate.samples import read_sample, sample_file
 from physattack.study.threat import goal_of
 
 
@@ -59,6 +62,20 @@ def _captured(run: Run, model: Classifier) -> Check:
     return Check("captured views", _close(same, len(reported), len(reported), model), detail)
 
 
+def _sample(run: Run, model: Classifier, source: str) -> Check:
+    name, protocol = f"{source} views", run.protocol
+    if not (path := sample_file(run.path / "validate", source)).exists():
+        return Unchecked(name, "the run saved none of them as the model was shown them.")
+    photos, goal = read_sample(path), goal_of(protocol, model, protocol.threat.goal)
+    label = require_class(protocol.asset.sign or "", model.classes, "asset.sign")
+    columns = ["predicted", "attacked", "hit"]
+    found = photo_readings(model, goal, label, photos.values())[columns].to_numpy()
+    reported = run.views("validate", source).rows.reindex(list(photos))[columns].to_numpy()
+    same = int((found == reported).all(1).sum())
+    detail = f"{same} of a sample of {len(photos)} are read as reported."
+    return Check(name, _close(same, len(photos), len(photos), model), detail)
+
+
 def verify_published(run: Run) -> Check:
     stated = published_statuses(run.path)
     if wrong := [name for name, status in stated.items() if status != run.gate.status]:
@@ -76,6 +93,7 @@ def verify_scores(run: Run, model: Classifier) -> list[Check]:
     checks = [Check("model", True, "It has its recorded hash." if recorded else "It has no hash.")]
     if run.findings["digital"].deciding:
         checks += _examples(run, model)
-    if (run.path / "validate" / "captured.npz").exists():
-        checks.append(_captured(run, model))
+    for source in run.view_sets:
+        whole = source.name == "captured" and (run.path / "validate" / "captured.npz").exists()
+        checks.append(_captured(run, model) if whole else _sample(run, model, source.name))
     return checks

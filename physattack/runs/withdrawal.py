@@ -12,9 +12,13 @@ _JUNIT = (
     '<?xml version="1.0" encoding="utf-8"?>\n'
     '<testsuite name="physattack" tests="1" failures="0" errors="1">'
     '<testcase classname="physattack" name="gate">'
-    f'<error type="unfinished" message="{_NOTICE}"/></testcase></testsuite>\n'
+    f'<error type="unfinished" message="{_NOTICE}">{_NOTICE}</error></testcase></testsuite>\n'
 )
 _BANNER = f'<div class="next"><p><b>{_NOTICE}</b> This page shows the run before it.</p></div>'
+
+
+def _text_of(path: Path) -> str:
+    return path.read_text("utf-8", errors="replace")
 
 
 def withdraw_result(out: Path) -> None:
@@ -29,19 +33,19 @@ def withdraw_result(out: Path) -> None:
             if (out / name).exists():
                 (out / name).unlink()  # first, since a full disk would keep the old one
                 write_atomically(out / name, text)
-        if (report := out / REPORT).exists() and _BANNER not in (page := report.read_text("utf-8")):
+        if (report := out / REPORT).exists() and _BANNER not in (page := _text_of(report)):
             write_atomically(report, page.replace("<body>", f"<body>{_BANNER}", 1))
 
 
 def published_statuses(out: Path) -> dict[str, str]:
     """The gate's status as each summary for CI gives it, unless that was withdrawn."""
-    texts = {n: (out / n).read_text("utf-8") for n in (MARKDOWN, JUNIT) if (out / n).is_file()}
+    texts = {n: _text_of(out / n) for n in (MARKDOWN, JUNIT) if (out / n).is_file()}
     statuses = {}
     if stated := re.match(
         r"## physattack gate: (passed|failed|undecided)", texts.get(MARKDOWN, "")
     ):
         statuses[MARKDOWN] = stated[1]
-    if JUNIT in texts and texts[JUNIT] != _JUNIT:
+    if JUNIT in texts and 'type="unfinished"' not in texts[JUNIT]:
         marks = {"<failure": "failed", "<error": "undecided", "": "passed"}
         statuses[JUNIT] = next(status for mark, status in marks.items() if mark in texts[JUNIT])
     return statuses

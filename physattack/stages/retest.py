@@ -14,6 +14,7 @@ from physattack.evidence.print_sweep import (
     print_points,
 )
 from physattack.evidence.views import Variant, ViewTable
+from physattack.models.devices import on_device
 from physattack.protocol.card import load_card
 from physattack.stages.patch.inputs import PatchInputs, patch_inputs
 from physattack.stages.patch.legends import forged_class, legend_note, legend_of
@@ -79,7 +80,7 @@ def _update_inputs(study: Study, card: str) -> UpdateInputs:
     # A given sticker is the old model's, and the area curve has been drawn already.
     search_only = study.protocol.patch.model_copy(update={"curve": (), "sticker": None})
     protocol = study.as_written.model_copy(update={"patch": search_only})
-    new = Study(protocol, load_card(card).to(old.device), progress=study.progress)
+    new = Study(protocol, on_device(load_card(card), old.device), progress=study.progress)
     if new.test_set.inventory.pictures != study.test_set.inventory.pictures:
         raise InputError("retest.model: it lacks classes of data.test, or has others of them.")
     return UpdateInputs(

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from physattack.camera.records import map_tensors
+from physattack.errors import first_line
+from physattack.progress import LOGGER
 
 State = TypeVar("State")
 _WARM_UP = 3
@@ -31,7 +33,8 @@ class GraphedStep(Generic[State]):
             torch.cuda.set_sync_debug_mode(mode)
             torch.cuda.current_stream().wait_stream(stream)
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph):
+        # A capture that fails does not leave its own stream, so the outer context does.
+        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(self._graph):
             self._output = step(*self._inputs)
 
     def __call__(self, *arguments: Any) -> State:
@@ -44,5 +47,8 @@ def graphed(step: Callable[..., State], *arguments: Any) -> Callable[..., State]
     """The step from a graph; or as it is, where the user's model cannot be captured."""
     try:
         return GraphedStep(step, arguments)
-    except RuntimeError:  # if the step itself is at fault, it raises again when it is run
+    except RuntimeError as error:  # if the step itself is at fault, it raises again when it is run
+        LOGGER.warning(
+            f"The search runs without a CUDA graph, and so more slowly: {first_line(error)}"
+        )
         return step

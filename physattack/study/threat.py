@@ -13,6 +13,7 @@ from physattack.evidence.pairing import Outcome
 from physattack.files import derive_seed
 from physattack.models.classifier import Classifier
 from physattack.models.detection.reader import Detector
+from physattack.models.devices import on_device
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Protocol
 from physattack.study.targets import target_of
@@ -76,7 +77,7 @@ def _require_confidence(protocol: Protocol, model: Classifier) -> None:
 
 
 def _surrogate(card: str, model: Classifier) -> Classifier:
-    surrogate = load_card(card).to(model.device)
+    surrogate = on_device(load_card(card), model.device)
     if surrogate.copy is None:
         raise InputError(f"threat.surrogates: {card} gives no gradients.")
     order = [find_class(name, surrogate.classes) for name in model.classes]

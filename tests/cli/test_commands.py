@@ -55,12 +55,13 @@ def test_train_leaves_held_out_drives_out_and_writes_a_card_that_loads(gtsrb, tm
 def test_telemetry_is_off_before_onnx_runtime_is_imported(tmp_path):
     """A stand-in takes its place, so that nothing can connect."""
     (tmp_path / "onnxruntime.py").write_text(
-        "import os\nprint(os.environ['ORT_DISABLE_TELEMETRY'])"
+        "import os\n"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], os.environ['NO_ALBUMENTATIONS_UPDATE'])"
     )
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     script = [sys.executable, "-c", "import physattack, onnxruntime"]
     shown = subprocess.run(script, capture_output=True, text=True, cwd=tmp_path, env=environment)
-    assert shown.stdout.split() == ["1"]
+    assert shown.stdout.split() == ["1", "1"]
 
 
 def test_a_model_that_calls_exit_is_named_and_passes_no_gate(tmp_path, capsys):

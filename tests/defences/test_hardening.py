@@ -263,3 +263,24 @@ def test_what_a_shift_costs_a_class_is_shown_and_named(drawn, tmp_path, capsys):
     assert "Warning: speed_limit_80 fell" in said and "now read as speed_limit_30" in said
     row = pd.read_csv(tmp_path / "a/classes.csv").set_index("class").loc["speed_limit_80"]
     assert row["hardened"] < 5 < 8 < row["hardened without favour or shift"]
+
+
+def test_a_damaged_checkpoint_is_named(gtsrb, tmp_path, capsys):
+    flags = (
+        "harden",
+        "reference",
+        gtsrb / "tracks",
+        "--out",
+        tmp_path,
+        "--method",
+        "noise",
+        "--epochs",
+        0.1,
+    )
+    assert command(*flags) == 0
+    for path in tmp_path.iterdir():
+        if path.name != "job.json":
+            path.unlink()
+    (tmp_path / ".model.checkpoint").write_bytes(b"PK\x03\x04" + bytes(5000))
+    assert command(*flags) == 2
+    assert ".model.checkpoint is damaged" in capsys.readouterr().err

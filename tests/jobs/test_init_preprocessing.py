@@ -36,7 +36,7 @@ def halves(tmp_path):
         scores = Brighter()(to_tensor(pixels)[None])[0].tolist()
         rows += [",".join(map(str, [file, *scores]))] * (number < 4)
     (tmp_path / "examples.csv").write_text("\n".join(rows))
-    torch.jit.script(Brighter()).save(tmp_path / "m.pt")
+    torch.save(Brighter(), tmp_path / "m.pt")
     return ["init", tmp_path / "m.pt", tmp_path / "data", "--allow-code", "--size", 32]
 
 

@@ -11,11 +11,13 @@ from physattack.data.assembling import set_into, whole_frame
 from physattack.data.frames import Frame, Setting
 from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
+from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.jobs.init_detector import class_counts
 from physattack.models.detection import toy
 from physattack.models.detection.letterbox import Letterbox
 from physattack.models.detection.loading import DetectorSource
+from physattack.models.detection.toy import ToyDetector
 from physattack.signs.faces import FACES
 from tests.samples import street
 
@@ -202,3 +204,10 @@ def test_init_tells_six_class_scores_from_a_table_of_boxes():
     table = torch.tensor([[[16.0, 16, 24, 32, 0.8, 1]]])
     assert class_counts(DetectorSource(lambda _: [table]), 64) == {"boxes": None}
     assert class_counts(DetectorSource(lambda _: [table[0]]), 64) == {}
+
+
+def test_nan_boxes_are_the_model_s_fault():
+    toy = ToyDetector()
+    toy.boxes.fill_(float("nan"))
+    with pytest.raises(InputError, match="output holds NaN"):
+        physattack.wrap_detector(toy, 256, ["stop", "keep_right"], "yolov8")

@@ -1,9 +1,14 @@
 """The faults that only a GPU would show, planted."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import onnxruntime
 import pytest
 import torch
+from onnx import TensorProto, helper
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import physattack
 from physattack.errors import InputError
@@ -13,8 +18,11 @@ from physattack.models.arithmetic import flushed_denormals, full_precision
 from physattack.models.classifier import Classifier, images_per_pass
 from physattack.models.exported import Exported
 from physattack.models.networks import Network
+from physattack.models.onnx_copies import converted
 from physattack.models.onnx_runtime import providers_for
-from tests.samples import command
+from physattack.models.weights import load_program
+from physattack.stickers.cuda_graph import graphed
+from tests.samples import command, linear, needs_torchscript, wrapped
 
 SCRIPTED_OOM = RuntimeError("The following operation failed in TorchScript.\nCUDA out of memory.")
 
@@ -61,7 +69,7 @@ def test_auto_leaves_a_card_that_the_build_has_no_kernels_for(monkeypatch):
 def test_full_precision_covers_matmul_and_puts_the_setting_back():
     matmul = torch.backends.cuda.matmul
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
-    with full_precision():
+    with full_precision(nn.Identity()):
         inside = matmul.fp32_precision
     after, matmul.fp32_precision = matmul.fp32_precision, before
     assert (inside, after) == ("ieee", "tf32")
@@ -152,3 +160,112 @@ def test_harden_gives_the_model_and_its_control_the_same_smaller_batch(
 @pytest.mark.parametrize("side", [32, 224, 512, 1024])
 def test_a_pass_holds_no_more_pixels_than_sixteen_images_of_224_px_or_one_image(side):
     assert images_per_pass((side, side)) * side**2 <= max(16 * 224**2, side**2)
+
+
+class KeepsConstants(nn.Module):
+    def __init__(self, in_a_list):
+        super().__init__()
+        self.layer, self.offset, self.listed = linear(), torch.zeros(2), [torch.zeros(2)]
+        self.in_a_list = in_a_list
+
+    def forward(self, x):
+        return self.layer(x) + (self.listed[0] if self.in_a_list else self.offset)
+
+
+def test_a_constant_that_is_an_attribute_moves_with_the_model():
+    moved = wrapped(KeepsConstants(False)).to("meta")
+    assert moved.differentiable(torch.zeros(2, 3, 8, 8, device="meta")).is_meta
+
+
+def test_a_constant_that_stays_behind_is_found_as_the_model_is_moved():
+    with pytest.raises(InputError, match=r"runs on the CPU, but not on meta: .*device.*a buffer"):
+        devices.on_device(wrapped(KeepsConstants(True)), torch.device("meta"))
+
+
+def test_a_module_is_copied_to_the_cpu_wherever_it_lies():
+    class OnAGpu(KeepsConstants):
+        home = "cuda"
+
+        def cpu(self):
+            self.home = "cpu"
+            return self
+
+        def forward(self, x):
+            assert x.device.type == self.home
+            return super().forward(x)
+
+    module = OnAGpu(False)
+    assert wrapped(module).score(torch.zeros(1, 3, 8, 8)).shape == (1, 2)
+    assert module.home == "cuda"
+
+
+def test_a_model_may_use_either_interface_to_tf32():
+    class SetsFlags(KeepsConstants):
+        def forward(self, x):
+            seen.append((torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32))
+            with torch.backends.cudnn.flags(enabled=True):
+                return super().forward(x)
+
+    seen = []
+    model = wrapped(SetsFlags(False))
+    torch.set_float32_matmul_precision("high")
+    try:
+        model.score(torch.zeros(1, 3, 8, 8))
+        after = (torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision())
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert (seen[-1], after) == ((False, False), (True, "high"))
+
+
+@needs_torchscript
+def test_a_traced_model_is_scored_without_tf32():
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is torch.ops.aten._convolution.default:
+                allowed.append(args[-1])
+            return func(*args, **(kwargs or {}))
+
+    allowed, images = [], torch.zeros(1, 3, 8, 8)
+    traced = torch.jit.trace(nn.Sequential(nn.Conv2d(3, 2, 8), nn.Flatten()), images)
+    model = wrapped(traced)
+    with Watching():
+        traced(images)
+        model.score(images)
+    assert allowed == [True, False]
+
+
+def test_torchscript_is_not_called_unreadable_where_pytorch_cannot_load_it(tmp_path, monkeypatch):
+    monkeypatch.delattr(torch.jit, "load", raising=False)
+    with pytest.raises(InputError, match=r"no longer loads.*torch\.onnx\.export"):
+        load_program(tmp_path / "model.pt", "TorchScript", allow_code=True)
+
+
+def test_an_onnx_reshape_reads_nothing_from_the_device():
+    values = [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in "xy"]
+    shape = helper.make_tensor("shape", TensorProto.INT64, [2], [0, -1])
+    graph = helper.make_graph(
+        [helper.make_node("Reshape", ["x", "shape"], ["y"])], "g", values[:1], values[1:], [shape]
+    )
+    module = converted(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), False)
+    assert module.to("meta")(torch.zeros(5, 3, 2, device="meta")).shape == (5, 6)
+
+
+def test_a_failed_capture_is_reported_and_leaves_its_stream(monkeypatch, caplog):
+    current = ["default"]
+
+    @contextmanager
+    def on_stream(stream):
+        before, current[0] = current[0], stream
+        try:
+            yield
+        finally:
+            current[0] = before
+
+    def failing_capture(graph):
+        current[0] = "capture"
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(torch, "cuda", mock.Mock(stream=on_stream, graph=failing_capture))
+    assert graphed(torch.neg, torch.ones(1)) is torch.neg
+    assert current == ["default"]
+    assert "without a CUDA graph" in caplog.text

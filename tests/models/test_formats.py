@@ -20,6 +20,7 @@ from tests.models.networks import (
     gradient,
     small_network,
 )
+from tests.samples import needs_torchscript
 
 
 @pytest.fixture
@@ -45,7 +46,9 @@ def test_weights_with_a_factory(network, tmp_path, file):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("file", ["script.pt", "m.pt2", "pickled.pt"])
+@pytest.mark.parametrize(
+    "file", [pytest.param("script.pt", marks=needs_torchscript), "m.pt2", "pickled.pt"]
+)
 def test_formats_that_can_run_code_need_an_opt_in(network, tmp_path, file):
     savers = {
         "script.pt": lambda path: torch.jit.script(network).save(path),

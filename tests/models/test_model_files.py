@@ -23,6 +23,7 @@ from tests.models.networks import (
     export,
     small_network,
 )
+from tests.samples import needs_torchscript
 
 
 def assert_gradients_follow(model, network):
@@ -70,6 +71,7 @@ class Rounding(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_torchscript
 @pytest.mark.parametrize("how", ["script", "trace"])
 def test_gradients_pass_through_rounding_inside_torchscript(tmp_path, how):
     network = decisive_network()

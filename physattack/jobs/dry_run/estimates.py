@@ -16,7 +16,7 @@ from physattack.jobs.run import fair_plan
 from physattack.jobs.survey import SURVEY_STAGES, Survey
 from physattack.jobs.sweep import CELL_STAGES, Grid, protocol_of
 from physattack.models.classifier import Classifier
-from physattack.models.devices import with_smaller_passes
+from physattack.models.devices import on_device, with_smaller_passes
 from physattack.progress import Progress, counted, silent
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Protocol
@@ -80,7 +80,7 @@ def estimate_cells(
 
     @cache
     def loaded(card: str) -> Classifier:
-        return load_card(card).to(device)
+        return on_device(load_card(card), device)
 
     if grid.every_sign:
         survey = Survey.of(protocol, grid)

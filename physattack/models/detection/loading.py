@@ -107,6 +107,8 @@ def _tried(network: CandidateNetwork, probe: Tensor, name: str, classes: int) ->
             f"{name}: its head gives boxes of shape {tuple(boxes.shape)} and scores of shape "
             f"{tuple(scores.shape)}, but classes lists {classes}. Check head and classes."
         )
+    if scores.isnan().any() or boxes.isnan().any():
+        raise InputError(f"{name}: the model's output holds NaN.")
     if not ((scores >= 0) & (scores <= 1 + 1e-4)).all():
         raise InputError(f"{name}: its scores do not lie between 0 and 1. Check head and scale.")
     return boxes, scores

@@ -129,9 +129,9 @@ class Detector(Classifier):
         """With their boxes in the frame's pixels."""
         letterbox = self.settings.letterbox_of(frame.shape)
         fitted = to_tensor(letterbox.fit(frame, self.settings.padding)).to(self.device)
-        with full_precision(), flushed_denormals():
+        with full_precision(self.original), flushed_denormals():
             boxes, scores = self.original(fitted)
-        if scores.isnan().any():
+        if scores.isnan().any() or boxes.isnan().any():
             raise InputError(f"{self.origin.name}: the model's output holds NaN.")
         return letterbox.to_frame(boxes.cpu()), scores.cpu()
 

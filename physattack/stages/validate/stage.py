@@ -24,6 +24,7 @@ from physattack.stages.validate.facts import CapturedFacts, ValidateFacts, ViewS
 from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
 from physattack.stages.validate.pictures import pictures_file, save_pictures
 from physattack.stages.validate.print_sweep import sweep_name, sweep_note
+from physattack.stages.validate.samples import sample_file, save_sample
 from physattack.stages.validate.shown_frames import MOST_DRIVES, pictured_rows, ranked_drives
 from physattack.stages.validate.view_sets import ViewSet, composited, simulated
 from physattack.stickers.sticker import Sticker
@@ -176,6 +177,8 @@ def save_views(
     if rows := pictured_rows(views.table, source.pictured_drives, worst):
         pictures = {row: views.picture(row) for row in rows}
         save_pictures(pictures_file(store.out, views.kind), pictures)
+    if views.sample:
+        save_sample(sample_file(store.out, views.kind), views.sample)
     if views.sweep:
         store.save_table(sweep_name(views.kind), views.sweep.rows)
 

@@ -23,7 +23,7 @@ from physattack.progress import Progress, silent
 from physattack.stages.validate.facts import PrintEvidence
 from physattack.stages.validate.inputs import ValidateInputs
 from physattack.stages.validate.print_sweep import sweep_table, swept_prints
-from physattack.stages.validate.scoring import SHEET_ROWS, contact_sheet, score
+from physattack.stages.validate.scoring import SHEET_ROWS, contact_sheet, sampled, score
 from physattack.stickers.sticker import Sticker
 
 Item = TypeVar("Item")
@@ -48,7 +48,7 @@ class ViewSet:
     `picture` gives a small one for any clean or stickered row of the `table`.
     `independence` says in words how held out they are. `sweep` has the sticker on the same views
     with other papers and errors of placement. Photos of a print cannot be made again, so for those
-    `photos` keeps one per row of the `table`.
+    `photos` keeps one per row of the `table`. Of rendered views, `sample` keeps a few, by row.
     """
 
     kind: ViewKind
@@ -62,6 +62,7 @@ class ViewSet:
     print_evidence: PrintEvidence | None = None
     sweep: ViewTable | None = None
     photos: Sequence[Photo] = ()
+    sample: Mapping[int, Photo] = field(default_factory=dict)
 
     def rates(self, prefix: str = "") -> dict[str, Rate]:
         return self.table.rates(self.grade, prefix)
@@ -129,6 +130,11 @@ def rendered(
         picture=lambda row: pictures[pictured.get_loc(row)],
         independence=renderer.independence,
         sweep=sweep_table(scored, swept, error_mm) if sweep else None,
+        sample={
+            int(row): photo
+            for name, photos in shown.items()
+            for row, photo in zip(table.of(name).index[sampled(count)], photos, strict=True)
+        },
     )
 
 
