@@ -5,8 +5,8 @@ from common import EPSILONS, PeerModel, arguments, fooled, print_table, test_ima
 from pyautoattack import AutoAttack
 from torch import Tensor
 
-from physattack.models.classifier import Classifier
 from physattack.protocol.card import load_card
+from physattack.readers.classifier import Classifier
 
 
 def theirs(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:

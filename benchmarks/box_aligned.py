@@ -13,15 +13,15 @@ import torch
 from common import print_table
 from PIL import Image
 
-from physattack.data.classes import require_class
-from physattack.data.datasets import Dataset
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
+from physattack.datasets.dataset import Dataset
 from physattack.evidence.rates import Grade, rate_of
 from physattack.evidence.views import Variant
-from physattack.models.classifier import Classifier
 from physattack.protocol.card import load_card
+from physattack.readers.classifier import Classifier
+from physattack.signs.class_names import require_class
 from physattack.stickers.sticker import Sticker, load_with_controls
 
 GAMMA = 2.2
@@ -51,8 +51,8 @@ def pasted(photo: Photo, sticker: Sticker, paper_brightness: float | None) -> Ph
 
 
 def read_correctly(model: Classifier, photos: list[Photo]) -> np.ndarray:
-    batches = model.batches(photos)
-    return torch.cat([model.score(images).argmax(1) == own for _, images, own in batches]).numpy()
+    predicted = torch.cat([logits.argmax(1) for _, _, logits in model.read(photos)])
+    return predicted.numpy() == [photo.label for photo in photos]
 
 
 def main() -> None:

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from physattack.cli.allocator import keep_freed_memory
 from physattack.jobs.doctor import compare, probe
-from physattack.models.classifier import input_gradient
-from physattack.models.devices import choose_device
 from physattack.protocol.card import load_card
+from physattack.readers.devices import choose_device
+from physattack.readers.reader import input_gradient
 from physattack.runs.keys import device_name
 from physattack.stickers.optimiser import EotOptimiser
 from physattack.stickers.population import ANY_CLASS

@@ -11,9 +11,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from physattack.data.datasets import Dataset
-from physattack.data.images import on_grid
-from physattack.models.classifier import Classifier
+from physattack.data.codecs.images import on_grid
+from physattack.datasets.dataset import Dataset
+from physattack.readers.classifier import Classifier
 
 EPSILONS = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
 Result = TypeVar("Result")

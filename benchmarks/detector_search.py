@@ -29,15 +29,14 @@ from physattack.evidence.rates import Grade, Rate
 from physattack.heldout.prints import Print
 from physattack.heldout.views import composites, photo_readings
 from physattack.models.detection.pipeline import log_odds_of
-from physattack.models.detection.reader import Detector
-from physattack.protocol.loading import load_protocol
+from physattack.readers.detector import Detector
+from physattack.runs.protocol_files import load_protocol
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.stages.patch.search_setup import search_for
 from physattack.stickers.plans import search_plan
 from physattack.stickers.search import StickerSearch
 from physattack.stickers.sticker import Provenance, Sticker
 from physattack.study.study import Study
-from physattack.study.test_set import worth_attacking
 
 PROTOCOL = Path(__file__).parents[1] / "protocols/stop-sign-detector.yaml"
 SIGN_PX, CORNER_PX = 32, 160
@@ -73,7 +72,7 @@ class AsTorchvision(nn.Module):
 def staged_frames(study: Study) -> np.ndarray:
     """The search frames, each zoomed and shifted so that its sign is in the same place."""
     frames = []
-    for photo in worth_attacking(study.model, study.search_photos.search):
+    for photo in study.model.worth_attacking(study.search_photos.search):
         pixels, (x1, y1, x2, y2) = whole_frame(photo)
         across, down = SIGN_PX / (x2 - x1), SIGN_PX / (y2 - y1)
         move = np.array([[across, 0, CORNER_PX - across * x1], [0, down, CORNER_PX - down * y1]])
@@ -107,7 +106,7 @@ def art_sticker(
 
 
 def success(study: Study, sticker: Sticker, split: Split) -> Rate:
-    photos = worth_attacking(study.model, study.drives.of(split))
+    photos = study.model.worth_attacking(study.drives.of(split))
     printed = Print(
         sticker,
         sticker.paper_brightness or max(study.ranges.papers),

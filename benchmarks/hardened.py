@@ -9,7 +9,7 @@ from common import print_table
 
 import physattack
 from physattack.attacks.goals import Goal
-from physattack.data.datasets import Dataset
+from physattack.datasets.dataset import Dataset
 from physattack.evidence.classes import class_changes
 from physattack.study.test_set import read_clean
 

@@ -9,8 +9,8 @@ import torch
 from common import print_table, timed
 from torch.nn import functional as F
 
-from physattack.captures.annotations import read_labels
-from physattack.data.images import read_image
+from physattack.data.codecs.images import read_image
+from physattack.datasets.boxes.annotations import read_labels
 from physattack.heldout.compositing import stickered
 from physattack.locator.locating import locate, overlap
 from physattack.signs.countries import sign_named

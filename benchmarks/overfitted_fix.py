@@ -7,14 +7,15 @@ from tempfile import TemporaryDirectory
 from common import print_table
 
 import physattack
-from physattack.data.datasets import Dataset
 from physattack.data.splits import Split
+from physattack.datasets.dataset import Dataset
 from physattack.defences.hardening import Schedule, fine_tune
+from physattack.defences.trainable import trainable
 from physattack.defences.training_set import TrainingSet
-from physattack.heldout.compositing import composite, premultiplied
-from physattack.models.trainable import trainable
+from physattack.heldout.compositing import composite
 from physattack.protocol.card import CardFile
 from physattack.signs.alignment import align
+from physattack.signs.face_changes import FaceChange
 
 
 def main() -> None:
@@ -25,7 +26,7 @@ def main() -> None:
     model = card.load()
     every = Dataset(Path(run.summary["protocol"]["data"]["tracks"]), "train").photos(model.classes)
     photos = [photo for photo in every if photo.split is not Split.HELD_OUT]
-    stops, layer = [p for p in photos if p.label == 14], premultiplied(sticker.rgba, 128)
+    stops, layer = [p for p in photos if p.label == 14], FaceChange.of_rgba(sticker.rgba, 128)
     worn = [
         composite(p, at, layer) for p, at in zip(stops, align(stops, sticker.face), strict=True)
     ]

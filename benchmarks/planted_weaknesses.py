@@ -16,8 +16,8 @@ from common import print_table, timed
 
 import physattack
 from physattack.evidence.views import Variant
-from physattack.models.classifier import Classifier
-from physattack.protocol.loading import load_protocol
+from physattack.readers.classifier import Classifier
+from physattack.runs.protocol_files import load_protocol
 from physattack.signs.faces import FACES
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.stages.patch.search_setup import search_for
@@ -155,7 +155,7 @@ def known_success(case: Case, model: Classifier) -> str:
     return f"{success.value:.0%}"
 
 
-def gated(case: Case, model: Classifier, out: Path) -> physattack.Run:
+def gated(case: Case, model: Classifier, out: Path) -> physattack.SavedRun:
     settings = {**case.settings, "gate.history": out.with_name("history.jsonl")}
     stage = settings.get("gate.stage", "validate")
     if case.approved:

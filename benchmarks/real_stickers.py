@@ -19,11 +19,12 @@ from stickered_drives import WHITE, Frame, StickeredDrive, stickered_drives, war
 from torch import Tensor
 
 from physattack.camera.scenes import paste, photo_scenes, scene_px
-from physattack.data.images import on_grid, to_pixels
-from physattack.heldout.compositing import GAMMA, Layer, composite
-from physattack.models.classifier import Classifier
+from physattack.data.codecs.images import on_grid, to_pixels
+from physattack.heldout.compositing import GAMMA, composite
 from physattack.protocol.card import load_card
+from physattack.readers.classifier import Classifier
 from physattack.signs.alignment import Placement, align
+from physattack.signs.face_changes import FaceChange, Layer
 
 LAYER_PX, CLIPPED = 128, 250
 PERCENTILES, PAPERS = (1, 2, 5, 10, 20), (0.8, 1, 1.25, 1.73, 3)
@@ -98,9 +99,12 @@ def renderings(model: Classifier, drive: StickeredDrive) -> Iterator[dict[str, T
         for percentile in PERCENTILES:
             own = lifted(drive.nearest, by_percentile(near, drive.nearest, percentile))
             prints[f"percentile {percentile}"] = (by_percentile(far, frame, percentile), own)
-        photos = {name: composite(frame.painted_out, *own) for name, own in prints.items()}
+        photos = {
+            name: composite(frame.painted_out, at, FaceChange(own))
+            for name, (at, own) in prints.items()
+        }
         if drive.name in WHITE:
-            blank = layer[..., 3:].repeat(4, 2)
+            blank = FaceChange(layer[..., 3:].repeat(4, 2))
             for paper in PAPERS:
                 photo = composite(frame.painted_out, registered, blank, paper_brightness=paper)
                 photos[f"blank paper at {paper:g}"] = photo

@@ -18,15 +18,16 @@ from physattack.camera.conditions import ViewingRanges
 from physattack.camera.rendering import CameraModel, drawn_photos
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import Scenes, drawn_scenes, photo_scenes, scene_px
-from physattack.data.datasets import Dataset
-from physattack.data.images import to_pixels
+from physattack.data.codecs.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
-from physattack.heldout.compositing import composite, premultiplied
+from physattack.datasets.dataset import Dataset
+from physattack.heldout.compositing import composite
 from physattack.heldout.views import drive_offset
-from physattack.models.classifier import Classifier
+from physattack.readers.classifier import Classifier
 from physattack.signs.alignment import Placement, align
 from physattack.signs.face import Face
+from physattack.signs.face_changes import FaceChange
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.plans import search_plan
@@ -152,7 +153,10 @@ class Cell:
     def success(self, sticker: Sticker, split: Split) -> float:
         """Paired success in real photos, through the second renderer."""
         photos, placements = aligned(self.tracks, self.model, self.label, split)
-        layer, labels = premultiplied(sticker.rgba, 128), torch.full((len(photos),), self.label)
+        layer, labels = (
+            FaceChange.of_rgba(sticker.rgba, 128),
+            torch.full((len(photos),), self.label),
+        )
         stickered = [
             composite(
                 p, at, layer, drive_offset(p.drive, self.face, PLACEMENT_ERROR * self.face.width_mm)

@@ -11,8 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from physattack.data.datasets import Dataset
 from physattack.data.photos import Photo
+from physattack.datasets.dataset import Dataset
 from physattack.signs.artwork import face_from_artwork
 from physattack.signs.face import Face
 

@@ -16,14 +16,17 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it asks the network
 
 __all__ = [
     "Classifier",
+    "Defence",
     "Finding",
     "Grade",
     "InputError",
     "Observation",
     "Rate",
+    "Reader",
     "Run",
     "Sticker",
     "Verdict",
+    "Views",
     "__version__",
     "apply_sticker",
     "certify",
@@ -75,13 +78,16 @@ _HOMES = {
     "import_captures": "api.captures",
     "plan_captures": "api.captures",
     "rehearse": "api.captures",
-    "Classifier": "models.classifier",
+    "Classifier": "readers.classifier",
+    "Defence": "readers.defence",
+    "Reader": "readers.reader",
+    "Views": "readers.views",
     "Finding": "evidence.findings",
     "Grade": "evidence.rates",
     "InputError": "errors",
     "Observation": "driving.interface",
     "Rate": "evidence.rates",
-    "Run": "runs.results",
+    "Run": "api.results",
     "Sticker": "stickers.sticker",
     "Verdict": "evidence.verdicts",
 }
@@ -115,13 +121,16 @@ if TYPE_CHECKING:
         wrap_model,
     )
     from physattack.api.requests import open_run
+    from physattack.api.results import Run
     from physattack.driving.interface import Observation
     from physattack.errors import InputError
     from physattack.evidence.findings import Finding
     from physattack.evidence.rates import Grade, Rate
     from physattack.evidence.verdicts import Verdict
-    from physattack.models.classifier import Classifier
-    from physattack.runs.results import Run
+    from physattack.readers.classifier import Classifier
+    from physattack.readers.defence import Defence
+    from physattack.readers.reader import Reader
+    from physattack.readers.views import Views
     from physattack.stickers.sticker import Sticker
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -10,9 +10,9 @@ from hypothesis import settings
 import physattack
 from physattack.attacks.worst_cases import Samples
 from physattack.camera.rendering import drawn_photos
-from physattack.data.classes import find_class
 from physattack.report import figures
 from physattack.report.figures import as_svg
+from physattack.signs.class_names import find_class
 from physattack.signs.faces import FACES
 from tests.samples import PASSING, quick_settings, write_test_set, write_tracks
 

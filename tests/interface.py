@@ -33,8 +33,9 @@ def members(kind):
     found = {}
     if dataclasses.is_dataclass(kind):
         found = dict.fromkeys((field.name for field in dataclasses.fields(kind)), "attribute")
-    for name, value in vars(kind).items():
-        if name == "__init__" or not name.startswith("_"):
+    ours = [own for own in reversed(kind.__mro__) if own.__module__.startswith("physattack")]
+    for name, value in (member for own in ours for member in vars(own).items()):
+        if not name.startswith("_"):
             is_method = inspect.isfunction(value) or isinstance(value, classmethod)
             found[name] = parameters(getattr(kind, name)) if is_method else "attribute"
     return found

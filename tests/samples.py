@@ -1,6 +1,8 @@
 """Small made-up data sets and models."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import physattack
+from physattack.attacks.gradients import Gradients
 from physattack.attacks.worst_cases import Samples
 from physattack.cli.main import main
 from physattack.heldout.simulation import simulated_drives
@@ -220,3 +223,13 @@ def edit_json(path, change):
 
 def failed_checks(finding):
     return {check.name for check in finding.health if not check.passed}
+
+
+def gradients_of(network):
+    return Gradients(lambda views: network(views.images))
+
+
+def documented_code(page, heading):
+    """The first block of Python under that heading of the manual."""
+    text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text(encoding="utf-8")
+    return re.search(r"```python\n(.*?)```", text.partition(f"# {heading}\n")[2], re.S)[1]

@@ -9,15 +9,16 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from physattack.captures.annotations import FORMATS
 from physattack.cli.main import app
+from physattack.datasets.boxes.annotations import FORMATS
+from physattack.jobs.editors import json_schema
 from physattack.protocol.card import SHIPPED, load_card
 from physattack.protocol.card_schema import Card
 from physattack.protocol.catalogue import CatalogueFile
 from physattack.protocol.checking import dotted_keys
-from physattack.protocol.editors import json_schema
-from physattack.protocol.loading import load_protocol
-from physattack.protocol.schema import Gate, Protocol
+from physattack.protocol.schema import Gate
+from physattack.runs.protocol_files import load_protocol
+from physattack.stages.protocols import protocol_schema
 from tests.conftest import ROOT
 from tests.samples import as_flags, command, quick_settings
 
@@ -95,7 +96,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 
 @pytest.mark.parametrize(
     ("schema", "pages"),
-    [(Protocol, ["protocol", "fusion"]), (Card, ["models"]), (CatalogueFile, ["signs"])],
+    [(protocol_schema(), ["protocol", "fusion"]), (Card, ["models"]), (CatalogueFile, ["signs"])],
     ids=["protocol", "card", "catalogue"],
 )
 def test_the_reference_lists_exactly_the_keys(schema, pages):
@@ -147,7 +148,7 @@ def test_the_manual_lists_the_label_formats_that_are_read():
 
 @pytest.mark.parametrize("page", WORKED_PATHS)
 def test_a_worked_path_names_real_flags_and_keys_and_needs_no_checkout(page):
-    text, keys = page_text(page), set(dotted_keys(Protocol))
+    text, keys = page_text(page), set(dotted_keys(protocol_schema()))
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text)) <= flags_of(get_command(app))
     blocks = "|".join({key.partition(".")[0] for key in keys if "." in key})
     named = re.findall(rf"(?:`|--set )((?:{blocks})\.[a-z_.]+)[`=:]", text)

@@ -9,7 +9,7 @@ import torch
 
 import physattack
 from physattack.files import portable_path, relative_path
-from physattack.protocol.loading import load_protocol
+from physattack.runs.protocol_files import load_protocol
 from tests.samples import command, write_test_set
 
 

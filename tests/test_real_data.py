@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import physattack
-from physattack.data.datasets import Dataset
 from physattack.data.splits import Split
+from physattack.datasets.dataset import Dataset
 from physattack.protocol.card import SHIPPED
 from tests.samples import command
 

@@ -7,14 +7,15 @@ from pathlib import Path
 from PIL import Image
 
 from physattack.api.chain import open_run
+from physattack.api.results import Run
 from physattack.captures import contact_sheet as sheets
 from physattack.captures import rehearsal
 from physattack.captures.editor import ManifestEditor
 from physattack.captures.imported_file import Imported, ImportSettings
 from physattack.captures.importer import import_folder
 from physattack.captures.planning import CapturePlan, shot_list, shot_list_pdf
-from physattack.data.images import Pixels, read_image
-from physattack.data.tables import Box
+from physattack.data.codecs.images import Pixels, read_image
+from physattack.data.files.tables import Box
 from physattack.errors import InputError
 from physattack.evidence.views import Variant
 from physattack.files import write_new
@@ -22,9 +23,9 @@ from physattack.heldout.compositing import stickered
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile
 from physattack.protocol.class_lists import read_classes
-from physattack.protocol.documents import read_document
-from physattack.runs.results import Run
+from physattack.protocol.documents import read_values
 from physattack.signs.artwork import face_from_artwork
+from physattack.stages.patch.settings import Patch
 from physattack.stickers.sticker import Sticker, load_with_controls
 
 
@@ -79,7 +80,7 @@ def plan_captures(
         raise InputError(f"{manifest} exists already. Move it, or choose another --out.")
     write_new(
         Path(out) / "shots.pdf",
-        shot_list_pdf(rows, run.id, run.protocol.patch.paper),
+        shot_list_pdf(rows, run.id, Patch.of(run.protocol).paper),
     )
     editor = ManifestEditor(manifest)
     for row in rows:
@@ -138,7 +139,7 @@ def import_captures(
         settings = replace(settings, face=replace(face.resized(size_mm), name=sign))
     return import_folder(
         Path(folder),
-        lambda path: read_document(path).values,
+        read_values,
         Path(manifest) if manifest else None,
         settings,
         list(map(Path, boxes)),

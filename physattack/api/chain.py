@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from physattack.api.models import Model, classifier_of
+from physattack.api.models import Model, reader_of
 from physattack.api.requests import (
     for_sign_off,
     open_run,
@@ -14,6 +14,7 @@ from physattack.api.requests import (
     with_effort,
     with_model,
 )
+from physattack.api.results import Run
 from physattack.errors import InputError
 from physattack.evidence.findings import Effort, Finding
 from physattack.evidence.verdicts import Check, Unchecked
@@ -24,17 +25,16 @@ from physattack.gate.verification import verify_summary
 from physattack.jobs.run import require_own_folder, run_protocol
 from physattack.jobs.survey import survey_protocol
 from physattack.jobs.sweep import Grid, sweep_protocol
-from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
 from physattack.protocol.card import SHIPPED, SHIPPED_MODELS, CardFile
-from physattack.protocol.loading import Settings, load_protocol
 from physattack.protocol.schema import Protocol
 from physattack.protocol.superseded import load_as_recorded
+from physattack.readers.reader import Reader
 from physattack.report.page import write_report
 from physattack.report.risks import write_risk_map
 from physattack.report.survey import write_survey
 from physattack.runs.integrity import finished, protocol_file_check, refuse_failed
-from physattack.runs.results import Run
+from physattack.runs.protocol_files import Settings, load_protocol
 from physattack.runs.runner import OnStage
 from physattack.runs.verify import verify_published, verify_scores
 from physattack.runs.withdrawal import withdraw_result
@@ -51,7 +51,7 @@ def _begin(
     model: Model | None,
     device: str,
     effort: Effort | None = None,
-) -> tuple[Protocol, Classifier]:
+) -> tuple[Protocol, Reader]:
     """Whatever goes wrong from here on, `out` no longer shows the gate result of an earlier run."""
     try:
         protocol = load_protocol(path, with_effort(settings, effort))
@@ -91,7 +91,8 @@ def run(
     folder = run_folder(protocol, out)
     loaded, classifier = _begin(folder, Path(protocol), settings, model, device, effort)
     stages = [stages] if isinstance(stages, str) else stages
-    return run_protocol(loaded, classifier, folder, stages, write_report, on_stage, progress)
+    run_protocol(loaded, classifier, folder, stages, write_report, on_stage, progress)
+    return Run(folder)
 
 
 def demo(
@@ -135,7 +136,8 @@ def retest(
         raise
     protocol, classifier = _begin(out, path, changed, model, device, effort)
     protocol = for_sign_off(protocol, classifier) if sign_off else protocol
-    return run_protocol(protocol, classifier, out, (), write_report, on_stage, progress, sign_off)
+    run_protocol(protocol, classifier, out, (), write_report, on_stage, progress, sign_off)
+    return Run(out)
 
 
 def rebuild_report(path: str | Path) -> Path:
@@ -182,7 +184,7 @@ def verify(
     if not scores or not all(check.passed for check in checks):
         return checks
     if model is not None:
-        return checks + verify_scores(opened, classifier_of(model))
+        return checks + verify_scores(opened, reader_of(model))
     try:
         return checks + _verify_with_own_model(opened, allow_code)
     except (InputError, OSError) as error:

@@ -14,12 +14,12 @@ from physattack.api.requests import (
     with_model,
 )
 from physattack.evidence.findings import Effort
-from physattack.jobs.dry_run.estimates import estimate_cells, estimate_protocol
+from physattack.jobs.dry_run import estimate_cells, estimate_protocol
 from physattack.jobs.run import require_own_folder
 from physattack.jobs.sweep import Grid
-from physattack.models.devices import choose_device
 from physattack.progress import Progress, silent
-from physattack.protocol.loading import Settings, load_protocol
+from physattack.readers.devices import choose_device
+from physattack.runs.protocol_files import Settings, load_protocol
 
 
 def estimate_run(

@@ -8,32 +8,33 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from physattack.data.images import Pixels, read_image
+from physattack.data.codecs.images import Pixels, read_image
+from physattack.data.files.tables import Box
 from physattack.data.photos import Photo
-from physattack.data.picture_folders import read_pictures
-from physattack.data.tables import Box
+from physattack.datasets.picture_folders import read_pictures
 from physattack.defences.smoothing import Sampling
 from physattack.errors import InputError
 from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.jobs.certify import certify_model
 from physattack.jobs.harden import Hardening, harden_model
-from physattack.models.assembly import assemble
-from physattack.models.classifier import Classifier, Origin, verdict_logits
 from physattack.models.detection.heads import HEADS
-from physattack.models.detection.loading import assemble_detector, source_of_module
-from physattack.models.detection.reader import Detector
-from physattack.models.devices import choose_device
-from physattack.models.torch_modules import from_callable
+from physattack.models.formats.torch_modules import from_callable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import load_card
 from physattack.protocol.card_schema import DetectorInterface, ModelInterface
 from physattack.protocol.checking import check
 from physattack.protocol.detection import head_name
 from physattack.protocol.documents import Document
+from physattack.readers.assembly import assemble
+from physattack.readers.classifier import Classifier
+from physattack.readers.detector import Detector
+from physattack.readers.detector_assembly import assemble_detector, source_of_module
+from physattack.readers.devices import choose_device
+from physattack.readers.reader import Origin, Reader, verdict_logits
 from physattack.report.certificates import write_certificates
 
-Model = str | Path | Classifier
-"""`reference`, the path of a model card, or what `load_model` or `wrap_model` returned."""
+Model = str | Path | Reader
+"""`reference`, the path of a model card, or a loaded, wrapped or defended model."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Prediction:
     box: Box | None = None
 
 
-def load_model(model: str | Path) -> Classifier:
+def load_model(model: str | Path) -> Reader:
     """A `torch.nn.Module` from RGB in [0, 1], NCHW, of any size, to logits."""
     return load_card(model)
 
@@ -158,7 +159,7 @@ def wrap_detector(
         catalogue,
         keys.detection_settings(keys.preprocessing()),
         Origin(type(model).__name__),
-        None if classifier is None else classifier_of(classifier),
+        None if classifier is None else reader_of(classifier),
         keys.sign_labels(catalogue),
     )
 
@@ -168,7 +169,7 @@ def detect(model: Model, frame: str | Path | Pixels) -> list[Prediction]:
 
     Where a classifier follows, it names the detections that are signs, and the rest are left out.
     """
-    if not isinstance(detector := classifier_of(model), Detector):
+    if not isinstance(detector := reader_of(model), Detector):
         raise InputError("detect takes a detector. For a classifier, use predict.")
     pixels = read_image(Path(frame)) if isinstance(frame, str | Path) else frame
     return [
@@ -177,8 +178,8 @@ def detect(model: Model, frame: str | Path | Pixels) -> list[Prediction]:
     ]
 
 
-def classifier_of(model: Model) -> Classifier:
-    if isinstance(model, Classifier):
+def reader_of(model: Model) -> Reader:
+    if isinstance(model, Reader):
         return model
     if not isinstance(model, str | Path):
         raise InputError(
@@ -189,7 +190,7 @@ def classifier_of(model: Model) -> Classifier:
 
 def predict(model: Model, images: Sequence[str | Path]) -> list[Prediction]:
     """Classify each file, or each in a folder, as one crop. A detector gives a row a detection."""
-    classifier, predictions = classifier_of(model), []
+    classifier, predictions = reader_of(model), []
     for file, pixels in read_pictures(images):
         if isinstance(classifier, Detector):
             predictions += [replace(p, file=file) for p in detect(classifier, pixels)]
@@ -217,8 +218,6 @@ def harden(
     learning_rate: float = 1.5e-3,
     batch: int = 64,
     protect: Sequence[str | int] = (),
-    favour: float = 0.0,
-    shift: Mapping[str, float] | Mapping[int, float] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Fine-tune a card's model on `data`, and a control, into `out/model.yaml` and `control.yaml`.
@@ -234,8 +233,6 @@ def harden(
         learning_rate: The peak of the schedule.
         batch: Images in each step.
         protect: Classes to harden most. Their held-out drives are left out of training.
-        favour: Logits added to the protected classes after training.
-        shift: Logits added to any class after training, by name or id.
         seed: Of the training.
     """
     plan = Hardening(
@@ -245,9 +242,7 @@ def harden(
         learning_rate=learning_rate,
         protect=(protect,) if isinstance(protect, str) else tuple(map(str, protect)),
         seed=seed,
-        favour=favour,
         batch=batch,
-        shift={str(name): float(logits) for name, logits in (shift or {}).items()} or None,
     )
     return harden_model(
         model, Path(data), Path(out), plan, Path(test) if test else None, samples,

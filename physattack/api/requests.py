@@ -3,20 +3,21 @@
 from pathlib import Path
 from typing import Any, get_args
 
-from physattack.api.models import Model, classifier_of
+from physattack.api.models import Model, reader_of
+from physattack.api.results import Run
 from physattack.errors import InputError
 from physattack.evidence.findings import Effort
 from physattack.files import derive_seed
 from physattack.gate.history import may_take_over
-from physattack.models.classifier import Classifier
-from physattack.models.devices import choose_device, on_device
-from physattack.models.fingerprint import answers_digest
 from physattack.progress import LOGGER
 from physattack.protocol.card import model_reference
-from physattack.protocol.loading import Settings, setting_pairs
 from physattack.protocol.schema import Protocol
+from physattack.readers.devices import choose_device, on_device
+from physattack.readers.fingerprint import answers_digest
+from physattack.readers.reader import Reader
 from physattack.runs.integrity import protocol_check, protocol_file_check, refuse_failed
-from physattack.runs.results import PROTOCOL, Run
+from physattack.runs.protocol_files import Settings, setting_pairs
+from physattack.runs.results import PROTOCOL
 
 
 def open_run(path: Run | str | Path) -> Run:
@@ -39,16 +40,16 @@ def with_effort(settings: Settings, effort: Effort | None) -> Settings:
     return dict(setting_pairs(settings)) | {"effort": effort}
 
 
-def with_model(protocol: Protocol, model: Model | None, device: str) -> tuple[Protocol, Classifier]:
+def with_model(protocol: Protocol, model: Model | None, device: str) -> tuple[Protocol, Reader]:
     """The protocol, naming `model` if there is one; and its model, on the device."""
     where = choose_device(device)
     if model is None:
-        return protocol, on_device(classifier_of(protocol.model), where)
+        return protocol, on_device(reader_of(protocol.model), where)
     name = model_reference(model) if isinstance(model, str | Path) else "given from Python"
-    return protocol.model_copy(update={"model": name}), on_device(classifier_of(model), where)
+    return protocol.model_copy(update={"model": name}), on_device(reader_of(model), where)
 
 
-def for_sign_off(protocol: Protocol, model: Classifier) -> Protocol:
+def for_sign_off(protocol: Protocol, model: Reader) -> Protocol:
     """With a seed that follows from the model, so that no folder or machine gives a second draw."""
     seed = derive_seed("sign-off", model.identity or answers_digest(model)) % 2**31
     return protocol.model_copy(update={"seed": seed})
@@ -58,9 +59,7 @@ def retest_settings(baseline: Path, settings: Settings) -> tuple[Path, dict[str,
     """The earlier run's protocol file, and the keys to change in it."""
     earlier = open_run(baseline)
     checks = [protocol_check(earlier), protocol_file_check(earlier)]
-    refuse_failed(
-        earlier, checks, "retested, unless its protocol is restored. Use --set to change a key"
-    )
+    refuse_failed(earlier, checks, "retested")
     changed = dict(setting_pairs(settings))
     history = earlier.protocol.gate.history
     if history and "gate.history" not in changed and not may_take_over(earlier.path / history):

@@ -10,7 +10,7 @@ from physattack.attacks.goals import Goal, ratio_loss
 from physattack.attacks.gradients import Gradients
 from physattack.attacks.norms import LINF, Norm, choose
 from physattack.attacks.steps import StepRule, Walk
-from physattack.models.places import Places, places_at
+from physattack.readers.views import NO_FRAMES, Framing, Views
 
 CLEAR = 1e-4
 """A margin this wide survives the float noise between batch sizes and between copies."""
@@ -25,20 +25,18 @@ class Batch:
     budget: Tensor
     goal: Goal = Goal()  # noqa: RUF009
     norm: Norm = LINF
-    places: Places | None = None
+    framing: Framing = NO_FRAMES
 
     def __len__(self) -> int:
         return len(self.clean)
 
     def __getitem__(self, rows: Tensor) -> "Batch":
-        return Batch(
-            self.clean[rows],
-            self.labels[rows],
-            self.budget[rows],
-            self.goal,
-            self.norm,
-            places_at(self.places, rows),
-        )
+        clean, labels, budget = self.clean[rows], self.labels[rows], self.budget[rows]
+        return Batch(clean, labels, budget, self.goal, self.norm, self.framing[rows])
+
+    def views(self, images: Tensor, rows: Tensor | slice = slice(None)) -> Views:
+        """`images` in place of those rows of `clean`."""
+        return Views(images, self.framing[rows])
 
 
 def sync_interval(like: Tensor) -> int:
@@ -87,7 +85,7 @@ def ascend(
 
     for step in range(steps):
         rows, shown = walk["rows"], current()
-        logits, loss, gradient = model(shown, loss_of, places_at(batch.places, rows))
+        logits, loss, gradient = model(batch.views(shown, rows), loss_of)
         keep_if_best(shown, logits)
         rule.move(walk, loss, gradient, norm, step, steps)
         if stop_early and (step + 1) % sync_interval(shown) == 0:
@@ -97,7 +95,7 @@ def ascend(
             if len(unbroken) < len(rows):
                 walk = {name: value[unbroken] for name, value in walk.items()}
     shown = current()
-    keep_if_best(shown, model.scores(shown, places_at(batch.places, walk["rows"])))
+    keep_if_best(shown, model.scores(batch.views(shown, walk["rows"])))
     return best, margins
 
 
@@ -112,7 +110,7 @@ def last_iterate(
     walk: Walk = {"clean": batch.clean, "budget": batch.budget, "position": position}
     for step, rule in enumerate(rules):
         _, loss, gradient = model(
-            walk["position"], lambda z: batch.goal.loss(z, batch.labels), batch.places
+            batch.views(walk["position"]), lambda z: batch.goal.loss(z, batch.labels)
         )
         with torch.no_grad():
             rule.move(walk, loss, gradient, batch.norm, step, len(rules))

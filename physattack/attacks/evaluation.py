@@ -15,8 +15,8 @@ from physattack.attacks.workload import CascadeWorkload
 from physattack.attacks.worst_cases import Samples, WorstCases
 from physattack.camera.rng import Rng
 from physattack.evidence.verdicts import Check
-from physattack.models.classifier import Classifier
 from physattack.progress import Meter, Progress, silent
+from physattack.readers.reader import Reader
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Evaluation:
     queries: list[int]
 
 
-def effective_knowledge(model: Classifier, access: Access) -> Knowledge:
+def effective_knowledge(model: Reader, access: Access) -> Knowledge:
     """The owner of a model that gives no gradients can still read its scores."""
-    no_gradients = access.knowledge == "white_box" and model.copy is None
+    no_gradients = access.knowledge == "white_box" and not model.has_gradients
     return "scores" if no_gradients else access.knowledge
 
 
@@ -54,7 +54,7 @@ def _checks(
 def _escalate(runner: AttackRunner, failed: set[str], effort: CascadeSettings) -> str:
     """Answer failed white-box checks with stronger attacks, and say which."""
     model, norm, done = runner.cases.model, runner.cases.norm.name, []
-    if "gradients" in failed and (model.traits.hard_steps or model.squeezing):
+    if "gradients" in failed and (model.traits.hard_steps or model.traits.squeezes):
         done.append("used straight-through gradients")
     if model.traits.random:
         runner.white_box.repeats *= 4 if "randomness_off" in failed else 1
@@ -79,7 +79,7 @@ def _escalate(runner: AttackRunner, failed: set[str], effort: CascadeSettings) -
 
 
 def evaluate(
-    model: Classifier,
+    model: Reader,
     samples: Samples,
     budgets: Sequence[float],
     rng: Rng,

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from physattack.evidence.pairing import Outcome
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
 
 GoalKind = Literal["untargeted", "targeted", "confidence"]
 _OUT_OF_REACH = -1e6
@@ -66,7 +66,7 @@ class Goal:
     `confidence`: the true class's probability below `confidence`.
 
     A prediction whose probability is below `reject_below` is rejected: neither right nor wrong.
-    For a reader that can miss a sign, the class `missed` stands for that. It is the last.
+    A reader may have the classes `missed` and `rejected` for those outcomes, after its signs.
     """
 
     kind: GoalKind = "untargeted"
@@ -75,6 +75,7 @@ class Goal:
     reject_below: float = 0.0
     harmful: frozenset[Outcome] = frozenset({Outcome.WRONG, Outcome.REJECTED})
     missed: int | None = None
+    rejected: int | None = field(default=None, compare=False)  # the reader's cache key covers it
 
     def __post_init__(self) -> None:
         if (self.kind == "targeted") != (self.target is not None):
@@ -87,7 +88,11 @@ class Goal:
         return log_odds(logits, classes)
 
     def accepted(self, logits: Tensor) -> Tensor:
-        return self._probabilities(logits[:, : self.missed]).amax(1) >= self.reject_below
+        signs = logits[:, : self.missed or self.rejected]
+        confident = self._probabilities(signs).amax(1) >= self.reject_below
+        return (
+            confident if self.rejected is None else confident & (logits.argmax(1) != self.rejected)
+        )
 
     def _found(self, logits: Tensor) -> Tensor:
         return logits.argmax(1) != (-1 if self.missed is None else self.missed)
@@ -121,11 +126,14 @@ class Goal:
         if isinstance(self.target, int):
             return torch.full_like(labels, self.target)
         if self.only_hiding:
-            return torch.full_like(labels, logits.shape[1] - 1)
+            return torch.full_like(labels, self.missed or 0)
+        if self.only_rejection and self.rejected is not None:
+            return torch.full_like(labels, self.rejected)
         if self.missed is not None and self.harmful == {Outcome.WRONG}:
             return without(logits[:, : self.missed], labels).argmax(1)
-        if self.kind == "untargeted" and self.reject_below and Outcome.REJECTED not in self.harmful:
-            return without(logits, labels).argmax(1)
+        can_reject = self.reject_below or self.rejected is not None
+        if self.kind == "untargeted" and can_reject and Outcome.REJECTED not in self.harmful:
+            return without(logits[:, : self.rejected], labels).argmax(1)
         return None
 
     @property
@@ -157,7 +165,8 @@ class Goal:
             return list(self.target.by_label[label])
         if self.target is not None:
             return [self.target]
-        return [k for k in range(classes) if k != label] if self.any_class_will_do else []
+        others = [k for k in range(classes) if k not in (label, self.rejected)]
+        return others if self.any_class_will_do else []
 
     def _set_margin(
         self, targets: TargetSet, logits: Tensor, labels: Tensor, smooth: bool
@@ -179,13 +188,14 @@ class Goal:
         if self.kind == "confidence":
             return _odds(self.confidence) - self._confidence_odds(logits, labels)
         aim = self._aim(logits, labels)
+        if self.only_rejection and self.reject_below:
+            unsure = _odds(self.reject_below) - self._confidence_odds(logits, logits.argmax(1))
+            return unsure if aim is None else unsure.maximum(lead(logits, aim))
         if not self.reject_below or self.only_hiding:
             return -lead(logits, labels) if aim is None else lead(logits, aim)
         bar = _odds(self.reject_below)
         if aim is not None:
             return lead(logits, aim).minimum(self._confidence_odds(logits, aim) - bar)
-        if self.only_rejection:
-            return bar - self._confidence_odds(logits, logits.argmax(1))
         return (-lead(logits, labels)).maximum(bar - self._confidence_odds(logits, labels))
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -217,8 +227,10 @@ class SigmoidGoal(Goal):
         return super().loss(logits, labels)
 
 
-def goal_type(model: Classifier) -> type[Goal]:
-    return SigmoidGoal if model.traits.sigmoid else Goal
+def goal_for(model: Reader, **settings: Any) -> Goal:
+    """A goal with those settings, over the logits that this reader gives."""
+    kind = SigmoidGoal if model.traits.sigmoid else Goal
+    return kind(missed=model.missed, rejected=model.rejected, **settings)
 
 
 def ratio_loss(logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from physattack.models.classifier import Logits, input_gradient, mean_logits
-from physattack.models.places import Places, at
 from physattack.progress import Meter
+from physattack.readers.reader import Logits, input_gradient, mean_logits
+from physattack.readers.views import Views
 
 
 def metered(logits: Logits, meter: Meter) -> Logits:
     """The same function, which counts each image as a unit of work."""
 
-    def counting(images: Tensor, places: Places | None = None) -> Tensor:
-        meter.add(len(images))
-        return at(logits, places)(images)
+    def counting(views: Views) -> Tensor:
+        meter.add(len(views))
+        return logits(views)
 
     return counting
 
@@ -33,28 +33,26 @@ class Gradients:
     passes: int = 0
 
     @torch.no_grad()
-    def scores(self, images: Tensor, places: Places | None = None) -> Tensor:
+    def scores(self, views: Views) -> Tensor:
         """The logits alone, for a last point from which no step is taken."""
-        self.passes += self.repeats * len(images)
+        self.passes += self.repeats * len(views)
         if self.repeats == 1:
-            return at(self.logits, places)(images)
-        return mean_logits(
-            torch.stack([at(self.logits, places)(images) for _ in range(self.repeats)])
-        )
+            return self.logits(views)
+        return mean_logits(torch.stack([self.logits(views) for _ in range(self.repeats)]))
 
     def __call__(
-        self, images: Tensor, loss: Callable[[Tensor], Tensor], places: Places | None = None
+        self, views: Views | Tensor, loss: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits (N, K), loss (N) and its gradient (as `images`), with NaN taken as zero."""
-        results = []
+        """Logits (N, K), loss (N) and its gradient (N, 3, H, W), with NaN taken as zero."""
+        views, results = Views.of(views), []
         for _ in range(self.repeats):
-            tracked = images.detach().requires_grad_()
+            tracked = views.images.detach().requires_grad_()
             with torch.enable_grad():
-                logits = at(self.logits, places)(tracked)
+                logits = self.logits(views.showing(tracked))
                 value = loss(logits)
                 gradient = input_gradient(value.sum(), tracked)
             results.append((logits.detach(), value.detach(), gradient.nan_to_num(0, 1e30, -1e30)))
-        self.passes += self.repeats * len(images)
+        self.passes += self.repeats * len(views)
         if self.repeats == 1:
             return results[0]
         logits, value, gradient = (torch.stack(part) for part in zip(*results, strict=True))

@@ -6,7 +6,6 @@ Robustness", 2019. Every success that a check finds on the way counts in the res
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,8 +16,8 @@ from physattack.attacks.runner import AttackRunner
 from physattack.attacks.steps import Adaptive, Fixed
 from physattack.attacks.worst_cases import WorstCases
 from physattack.evidence.verdicts import Check
-from physattack.models.classifier import MOST_SCORER_GAP, Classifier, input_gradient
-from physattack.models.places import at
+from physattack.readers.reader import MOST_SCORER_GAP, Reader, input_gradient
+from physattack.readers.views import Views
 
 PROBE_SAMPLES = 32
 PROBE_QUERIES = 250
@@ -60,9 +59,7 @@ def gradients_usable(runner: AttackRunner) -> Check:
     for _, batch in _probes(runner.cases):
         tracked = batch.clean.clone().requires_grad_()
         with torch.enable_grad():
-            logits = at(partial(model.differentiable, straight_through=False), batch.places)(
-                tracked
-            )
+            logits = model.differentiable(batch.views(tracked), straight_through=False)
             gradient = input_gradient(batch.goal.loss(logits, batch.labels).sum(), tracked)
         zero += int((gradient == 0).flatten(1).all(1).sum())
         nan += int((~gradient.isfinite()).flatten(1).any(1).sum())
@@ -75,18 +72,14 @@ def copy_faithful(runner: AttackRunner) -> Check:
     model, count = runner.cases.model, _probed(runner.cases)
     with torch.no_grad():
         agreed = sum(
-            int(
-                (
-                    at(model.differentiable, batch.places)(batch.clean).argmax(1) == batch.labels
-                ).sum()
-            )
+            int((model.differentiable(batch.views(batch.clean)).argmax(1) == batch.labels).sum())
             for _, batch in _probes(runner.cases)
         )
     detail = f"The network that gave gradients agrees with the model on {agreed}/{count} images."
     return Check("faithful_copy", model.traits.random or agreed >= 0.9 * count, detail)
 
 
-def scorer_agrees(model: Classifier) -> Iterator[Check]:
+def scorer_agrees(model: Reader) -> Iterator[Check]:
     """Only for a model whose figures and gradients come from two sources."""
     if (gap := model.traits.scorer_gap) is not None:
         detail = (
@@ -175,10 +168,10 @@ def randomness_not_the_defence(runner: AttackRunner) -> Check:
     if not cases.model.traits.random:
         return Check("randomness_off", True, "The model has no randomness to switch off.")
 
-    def frozen(images: Tensor) -> Tensor:
-        with torch.random.fork_rng([images.device] if images.is_cuda else []):
+    def frozen(views: Views) -> Tensor:
+        with torch.random.fork_rng([views.images.device] if views.images.is_cuda else []):
             torch.manual_seed(0)
-            return cases.model.differentiable(images)
+            return cases.model.differentiable(views)
 
     off = on = 0
     for rows, batch in _probes(cases):

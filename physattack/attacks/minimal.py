@@ -10,7 +10,7 @@ from torch import Tensor
 from physattack.attacks.ascent import CLEAR, Batch
 from physattack.attacks.gradients import Gradients
 from physattack.attacks.norms import NORMS, choose, per_sample, usable
-from physattack.data.images import on_grid
+from physattack.data.codecs.images import on_grid
 
 Decide = Callable[[Tensor, Batch], Tensor]
 """From changed images and their batch to whether the goal is met."""
@@ -48,7 +48,7 @@ def fmn(model: Gradients, batch: Batch, steps: int) -> Tensor:
     for step in range(steps):
         # The smooth loss weighs every rival at first; the margin then follows the one that wins.
         logits, _, gradient = model(
-            position, loss_of if step < steps // 3 else margin_of, batch.places
+            batch.views(position), loss_of if step < steps // 3 else margin_of
         )
         margin, gradient = margin_of(logits), usable(gradient, position)
         size, progress = smallest.offer(position, margin), step / steps
@@ -73,7 +73,7 @@ def sigma_zero(model: Gradients, batch: Batch, steps: int) -> Tensor:
     optimiser, sigma = torch.optim.Adam([change]), 1e-3
     for step in range(steps):
         shown = on_grid(clean + change)
-        _, margin, gradient = model(shown, margin_of, batch.places)
+        _, margin, gradient = model(batch.views(shown), margin_of)
         smallest.offer(shown, margin)
         broken, rate = margin > CLEAR, _cosine(1.0, 0.1, step / steps)
         count_slope = 2 * sigma * change / (change**2 + sigma) ** 2 / clean[0].numel()
@@ -94,7 +94,7 @@ def thin_out(model: Gradients, batch: Batch, found: Tensor, steps: int) -> Tenso
     margin_of = partial(batch.goal.margin, labels=batch.labels)
     position, count, mean = found, torch.full_like(batch.budget, 8), torch.zeros_like(clean)
     for step in range(steps):
-        _, margin, gradient = model(position, margin_of, batch.places)
+        _, margin, gradient = model(batch.views(position), margin_of)
         smallest.offer(position, margin)
         peak = gradient.flatten(1).abs().amax(1).clamp(min=1e-30)
         mean = 0.85 * mean + gradient / per_sample(peak, gradient)
@@ -124,7 +124,7 @@ def carlini_wagner(model: Gradients, batch: Batch, steps: int, searches: int = 6
         for step in range(steps):
             squashed = latent.tanh()
             position = ((squashed / 0.999 + 1) / 2).clamp(0, 1)
-            _, margin, gradient = model(position, margin_of, batch.places)
+            _, margin, gradient = model(batch.views(position), margin_of)
             smallest.offer(position, margin)
             succeeded |= margin > CLEAR
             pull = per_sample(weight * (margin <= CLEAR), clean) * gradient

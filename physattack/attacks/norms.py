@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from physattack.camera.rng import Rng
-from physattack.data.images import on_grid
+from physattack.data.codecs.images import on_grid
 
 SLACK = 1e-6
 """Relative float error allowed when a size is compared with a budget."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,8 +9,8 @@ from torch import Tensor
 from physattack.attacks.ascent import CLEAR, Batch
 from physattack.attacks.norms import choose, per_sample
 from physattack.camera.rng import Rng
-from physattack.data.images import on_grid
-from physattack.models.places import Places, at, places_at
+from physattack.data.codecs.images import on_grid
+from physattack.readers.views import Views
 
 
 class Oracle:
@@ -20,16 +19,9 @@ class Oracle:
     What `answer` returns is all that the attack can learn: a margin, or only yes or no.
     """
 
-    def __init__(
-        self,
-        answer: Callable[..., Tensor],
-        labels: Tensor,
-        limit: int,
-        places: Places | None = None,
-    ) -> None:
-        self._answer, self._labels, self.limit = answer, labels, limit
-        self._places = places
-        self.used = torch.zeros_like(labels)
+    def __init__(self, answer: Callable[[Views, Tensor], Tensor], batch: Batch, limit: int) -> None:
+        self._answer, self._batch, self.limit = answer, batch, limit
+        self.used = torch.zeros_like(batch.labels)
 
     def may_ask(self) -> Tensor:
         return self.used < self.limit
@@ -38,8 +30,7 @@ class Oracle:
         self.used[rows] += 1
         if len(rows) and int(self.used.max()) > self.limit:
             raise RuntimeError(f"The attack went past its budget of {self.limit} queries.")
-        answer = partial(self._answer, labels=self._labels[rows])
-        return at(answer, places_at(self._places, rows))(images)
+        return self._answer(self._batch.views(images, rows), self._batch.labels[rows])
 
 
 def random_windows(count: int, height: int, width: int, side: int, rng: Rng) -> Tensor:

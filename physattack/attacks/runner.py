@@ -15,8 +15,8 @@ from physattack.attacks.queries import Oracle, rays, square
 from physattack.attacks.steps import Fixed, StepRule
 from physattack.attacks.worst_cases import WorstCases
 from physattack.camera.rng import Rng
-from physattack.models.classifier import Classifier, Logits, mean_logits, verdict_logits
-from physattack.models.places import Places, at
+from physattack.readers.reader import Logits, Reader, mean_logits, verdict_logits
+from physattack.readers.views import Views
 
 RIVALS = 9
 GRADIENT_REPEATS = 8
@@ -32,29 +32,27 @@ class Access:
 
     knowledge: Knowledge = "white_box"
     queries: int = 2000
-    surrogates: Sequence[Classifier] = ()
+    surrogates: Sequence[Reader] = ()
 
-    def logits(self, model: Classifier) -> Logits | None:
+    def logits(self, model: Reader) -> Logits | None:
         """The function that this attacker may differentiate, if there is one."""
         if self.knowledge == "transfer":
             return self._ensemble
-        if self.knowledge == "white_box" and model.copy is not None:
+        if self.knowledge == "white_box" and model.has_gradients:
             return model.differentiable
         return None
 
-    def averaged_logits(self, model: Classifier) -> Logits | None:
+    def averaged_logits(self, model: Reader) -> Logits | None:
         """The same, as a mean over several passes where the attacker holds a random model."""
         logits = self.logits(model)
         if logits is None or self.knowledge != "white_box" or not model.traits.random:
             return logits
-        return lambda images: mean_logits(
-            torch.stack([logits(images) for _ in range(GRADIENT_REPEATS)])
+        return lambda views: mean_logits(
+            torch.stack([logits(views) for _ in range(GRADIENT_REPEATS)])
         )
 
-    def _ensemble(self, images: Tensor, places: Places | None = None) -> Tensor:
-        return mean_logits(
-            torch.stack([s.differentiable(images, places=places) for s in self.surrogates])
-        )
+    def _ensemble(self, views: Views) -> Tensor:
+        return mean_logits(torch.stack([s.differentiable(views) for s in self.surrogates]))
 
 
 @dataclass
@@ -182,17 +180,13 @@ class AttackRunner:
         # A model's owner may average a random model; an outsider pays for every draw.
         votes = cases.model.traits.random and self.access.knowledge == "white_box"
 
-        def margins(images: Tensor, labels: Tensor, places: Places | None = None) -> Tensor:
-            self.on_queries(len(images))
-            logits = (
-                verdict_logits(cases.model, images)
-                if votes
-                else at(cases.model.score, places)(images)
-            )
+        def margins(views: Views, labels: Tensor) -> Tensor:
+            self.on_queries(len(views))
+            logits = verdict_logits(cases.model, views) if votes else cases.model.score(views)
             return cases.goal.margin(logits, labels)
 
         def attack(rows: Tensor, batch: Batch) -> Tensor:
-            oracle = Oracle(margins, batch.labels, limit, batch.places)
+            oracle = Oracle(margins, batch, limit)
             images = square(oracle, batch, self.rng)[0]
             self.queries += oracle.used.tolist()
             return images
@@ -203,11 +197,11 @@ class AttackRunner:
         if self.access.knowledge == "transfer":
             raise PermissionError("A transfer attacker cannot query the model.")
 
-        def decisions(images: Tensor, labels: Tensor, places: Places | None = None) -> Tensor:
-            self.on_queries(len(images))
-            return batch.goal.met(at(self.cases.model.score, places)(images), labels)
+        def decisions(views: Views, labels: Tensor) -> Tensor:
+            self.on_queries(len(views))
+            return batch.goal.met(self.cases.model.score(views), labels)
 
-        oracle = Oracle(decisions, batch.labels, self.access.queries, batch.places)
+        oracle = Oracle(decisions, batch, self.access.queries)
         images = rays(oracle, batch, self.rng)
         self.queries += oracle.used.tolist()
         return images

@@ -9,9 +9,9 @@ from torch import Tensor
 from physattack.attacks.ascent import CLEAR, Batch
 from physattack.attacks.goals import Goal
 from physattack.attacks.norms import SLACK, Norm
-from physattack.data.image_stacks import stacked, to_bytes
-from physattack.models.classifier import Classifier, verdict_logits
-from physattack.models.places import Places, places_at
+from physattack.data.codecs.image_stacks import stacked, to_bytes
+from physattack.readers.reader import Reader, verdict_logits
+from physattack.readers.views import NO_FRAMES, Framing, Views
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,17 @@ class Samples:
     images: Tensor
     labels: Tensor
     logits: Tensor
-    places: Places | None = None
+    framing: Framing = NO_FRAMES
 
     @classmethod
     def scored(
-        cls, model: Classifier, images: Tensor, labels: Tensor, places: Places | None = None
+        cls, model: Reader, images: Tensor, labels: Tensor, framing: Framing = NO_FRAMES
     ) -> "Samples":
         """`images` are bytes, or floats in [0, 1], which are rounded."""
         images = images.cpu() if images.dtype == torch.uint8 else to_bytes(images)
         parts = torch.arange(len(images)).split(model.batch)
-        logits = [verdict_logits(model, images[p] / 255, places_at(places, p)) for p in parts]
-        return cls(images, labels.cpu(), torch.cat(logits), places)
+        logits = [verdict_logits(model, Views(images[p] / 255, framing[p])) for p in parts]
+        return cls(images, labels.cpu(), torch.cat(logits), framing)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -40,9 +40,7 @@ class Samples:
         return (self[rows] for rows in torch.arange(len(self)).split(size))
 
     def __getitem__(self, rows: Tensor | slice) -> "Samples":
-        return Samples(
-            self.images[rows], self.labels[rows], self.logits[rows], places_at(self.places, rows)
-        )
+        return Samples(self.images[rows], self.labels[rows], self.logits[rows], self.framing[rows])
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class WorstCases:
     """
 
     def __init__(
-        self, model: Classifier, samples: Samples, goal: Goal, norm: Norm, budgets: Sequence[float]
+        self, model: Reader, samples: Samples, goal: Goal, norm: Norm, budgets: Sequence[float]
     ) -> None:
         self.model, self.samples, self.goal, self.norm = model, samples, goal, norm
         self.budgets = torch.tensor(sorted(budgets), dtype=torch.float64)
@@ -100,20 +98,11 @@ class WorstCases:
         for part in rows.split(self.model.batch) if len(rows) else ():
             clean, labels = self.samples.images[part].to(device) / 255, self.samples.labels[part]
             budget = self.budgets[levels[part]].float().to(device)
-            yield (
-                part,
-                Batch(
-                    clean,
-                    labels.to(device),
-                    budget,
-                    self.goal,
-                    self.norm,
-                    places_at(self.samples.places, part),
-                ),
-            )
+            framing = self.samples.framing[part]
+            yield part, Batch(clean, labels.to(device), budget, self.goal, self.norm, framing)
 
     def decide(self, images: Tensor, batch: Batch) -> Tensor:
-        return self._confirmed(verdict_logits(self.model, images, batch.places), batch.labels)
+        return self._confirmed(verdict_logits(self.model, batch.views(images)), batch.labels)
 
     def _confirmed(self, logits: Tensor, labels: Tensor) -> Tensor:
         # A success by less than float noise might not be one when the saved file is scored again.
@@ -126,7 +115,7 @@ class WorstCases:
         distance = self.norm.distance(candidates / 255, self.samples.images[rows] / 255)
         useful = self.eligible[rows] & (distance < self.distance[rows]) & (distance > 0)
         rows, candidates, distance = rows[useful], candidates[useful], distance[useful]
-        logits = verdict_logits(self.model, candidates / 255, places_at(self.samples.places, rows))
+        logits = verdict_logits(self.model, Views(candidates / 255, self.samples.framing[rows]))
         labels = self.samples.labels[rows]
         within = distance[:, None] <= self.budgets * (1 + SLACK)
         margins = self.goal.margin(logits, labels)[:, None].where(within, -torch.inf)

@@ -13,7 +13,7 @@ from physattack.camera.lighting import GAMMA, gain_and_veil, linear
 from physattack.camera.optics import crop_matrix, padding_matrix, sensor_matrix, separable
 from physattack.camera.pose import scaling
 from physattack.camera.rng import Rng
-from physattack.models.preprocessing import Preprocessing
+from physattack.preprocessing.steps import Preprocessing
 
 MIN_SENSOR_PX = 6
 _BLACK = 0.001

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.camera.rng import Rng
-from physattack.models.squeezing import Squeezing
+from physattack.preprocessing.squeezing import Squeezing
 
 SEVERITIES = (1, 2, 3, 4, 5)
 

@@ -23,7 +23,7 @@ def linear(encoded: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Setting:
+class LightDraw:
     """Values are (N, 1, 1, 1); `across` and `down` run from -1 to 1 over the view."""
 
     weather: Mapping[str, Tensor]
@@ -41,46 +41,46 @@ class Setting:
         return angle.cos() * self.across + angle.sin() * self.down
 
 
-Effect = Callable[[Setting], tuple[Tensor, Tensor | None]]
+Effect = Callable[[LightDraw], tuple[Tensor, Tensor | None]]
 """Gives a gain, and a veil or none, in linear light: the view becomes gain * view + veil."""
 
 
-def exposure_and_colour(setting: Setting) -> tuple[Tensor, None]:
+def exposure_and_colour(draw: LightDraw) -> tuple[Tensor, None]:
     """The cast follows Wien's law, against green and daylight of 6500 K."""
-    colder = 1.4388e7 * (1 / 6500 - 1 / setting.weather["colour_temperature_k"])
+    colder = 1.4388e7 * (1 / 6500 - 1 / draw.weather["colour_temperature_k"])
     cast = torch.cat([colder * (1 / nm - 1 / 550) for nm in _WAVELENGTHS_NM], 1)
-    stops = setting.weather["exposure_ev"] * math.log(2)
+    stops = draw.weather["exposure_ev"] * math.log(2)
     return (stops + _UNBALANCED * cast).exp(), None
 
 
-def gradient(setting: Setting) -> tuple[Tensor, None]:
-    return linear((1 + setting.weather["gradient"] * setting.ramp()).clamp(min=1e-3)), None
+def gradient(draw: LightDraw) -> tuple[Tensor, None]:
+    return linear((1 + draw.weather["gradient"] * draw.ramp()).clamp(min=1e-3)), None
 
 
-def shadow(setting: Setting) -> tuple[Tensor, None]:
-    shaded = (12 * (setting.ramp() - setting.around(0.6))).sigmoid()
-    return linear(1 - setting.weather["shadow"] * shaded), None
+def shadow(draw: LightDraw) -> tuple[Tensor, None]:
+    shaded = (12 * (draw.ramp() - draw.around(0.6))).sigmoid()
+    return linear(1 - draw.weather["shadow"] * shaded), None
 
 
-def glare(setting: Setting) -> tuple[Tensor, Tensor]:
+def glare(draw: LightDraw) -> tuple[Tensor, Tensor]:
     across, down = (
-        (-GAMMA * (side - setting.around(1)) ** 2).exp() for side in (setting.across, setting.down)
+        (-GAMMA * (side - draw.around(1)) ** 2).exp() for side in (draw.across, draw.down)
     )
-    veil = setting.weather["glare"] ** GAMMA * across * down
+    veil = draw.weather["glare"] ** GAMMA * across * down
     return 1 - veil, veil
 
 
-def fog(setting: Setting) -> tuple[Tensor, Tensor]:
+def fog(draw: LightDraw) -> tuple[Tensor, Tensor]:
     """Koschmieder's law: 5% of the contrast is left at the visibility distance."""
-    through = (-3 * setting.distance_m / setting.weather["visibility_m"]).clamp(min=-10).exp()
+    through = (-3 * draw.distance_m / draw.weather["visibility_m"]).clamp(min=-10).exp()
     return through, _AIRLIGHT * (1 - through)
 
 
-def rain(setting: Setting) -> tuple[Tensor, Tensor]:
+def rain(draw: LightDraw) -> tuple[Tensor, Tensor]:
     """Thin upright streaks."""
-    size = (setting.down.shape[-2], setting.across.shape[-1])
-    drops = setting.rng.uniform(0, 1, len(setting.distance_m), 1, 5, size[1])
-    streaks = (2 * setting.weather["rain"] * (drops - 0.85).relu()) ** GAMMA
+    size = (draw.down.shape[-2], draw.across.shape[-1])
+    drops = draw.rng.uniform(0, 1, len(draw.distance_m), 1, 5, size[1])
+    streaks = (2 * draw.weather["rain"] * (drops - 0.85).relu()) ** GAMMA
     cover = F.interpolate(streaks, size, mode="bilinear")
     return 1 - cover, _AIRLIGHT * cover
 
@@ -95,11 +95,11 @@ def gain_and_veil(
     """Of all the effects, for views of that `size` under their `weather` values (N)."""
     down, across = (torch.linspace(-1, 1, n, device=rng.device) for n in size)
     values = {name: value.view(-1, 1, 1, 1) for name, value in weather.items()}
-    setting = Setting(values, distance_m.view(-1, 1, 1, 1), across, down[:, None], rng)
+    draw = LightDraw(values, distance_m.view(-1, 1, 1, 1), across, down[:, None], rng)
     gain, veil = down.new_ones(()), down.new_zeros(())
     # From the last to the first, so that all but the colour cast are composed on one plane.
     for effect in reversed(EFFECTS):
-        earlier_gain, earlier_veil = effect(setting)
+        earlier_gain, earlier_veil = effect(draw)
         if earlier_veil is not None:
             veil = torch.addcmul(veil, gain, earlier_veil)
         gain = gain * earlier_gain

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from physattack.models.resizing import Resize
+from physattack.preprocessing.resizing import Resize
 
 
 def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -16,11 +16,11 @@ from physattack.camera.lighting import GAMMA
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import Scenes, drawn_scenes, without_colour
-from physattack.data.images import to_pixels
+from physattack.data.codecs.images import on_grid, to_pixels
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
-from physattack.models.places import Places
-from physattack.models.preprocessing import Preprocessing
+from physattack.preprocessing.steps import Preprocessing
+from physattack.readers.views import NO_FRAMES, Framing, Views
 from physattack.signs.face import Face
 
 _FADING = 6.0
@@ -45,7 +45,7 @@ class ViewNoise:
     exposure: Exposure
     sensor: Sensor
     monochrome: Tensor
-    places: Places | None = None
+    framing: Framing = NO_FRAMES
 
     def __len__(self) -> int:
         return len(self.background)
@@ -73,6 +73,16 @@ class ViewNoise:
         covered = torch.addcmul(self.background, self.black - self.background, alpha)
         # Paper may be brighter than the sign's white; the sensor clips it, after the light.
         return self._recorded(torch.addcmul(covered, contrast, colour))
+
+    def views(self, textures: Tensor | None, widening: Tensor | None = None) -> Views:
+        """What `render` gives, as R × N views in their frames."""
+        images = self.render(textures, widening)
+        return Views(images.flatten(0, 1), self.framing.repeated(len(images)))
+
+    def scored_views(self, textures: Tensor | None) -> Views:
+        """The same views on the 8-bit grid."""
+        views = self.views(textures)
+        return views.showing(on_grid(views.images))
 
     def _recorded(self, scenes: Tensor) -> Tensor:
         return without_colour(self.sensor(self.exposure(scenes)), self.monochrome)
@@ -121,7 +131,7 @@ class CameraModel:
             exposure=exposure,
             sensor=sensor,
             monochrome=scenes.monochrome,
-            places=scenes.places,
+            framing=scenes.framing,
         )
 
     def views(self, scenes: Scenes, texture: Tensor | None, rng: Rng) -> Tensor:

@@ -13,12 +13,12 @@ from physattack.camera.capture import canvas_px
 from physattack.camera.optics import gaussian_matrix, separable
 from physattack.camera.records import map_tensors, rows_of
 from physattack.camera.rng import Rng
-from physattack.data.images import LUMA, to_tensor
+from physattack.data.codecs.images import LUMA, to_tensor
 from physattack.data.photos import Photo
-from physattack.models.classifier import Classifier
-from physattack.models.places import Places, joined, places_at
-from physattack.models.preprocessing import Preprocessing
-from physattack.models.resizing import resize
+from physattack.preprocessing.resizing import resize
+from physattack.preprocessing.steps import Preprocessing
+from physattack.readers.reader import Reader
+from physattack.readers.views import NO_FRAMES, Framing
 from physattack.signs.alignment import Placement, align, pixel_blur
 from physattack.signs.face import Face
 
@@ -42,21 +42,21 @@ class Scenes:
     blur: Tensor
     native_px: Tensor
     monochrome: Tensor
-    places: Places | None = None
+    framing: Framing = NO_FRAMES
 
     @property
     def _tensors(self) -> "Scenes":
-        return replace(self, places=None)
+        return replace(self, framing=NO_FRAMES)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: Tensor) -> "Scenes":
-        return replace(rows_of(self._tensors, index), places=places_at(self.places, index))
+        return replace(rows_of(self._tensors, index), framing=self.framing[index])
 
     def __add__(self, other: "Scenes") -> "Scenes":
         both = map_tensors(lambda *pair: torch.cat(pair), self._tensors, other._tensors)
-        return replace(both, places=joined(self.places, other.places))
+        return replace(both, framing=self.framing + other.framing)
 
 
 def scene_px(model: Preprocessing) -> int:
@@ -143,12 +143,12 @@ def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scen
     return replace(scenes, images=torch.cat(images))
 
 
-def real_scenes_for(model: Classifier, photos: Sequence[Photo], face: Face) -> Scenes:
+def real_scenes_for(model: Reader, photos: Sequence[Photo], face: Face) -> Scenes:
     side = scene_px(model.preprocessing)
     scenes = photo_scenes(photos, align(photos, face), face, side, model.device)
-    return replace(scenes, places=model.places(photos))
+    return replace(scenes, framing=model.framing(photos))
 
 
-def drawn_scenes_for(model: Classifier, face: Face, count: int, rng: Rng) -> Scenes:
-    places = model.drawn_places(count, face.height_mm / face.width_mm)
-    return replace(drawn_scenes(face, count, model.preprocessing, rng), places=places)
+def drawn_scenes_for(model: Reader, face: Face, count: int, rng: Rng) -> Scenes:
+    framing = model.drawn_framing(count, face.height_mm / face.width_mm)
+    return replace(drawn_scenes(face, count, model.preprocessing, rng), framing=framing)

@@ -4,12 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from physattack.captures.annotations import FORMATS, SUFFIXES, LabelFile, ReadYaml, read_label_file
-from physattack.captures.label_matching import match_labels
-from physattack.captures.labels import Label
 from physattack.captures.tally import Tally
-from physattack.data.clips import CLIP_SUFFIXES
-from physattack.data.images import IMAGE_SUFFIXES
+from physattack.data.codecs.clips import CLIP_SUFFIXES
+from physattack.data.codecs.images import IMAGE_SUFFIXES
+from physattack.datasets.boxes.annotations import (
+    FORMATS,
+    SUFFIXES,
+    LabelFile,
+    ReadYaml,
+    read_label_file,
+)
+from physattack.datasets.boxes.label_matching import match_labels
+from physattack.datasets.boxes.labels import Label
 from physattack.errors import InputError
 from physattack.locator.detections import UNREADABLE
 

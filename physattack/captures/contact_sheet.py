@@ -8,8 +8,8 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from physattack.data.images import Pixels
-from physattack.data.tables import Box
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.tables import Box
 
 FONT = Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf"
 TILE_PX, _LINE_PX = 160, 13

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from physattack.captures.manifest import COLUMNS, FORMAT_VERSION, MAX_BYTES, SPELLINGS
-from physattack.data.tables import Row, cell_text, csv_bytes, parse_table
-from physattack.data.text import read_limited
+from physattack.data.files.tables import Row, cell_text, csv_bytes, parse_table
+from physattack.data.files.text import read_limited
 from physattack.errors import InputError
 from physattack.files import write_atomically
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from physattack.captures.editor import Cells
 from physattack.captures.imported_file import ImportedFile
 from physattack.captures.inspection import Inspector
-from physattack.captures.labels import Label
-from physattack.captures.metadata import Metadata
-from physattack.data.tables import CORNERS, Box
+from physattack.data.codecs.metadata import Metadata
+from physattack.data.files.tables import CORNERS, Box
+from physattack.datasets.boxes.labels import Label
 from physattack.errors import InputError
 from physattack.locator.locating import overlap
 
@@ -17,7 +17,7 @@ _STILL_ON_IT = 0.3  # the overlap below which the follower has left a drawn box
 
 
 @dataclass(frozen=True)
-class Placement:
+class GivenBox:
     """A label on the upright picture. `rejected` is its other reading, if it has one."""
 
     label: Label
@@ -34,7 +34,7 @@ def _turned(photo: Metadata) -> str:
 
 def _place(
     file: ImportedFile, label: Label, sign: str, photo: Metadata, inspector: Inspector
-) -> Placement:
+) -> GivenBox:
     readings = label.readings(photo)
     candidates, doubt = list(readings.values()), None
     box = candidates[0]
@@ -47,7 +47,7 @@ def _place(
         doubt = f"{_turned(photo)}, and '{sign}' has no face to check its box by."
     as_stored = next(way for way, own in readings.items() if own == box)
     rejected = next((own for own in candidates if own != box), None)
-    return Placement(label, sign, box, as_stored, rejected, doubt)
+    return GivenBox(label, sign, box, as_stored, rejected, doubt)
 
 
 def _has_box(file: ImportedFile, row: Cells, box: Box | None, frame: int | None) -> bool:
@@ -56,7 +56,7 @@ def _has_box(file: ImportedFile, row: Cells, box: Box | None, frame: int | None)
     return bool(own and box and same_frame and overlap(box, own) > _SAME_BOX)
 
 
-def _supersedes(file: ImportedFile, placed: Placement, row: Cells) -> bool:
+def _supersedes(file: ImportedFile, placed: GivenBox, row: Cells) -> bool:
     """Whether the label is for the same sign as the row's box, which an earlier import wrote."""
     if placed.sign != file.sign_of(row):
         return False
@@ -66,7 +66,7 @@ def _supersedes(file: ImportedFile, placed: Placement, row: Cells) -> bool:
     return any(_has_box(file, row, box, None) for box in boxes)
 
 
-def _take_back_superseded(file: ImportedFile, placements: Sequence[Placement]) -> None:
+def _take_back_superseded(file: ImportedFile, placements: Sequence[GivenBox]) -> None:
     """A label replaces a box that the locator found, or that was read from it in another way."""
     for row in file.rows:
         if file.editor.view(row).box() in [placed.box for placed in placements]:
@@ -75,7 +75,7 @@ def _take_back_superseded(file: ImportedFile, placements: Sequence[Placement]) -
             file.take_back(row, [*CORNERS, "frame"])
 
 
-def _row_for(file: ImportedFile, placed: Placement, may_add: bool) -> Cells | str:
+def _row_for(file: ImportedFile, placed: GivenBox, may_add: bool) -> Cells | str:
     """A label gives its box to a row of its class, or adds one. Otherwise: why it has no row."""
     sign, frame = placed.sign, placed.label.frame
     for row in file.rows:
@@ -96,7 +96,7 @@ def _row_for(file: ImportedFile, placed: Placement, may_add: bool) -> Cells | st
 
 
 def _check_track(
-    file: ImportedFile, row: Cells, placed: Placement, photo: Metadata, inspector: Inspector
+    file: ImportedFile, row: Cells, placed: GivenBox, photo: Metadata, inspector: Inspector
 ) -> None:
     """A track's first box starts the follower, and its other boxes test it."""
     box, label = file.editor.view(row).box(), placed.label

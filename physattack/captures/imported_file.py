@@ -8,9 +8,9 @@ from pathlib import Path
 from physattack.captures.editor import Cells, ManifestEditor
 from physattack.captures.inspection import FileRecord
 from physattack.captures.tally import Tally
-from physattack.data.classes import canonical, find_class
 from physattack.locator.detections import DOUBTFUL
 from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.class_names import canonical, find_class
 from physattack.signs.countries import shipped_catalogue, sign_named
 from physattack.signs.face import Face
 

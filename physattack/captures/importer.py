@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from physattack.captures.annotations import ReadYaml
 from physattack.captures.box_files import BoxFiles
 from physattack.captures.contact_sheet import contact_sheet
 from physattack.captures.editor import Cells, ManifestEditor
@@ -16,10 +15,11 @@ from physattack.captures.inspection import Inspector
 from physattack.captures.manifest import COLUMNS, REQUIRED, stored_file
 from physattack.captures.manifest_rows import update_rows
 from physattack.captures.matching import match_by_name, match_in_order
-from physattack.data.archive import Archive
-from physattack.data.clips import CLIP_SUFFIXES
-from physattack.data.images import IMAGE_SUFFIXES, encode_png, read_image
-from physattack.data.tables import CORNERS
+from physattack.data.codecs.clips import CLIP_SUFFIXES
+from physattack.data.codecs.images import IMAGE_SUFFIXES, encode_png, read_image
+from physattack.data.files.archive import Archive
+from physattack.data.files.tables import CORNERS
+from physattack.datasets.boxes.annotations import ReadYaml
 from physattack.errors import InputError, did_you_mean
 from physattack.files import relative_path, write_atomically
 from physattack.progress import Progress, silent

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from physattack.captures.contact_sheet import marked
-from physattack.captures.metadata import Metadata, read_metadata
-from physattack.data.clips import is_clip
-from physattack.data.images import Pixels, encode_png
-from physattack.data.tables import Box
+from physattack.data.codecs.clips import is_clip
+from physattack.data.codecs.images import Pixels, encode_png
+from physattack.data.codecs.metadata import Metadata, read_metadata
+from physattack.data.files.tables import Box
 from physattack.errors import InputError
 from physattack.files import digest, write_atomically, write_json
 from physattack.locator.checking import box_on_sign

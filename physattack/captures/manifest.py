@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from physattack.captures.metadata import Metadata, read_metadata
-from physattack.data.archive import Archive
+from physattack.data.codecs.metadata import Metadata, read_metadata
+from physattack.data.files.archive import Archive
+from physattack.data.files.tables import CORNERS, Box, Row, read_table
+from physattack.data.files.text import read_limited
 from physattack.data.splits import Split, parse_split
-from physattack.data.tables import CORNERS, Box, Row, read_table
-from physattack.data.text import read_limited
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.rates import Grade
 from physattack.locator.detections import DOUBTFUL, NOT_FOUND, UNREADABLE

@@ -7,10 +7,10 @@ from physattack.captures.editor import Cells
 from physattack.captures.given_boxes import apply_labels, check_typed_box
 from physattack.captures.imported_file import Imported, ImportedFile, ImportSettings
 from physattack.captures.inspection import Inspector
-from physattack.captures.labels import Label
-from physattack.captures.metadata import Metadata
-from physattack.data.clips import is_clip
-from physattack.data.tables import CORNERS
+from physattack.data.codecs.clips import is_clip
+from physattack.data.codecs.metadata import Metadata
+from physattack.data.files.tables import CORNERS
+from physattack.datasets.boxes.labels import Label
 from physattack.errors import InputError
 from physattack.locator.detections import DOUBTFUL, NOT_FOUND, UNREADABLE
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from physattack.captures.editor import Cells, ManifestEditor
-from physattack.data.clips import is_clip
-from physattack.data.tables import Row
+from physattack.data.codecs.clips import is_clip
+from physattack.data.files.tables import Row
 from physattack.errors import InputError
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from physattack.captures.editor import ManifestEditor
-from physattack.data.images import Pixels
-from physattack.data.tables import CORNERS, Row
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.tables import CORNERS, Row
 from physattack.errors import InputError
 from physattack.evidence.rates import Grade
 from physattack.heldout.cameras import CAMERAS

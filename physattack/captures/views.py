@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 
 from physattack.captures.manifest import Capture
+from physattack.data.codecs.images import decode_image, encode_png, to_pixels
 from physattack.data.frames import Frame, Setting
-from physattack.data.images import decode_image, encode_png, to_pixels
 from physattack.data.photos import Photo
 from physattack.data.traces import Trace, look_of
 from physattack.errors import InputError
 from physattack.files import file_digest
 from physattack.locator.detections import UNREADABLE, Detection, detections
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
 from physattack.signs.face import Face
 
 _KEPT_PX = 256  # for compositing; the model's own view is made from the full picture
@@ -55,7 +55,7 @@ def _shrunk(crop: Photo, side_px: int) -> Photo:
     return replace(crop, pixels=pixels, box=(x1, y1, x2, y2))
 
 
-def _smaller_of(crop: Photo, model: Classifier) -> Photo:
+def _smaller_of(crop: Photo, model: Reader) -> Photo:
     """The crop, or the model's view of it. Both give the same view, and the smaller is kept."""
     height, width = model.preprocessing.size
     if crop.pixels.shape[0] * crop.pixels.shape[1] <= height * width:
@@ -64,7 +64,7 @@ def _smaller_of(crop: Photo, model: Classifier) -> Photo:
 
 
 def _shot(
-    capture: Capture, seen: Detection, content: str, model: Classifier, label: int
+    capture: Capture, seen: Detection, content: str, model: Reader, label: int
 ) -> CapturedView:
     assert capture.metadata and seen.box
     name = capture.file if seen.frame is None else f"{capture.file}#{seen.frame}"
@@ -78,7 +78,7 @@ def _shot(
         name, seen.pixels, label, seen.box, capture.route, capture.device, split, False, trace
     )
     height_px = seen.box[3] - seen.box[1]
-    if model.missed is not None:
+    if model.traits.needs_frames:
         whole = _shrunk(whole, _KEPT_FRAME_PX)
         frame = Frame(trace.picture, partial(decode_image, encode_png(whole.pixels), name))
         crop = replace(whole, setting=Setting(frame)).crop(model.preprocessing.margin)
@@ -89,7 +89,7 @@ def _shot(
 
 
 def _of_capture(
-    capture: Capture, folder: Path, model: Classifier, label: int, face: Face
+    capture: Capture, folder: Path, model: Reader, label: int, face: Face
 ) -> Iterator[CapturedView | LostShot]:
     if capture.problem:
         yield LostShot(capture, None, capture.problem)
@@ -110,7 +110,7 @@ def _of_capture(
 def read_captured_views(
     captures: Sequence[Capture],
     folder: Path,
-    model: Classifier,
+    model: Reader,
     label: int,
     face: Face,
     progress: Callable[[int, int], None],

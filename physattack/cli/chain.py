@@ -20,8 +20,8 @@ from physattack.cli.sweeps import print_cells
 from physattack.cli.terminal import print_estimate, print_stage, showing_progress
 
 if TYPE_CHECKING:
+    from physattack.api.results import Run
     from physattack.evidence.findings import Effort
-    from physattack.runs.results import Run
 
 _EXIT = {"passed": 0, "failed": 1, "undecided": 3}
 

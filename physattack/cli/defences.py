@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import physattack
-from physattack.cli.options import DATA_HELP, MANY, MODEL_HELP, Device, number, pairs, words
+from physattack.cli.options import DATA_HELP, MANY, MODEL_HELP, Device, number, words
 from physattack.cli.terminal import print_table, showing_progress
 
 Seed = Annotated[int, Option(min=0, max=2**62)]
@@ -50,14 +50,6 @@ def harden(
         list[str] | None,
         Option(help=f"A class to harden most, and to keep held-out drives of. {MANY}"),
     ] = None,
-    favour: Annotated[
-        float,
-        Option(help="Logits added to those afterwards: fewer stickers win, at some accuracy."),
-    ] = 0.0,
-    shift: Annotated[
-        list[str] | None,
-        Option(metavar="CLASS=LOGITS", help="Logits added to any one class. Repeatable."),
-    ] = None,
     test: Annotated[Path | None, Option(help="Images to measure the gains and costs on.")] = None,
     samples: Annotated[int, Option(min=1, help="How many of them are attacked.")] = 100,
     epochs: float = 10.0,
@@ -71,12 +63,11 @@ def harden(
 ) -> None:
     """Fine-tune a model against an attack, and a control without it. It resumes after a kill."""
     amount = number(strength.replace(",", "."), "--strength") if strength else None
-    shifts = {name: number(text, "--shift") for name, text in pairs(shift, "--shift").items()}
     with showing_progress() as progress:
         table = physattack.harden(
             model, data, out, test, samples, device, progress,
             number(max_class_drop, "--max-class-drop"),
-            method=method.lower(), strength=amount, favour=favour, shift=shifts, batch=batch,
+            method=method.lower(), strength=amount, batch=batch,
             epochs=epochs, learning_rate=learning_rate, protect=words(protect), seed=seed,
         )  # fmt: skip
     if test:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from physattack.cli.terminal import showing_progress
-from physattack.data.fetching import GTSRB_URL, fetch_gtsrb
+from physattack.datasets.fetching import GTSRB_URL, fetch_gtsrb
 from physattack.errors import InputError, did_you_mean
 
 
@@ -27,7 +27,7 @@ def schema(
     kind: Annotated[str, Argument(help="protocol, card, device, weather or printer.")],
 ) -> None:
     """Print the JSON Schema of a file that you write, for your editor."""
-    from physattack.protocol.editors import SCHEMAS, json_schema
+    from physattack.jobs.editors import SCHEMAS, json_schema
 
     if kind not in SCHEMAS:
         raise InputError(f"there is no schema '{kind}'. {did_you_mean(kind, SCHEMAS)}")

@@ -12,7 +12,7 @@ from typer import Exit, Option, Typer
 from physattack.cli import captures, chain, defences, inputs, models, results, stickers
 from physattack.cli.allocator import keep_freed_memory
 from physattack.errors import InputError, first_line
-from physattack.models.user_code import place_in_users_code, refusing_to_exit
+from physattack.user_code import place_in_users_code, refusing_to_exit
 from physattack.version import __version__
 
 BAD_INPUT, CRASH = 2, 70

@@ -100,8 +100,8 @@ def train(
     """Train a sign classifier with the reference model's architecture and recipe."""
     from physattack.defences.training import Recipe
     from physattack.jobs.train import train_model
-    from physattack.models.devices import choose_device
     from physattack.protocol.class_lists import DRAFT, CardClasses
+    from physattack.readers.devices import choose_device
 
     named = CardClasses.read(classes) if classes else None
     recipe, where = Recipe(epochs=epochs, seed=seed), choose_device(device)
@@ -117,7 +117,7 @@ def doctor(model: Annotated[str, Option(help=MODEL_HELP)] = "reference") -> None
     import torch
 
     from physattack.jobs.doctor import compare, probe
-    from physattack.models.devices import cuda_obstacle
+    from physattack.readers.devices import cuda_obstacle
     from physattack.runs.audit import versions
     from physattack.runs.keys import device_name
 

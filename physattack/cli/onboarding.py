@@ -6,11 +6,11 @@ from typing import Any
 import yaml
 
 from physattack.cli.terminal import print_table
+from physattack.discovery.diagnosis import card_values
 from physattack.errors import InputError
 from physattack.jobs.init import Onboarding
 from physattack.jobs.init_classifier import FoundCard
 from physattack.jobs.init_detector import DetectorTrial
-from physattack.models.diagnosis import card_values
 from physattack.protocol.card_schema import factory_argument
 
 _ROWS = 20

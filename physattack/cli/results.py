@@ -89,7 +89,7 @@ def history(
 
 def export(run_dir: RunDir, out: Annotated[Path, Option(help="The CSV file to write.")]) -> None:
     """Write every held-out frame's prediction, for your own simulator."""
-    from physattack.data.tables import frame_csv
+    from physattack.data.files.tables import frame_csv
 
     frames = physattack.open_run(run_dir).frames()
     write_new(out, frame_csv(frames))

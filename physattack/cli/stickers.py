@@ -16,7 +16,7 @@ def calibrate(
     paper: Annotated[str, Option(help="For the chart: a4 or letter.")] = "a4",
 ) -> None:
     """Write a colour chart to print. Given a photo of that print, write a printer profile."""
-    from physattack.data.images import read_image
+    from physattack.data.codecs.images import read_image
     from physattack.printing.calibration import chart_pdf, measure_printer
     from physattack.protocol.profiles import printer_yaml
 
@@ -47,7 +47,7 @@ def apply(
     ] = None,
 ) -> None:
     """Render a saved sticker into a photo. The result is composited, not a photo of a print."""
-    from physattack.data.images import encode_png
+    from physattack.data.codecs.images import encode_png
 
     write_new(out, encode_png(physattack.apply_sticker(sticker, photo, box)))
     print(f"Wrote {out} (composited).")

@@ -1,1 +1,1 @@
-"""Labelled photos: reading them, naming their classes and splitting their drives."""
+"""Photos of signs: their pixels, their frames, and the splits that their drives belong to."""

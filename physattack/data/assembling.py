@@ -8,10 +8,10 @@ from itertools import cycle, islice
 import cv2
 import numpy as np
 
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.tables import Box
 from physattack.data.frames import Frame, Setting
-from physattack.data.images import Pixels
 from physattack.data.photos import Photo
-from physattack.data.tables import Box
 from physattack.files import derive_seed
 
 DRAWN_FRAME_PX = (720, 1280)

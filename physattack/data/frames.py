@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from physattack.data.file_counts import Skipped as Skipped
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.counts import Skipped as Skipped
+from physattack.data.files.tables import Box
 from physattack.data.frames import Setting
-from physattack.data.images import Pixels
 from physattack.data.splits import Split
-from physattack.data.tables import Box
 from physattack.data.traces import Trace, look_of
 from physattack.files import digest
 

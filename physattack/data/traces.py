@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 
 _LOOK_PX = 12
 _SAME_LOOK = 0.996

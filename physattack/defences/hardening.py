@@ -14,12 +14,12 @@ from physattack.attacks.goals import without
 from physattack.attacks.gradients import Gradients
 from physattack.camera.rng import Rng
 from physattack.defences.patch_pool import PatchPool
+from physattack.defences.trainable import Trainable
 from physattack.defences.training_attacks import BATCH, Method
 from physattack.defences.training_set import TrainingSet
 from physattack.errors import InputError, first_line
 from physattack.files import derive_seed, write_atomically
 from physattack.models.arithmetic import flushed_denormals
-from physattack.models.trainable import Trainable
 
 _CHECKPOINT_EVERY, _WARM_UP = 50, 0.15
 _PROTECTED_SHARE = 2 / 3  # of the attacked images, where classes are protected

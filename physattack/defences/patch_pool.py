@@ -17,7 +17,7 @@ from physattack.camera.rng import Rng
 from physattack.defences.patch_batch import LIFETIME, PatchBatch
 from physattack.defences.sign_scenes import SignScenes
 from physattack.defences.training_set import TrainingSet
-from physattack.models.resizing import resize
+from physattack.preprocessing.resizing import resize
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.inks import PRINTABLE
 from physattack.stickers.step import saturating_loss

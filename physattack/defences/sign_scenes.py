@@ -15,8 +15,8 @@ from physattack.camera.rng import Rng
 from physattack.camera.scenes import Scenes, drawn_scenes, paste, photo_scenes
 from physattack.data.photos import Photo
 from physattack.defences.training import stored_size
-from physattack.models.classifier import Classifier
-from physattack.models.resizing import resize
+from physattack.preprocessing.resizing import resize
+from physattack.readers.reader import Reader
 from physattack.signs.alignment import align
 from physattack.stickers.constraints import Constraints
 
@@ -39,7 +39,7 @@ class SignScenes:
 
     @classmethod
     def of(
-        cls, photos: Sequence[Photo], labels: Sequence[int], area: float, model: Classifier,
+        cls, photos: Sequence[Photo], labels: Sequence[int], area: float, model: Reader,
         rng: Rng,
     ) -> "SignScenes | None":  # fmt: skip
         """Those of `labels` that have photos and a face to align a sticker to, if any."""

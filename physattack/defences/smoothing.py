@@ -9,8 +9,8 @@ from torch import Tensor
 
 from physattack.camera.rng import Rng
 from physattack.errors import InputError
-from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
+from physattack.readers.reader import Reader
 
 ABSTAIN = -1
 SCOPE = (
@@ -40,7 +40,7 @@ class Sampling:
         return float(self.sigma * norm.ppf(low)) if low > 0.5 else None
 
 
-def votes(model: Classifier, image: Tensor, sigma: float, count: int, rng: Rng) -> Tensor:
+def votes(model: Reader, image: Tensor, sigma: float, count: int, rng: Rng) -> Tensor:
     """How often each class wins among `count` noisy copies of one image (3, H, W)."""
     tally = torch.zeros(len(model.classes), dtype=torch.long, device=model.device)
     for start in range(0, count, model.batch):
@@ -51,7 +51,7 @@ def votes(model: Classifier, image: Tensor, sigma: float, count: int, rng: Rng) 
 
 
 def certify(
-    model: Classifier, images: Tensor, sampling: Sampling, rng: Rng, progress: Progress = silent
+    model: Reader, images: Tensor, sampling: Sampling, rng: Rng, progress: Progress = silent
 ) -> pd.DataFrame:
     """Per image, the smoothed model's class or ABSTAIN, and the radius within which it holds.
 

@@ -12,7 +12,7 @@ from physattack.camera.rng import Rng
 from physattack.camera.scenes import drawn_scenes
 from physattack.data.photos import Photo
 from physattack.defences.training import augment, class_weights, training_tensors
-from physattack.models.preprocessing import Preprocessing, resize
+from physattack.preprocessing.steps import Preprocessing, resize
 from physattack.signs.catalogue import Catalogue
 
 _DRAWN = 0.5  # drawn signs for each real photo of a class that has a drawn face

@@ -10,7 +10,7 @@ import pandas as pd
 
 from physattack.driving.interface import Command, Observation, Policy, Safeguard, World
 from physattack.driving.outcomes import EpisodeLog
-from physattack.driving.perception import ALARM, NOTHING, Detector, Floats, Recordings
+from physattack.driving.perception import ALARM, NOTHING, Floats, Misses, Recordings
 from physattack.driving.safeguards import SAFEGUARDS, SOURCES, Tracking
 from physattack.driving.tracker import Tracker
 from physattack.driving.vehicle import KMH
@@ -29,7 +29,7 @@ class System:
     safeguards: Mapping[str, Safeguard] = field(default_factory=dict)
     prefer: Preference = "slower"
     policy: Callable[[], Policy] | None = None
-    detector: Detector = field(default_factory=Detector)
+    detector: Misses = field(default_factory=Misses)
 
     def having(self, **changes: Safeguard | None) -> "System":
         """With those safeguards added or replaced, and those that are None taken out."""

@@ -134,7 +134,7 @@ class Recordings:
 
 
 @dataclass(frozen=True)
-class Detector:
+class Misses:
     """It finds nothing beyond `range_m`, and misses a share of the rest, `run` frames at a time."""
 
     range_m: float = np.inf

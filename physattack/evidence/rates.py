@@ -1,5 +1,6 @@
 """A rate never travels without its counts, its interval and its grade."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -105,3 +106,20 @@ def rate_of(hits: ArrayLike, groups: ArrayLike | Sequence[str | None] | None, gr
     trials = effective_trials(np.bincount(codes, weights=flags).astype(float), sizes)
     low, high = clopper_pearson(k / n, trials)
     return Rate(k, n, len(sizes), k / n, low, high, grade, optimistic=bool(unknown.any()))
+
+
+def agree(ours: Rate, stated: Rate | None) -> bool:
+    """Whether they have the same counts and grade, and but for rounding the same interval."""
+    if stated is None:
+        return False
+    counts = [(rate.k, rate.n, rate.groups, rate.value, rate.grade) for rate in (ours, stated)]
+    ends = ((ours.low, stated.low), (ours.high, stated.high))
+    return counts[0] == counts[1] and all(math.isclose(*pair, abs_tol=1e-6) for pair in ends)
+
+
+def whole_percent(rate: Rate | float) -> str:
+    """Rounding never turns a few into none, or nearly all into all."""
+    share = (rate.value or 0) if isinstance(rate, Rate) else rate
+    if 0 < share < 0.01 or 0.99 < share < 1:
+        return f"{min(max(share, 0.001), 0.999):.1%}"
+    return f"{share:.0%}"

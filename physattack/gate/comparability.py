@@ -6,27 +6,20 @@ from typing import Any
 
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
-from physattack.protocol.schema import Protocol
+from physattack.protocol.fields import Section
+from physattack.protocol.schema import Protocol, StageSettings
 from physattack.runs.integrity import require_intact
 from physattack.runs.record import Audit
-from physattack.runs.results import Run
-from physattack.stickers.constraints import DEFAULT_COLUMNS
-from physattack.stickers.plans import DEFAULT_RESTARTS, DEFAULT_STEPS
+from physattack.runs.results import SavedRun
+from physattack.stages.fusion.settings import Fusion
+from physattack.stages.retest.settings import Retest
 
 _FREE = (
-    "format_version", "seed", "model", "effort", "gate", "fusion", "wear", "retest",
-    "acceptance.reduced_effort",
-    "asset.plausible_accuracy", "patch.paper", "patch.sticker", "data.tracks", "data.test",
+    "gate", "acceptance.reduced_effort", "asset.plausible_accuracy", "data.tracks", "data.test",
     "data.frames", "data.captures", "data.sealed", "data.shared_device",
     "data.captures_share_device",
 )  # fmt: skip
 """Every other key is fixed, so a new key cannot be forgotten. Data is compared by its content."""
-_WHEN_UNSET = {
-    "patch.steps": DEFAULT_STEPS,
-    "patch.restarts": DEFAULT_RESTARTS,
-    "patch.cells": DEFAULT_COLUMNS,
-}
-"""A run of release 0.1 holds these values where its protocol left the keys out."""
 _DATA = {
     "test": "the test images",
     "test_labels": "the test images' labels",
@@ -41,12 +34,15 @@ _DATA = {
 
 
 def _fixed_values(protocol: Protocol) -> dict[str, Any]:
-    values = {
-        f"{section}.{key}": value
-        for section, block in protocol.model_dump(mode="json").items() if section not in _FREE
-        for key, value in block.items() if f"{section}.{key}" not in _FREE
-    }  # fmt: skip
-    return values | {key: usual for key, usual in _WHEN_UNSET.items() if values[key] is None}
+    values: dict[str, Any] = {}
+    for name, block in protocol.blocks(Section).items():
+        keys = (
+            block.fixed_values()
+            if isinstance(block, StageSettings)
+            else block.model_dump(mode="json")
+        )
+        values |= {f"{name}.{key}": value for key, value in keys.items() if name not in _FREE}
+    return {key: value for key, value in values.items() if key not in _FREE}
 
 
 def trial_digest(protocol: Protocol, audit: Audit) -> str:
@@ -54,7 +50,7 @@ def trial_digest(protocol: Protocol, audit: Audit) -> str:
     values = {k: v for k, v in _fixed_values(protocol).items() if k not in audit.files_sha256}
     model = audit.model.identity, audit.model.code_sha256
     gate = protocol.gate.model_dump(mode="json", exclude={"history", "approved"})
-    fusion = protocol.fusion.model_dump(mode="json", exclude={"policy"})
+    fusion = Fusion.of(protocol).model_dump(mode="json", exclude={"policy"})
     return digest(model, values, gate, fusion, audit.files_sha256, audit.data_sha256)[:16]
 
 
@@ -75,11 +71,11 @@ def _alike(was: Any, now: Any) -> bool:
     return PurePath(was).name == PurePath(now).name
 
 
-def differences(old: Run, protocol: Protocol, audit: Audit) -> Iterator[str]:
+def differences(old: SavedRun, protocol: Protocol, audit: Audit) -> Iterator[str]:
     """In threat model, budgets, named files and data, between a run and another one's set-up."""
     present, hashed = _fixed_values(protocol), old.audit.files_sha256.keys() & audit.files_sha256
     for key, was in _fixed_values(old.protocol).items():
-        now = present[key]
+        now = present.get(key, was)
         if key in hashed:
             same = old.audit.files_sha256[key] == audit.files_sha256[key]
         else:
@@ -95,7 +91,7 @@ def differences(old: Run, protocol: Protocol, audit: Audit) -> Iterator[str]:
             yield f"{name} differ from the earlier run's"
 
 
-def assumptions(old: Run, new: Run) -> list[str]:
+def assumptions(old: SavedRun, new: SavedRun) -> list[str]:
     """What could not be checked, or differs on our side, between two comparable runs."""
     notes, hashed = [], old.audit.files_sha256.keys() & new.audit.files_sha256
     values = _fixed_values(old.protocol)
@@ -117,7 +113,7 @@ def assumptions(old: Run, new: Run) -> list[str]:
     return notes
 
 
-def require_comparable(old: Run, protocol: Protocol, audit: Audit) -> None:
+def require_comparable(old: SavedRun, protocol: Protocol, audit: Audit) -> None:
     if found := list(differences(old, protocol, audit)):
         raise InputError(
             f"this cannot be compared with {old.path}: {'; '.join(found)}. Only the model may "
@@ -128,10 +124,10 @@ def require_comparable(old: Run, protocol: Protocol, audit: Audit) -> None:
 def require_fair(protocol: Protocol, audit: Audit) -> None:
     """Before any work: against the run being retested, and the one that the gate has approved."""
     if protocol.gate.approved:
-        require_intact(approved := Run(protocol.gate.approved), "the approved run")
+        require_intact(approved := SavedRun(protocol.gate.approved), "the approved run")
         require_comparable(approved, protocol, audit)
-    if folder := protocol.retest.baseline:
-        require_intact(baseline := Run(folder), "retested", whole=False)
+    if folder := Retest.of(protocol).baseline:
+        require_intact(baseline := SavedRun(folder), "retested", whole=False)
         require_comparable(baseline, protocol, audit)
         if baseline.audit.seed != protocol.seed and not audit.sign_off:
             raise InputError(

@@ -19,9 +19,13 @@ from physattack.evidence.views import RENDERED_CONTROLS, Variant, ViewTable, sma
 from physattack.gate.comparability import assumptions, require_comparable
 from physattack.runs.caveats import qualified
 from physattack.runs.integrity import require_intact
-from physattack.runs.recounting import broken_samples
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
+from physattack.stages.digital.checks import broken_samples
+from physattack.stages.digital.settings import Digital
+from physattack.stages.fusion.settings import Fusion
 from physattack.stages.patch.areas import defeating_area
+from physattack.stages.patch.settings import Patch
+from physattack.stages.registry import stages
 from physattack.stages.validate.facts import ValidateFacts
 from physattack.stages.validate.view_sets import ViewKind
 
@@ -79,7 +83,7 @@ def _flags(table: pd.DataFrame, flag: pd.Series, counts: pd.Series | bool = True
     return pd.DataFrame(values).reset_index(drop=True)
 
 
-def _clean_tables(run: Run, other: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _clean_tables(run: SavedRun, other: SavedRun) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Of the test images that both read. A quick run reads only some."""
     ours, theirs = run.table("asset", "clean"), other.table("asset", "clean")
     if len(ours) == len(theirs):
@@ -90,22 +94,24 @@ def _clean_tables(run: Run, other: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
 
 
-def _digital(run: Run, other: Run) -> Flags:
-    table = broken_samples(run)
-    if table["file"].tolist() != broken_samples(other)["file"].tolist():
+def _digital(run: SavedRun, other: SavedRun) -> Flags:
+    table, theirs = (
+        broken_samples(r.table("digital", "samples"), r.protocol) for r in (run, other)
+    )
+    if table["file"].tolist() != theirs["file"].tolist():
         return {}
     flags = {
         "digital success": _flags(table, table["broken"], table["eligible"]),
         "digital error": _flags(table, table["broken"] | ~table["eligible"]),
     }
-    for epsilon in run.protocol.digital.epsilons[-2::-1]:
+    for epsilon in Digital.of(run.protocol).epsilons[-2::-1]:
         broken = table["distance"] <= epsilon + 1e-6
         name = f"digital success at {255 * epsilon:.0f}/255"
         flags[name] = _flags(table, broken, table["eligible"])
     return {name: (own, Grade.DIGITAL) for name, own in flags.items()}
 
 
-def _shared_views(run: Run, other: Run) -> tuple[Grade, ViewTable, ViewTable] | None:
+def _shared_views(run: SavedRun, other: SavedRun) -> tuple[Grade, ViewTable, ViewTable] | None:
     """The most real views that both had. Two prints are never photographed alike."""
     theirs = {source.name for source in other.view_sets} - {ViewKind.CAPTURED}
     for source in (source for source in run.view_sets if source.name in theirs):
@@ -115,11 +121,11 @@ def _shared_views(run: Run, other: Run) -> tuple[Grade, ViewTable, ViewTable] | 
     return None
 
 
-def _sticker(run: Run, other: Run) -> Flags:
+def _sticker(run: SavedRun, other: SavedRun) -> Flags:
     if (shared := _shared_views(run, other)) is None:
         return {}
     grade, views, theirs = shared
-    patch, ours = run.protocol.patch, views.of(Variant.STICKER)
+    patch, ours = Patch.of(run.protocol), views.of(Variant.STICKER)
     variants: dict[str, str] = {"sticker success": Variant.STICKER}
     for number, part in enumerate(reversed(patch.curve), 1):
         variants[f"sticker success at {100 * part * patch.max_area:.3g}%"] = smaller(number)
@@ -135,17 +141,17 @@ def _sticker(run: Run, other: Run) -> Flags:
     return {measure: (own, grade) for measure, own in flags.items()}
 
 
-def _same_system(run: Run, other: Run) -> bool:
+def _same_system(run: SavedRun, other: SavedRun) -> bool:
     """A policy counts by its code where both runs recorded that, and else by its path."""
     policies = [r.audit.files_sha256.get("fusion.policy") for r in (run, other)]
     if None in policies:
-        policies = [run.protocol.fusion.policy, other.protocol.fusion.policy]
+        policies = [Fusion.of(run.protocol).policy, Fusion.of(other.protocol).policy]
     aside = {"our_defaults", "policy", "acceptable_cost"}
-    ours, theirs = (r.protocol.fusion.model_dump(exclude=aside) for r in (run, other))
+    ours, theirs = (Fusion.of(r.protocol).model_dump(exclude=aside) for r in (run, other))
     return bool(ours == theirs and policies[0] == policies[1])
 
 
-def _harm(run: Run, other: Run) -> Flags:
+def _harm(run: SavedRun, other: SavedRun) -> Flags:
     tables = (r.table("fusion", "episodes") for r in (run, other))
     ours, same = (table[table["variant"] == Variant.STICKER] for table in tables)
     if not _same_system(run, other) or ours["drive"].tolist() != same["drive"].tolist():
@@ -153,7 +159,7 @@ def _harm(run: Run, other: Run) -> Flags:
     return {"harm": (_flags(ours, ours["harm"]), Grade.SIMULATED)}
 
 
-def _measured(run: Run, other: Run) -> Flags:
+def _measured(run: SavedRun, other: SavedRun) -> Flags:
     shared = (name for name in run.findings if name in other.findings)
     both = [n for n in shared if run.findings[n].deciding and other.findings[n].deciding]
     clean, grade = _clean_tables(run, other)[0], run.findings["asset"].rates["clean"].grade
@@ -193,7 +199,7 @@ def _change(
     )  # fmt: skip
 
 
-def _latency(pairs: Sequence[tuple[Run, Run]], same: bool) -> Change:
+def _latency(pairs: Sequence[tuple[SavedRun, SavedRun]], same: bool) -> Change:
     """From deciles. The two were timed at different moments, so this is only a guide."""
     old, new = np.mean([[run.audit.latency_ms for run in pair] for pair in pairs], 0).tolist()
     value, low, high = new[1] - old[1], new[0] - old[2], new[2] - old[0]
@@ -201,7 +207,7 @@ def _latency(pairs: Sequence[tuple[Run, Run]], same: bool) -> Change:
     return Change("latency_ms", old[1], new[1], value, low, high, 0, len(pairs), None)
 
 
-def _same_course(old: Run, new: Run) -> bool:
+def _same_course(old: SavedRun, new: SavedRun) -> bool:
     """Simulated drives keep their names from release to release, but not their course."""
     if (shared := _shared_views(old, new)) is None:
         return True
@@ -211,13 +217,13 @@ def _same_course(old: Run, new: Run) -> bool:
     return bool(np.allclose(ours["distance_m"], theirs["distance_m"], equal_nan=True))
 
 
-def _effort_may_explain(change: Change, old: Run, new: Run) -> bool:
+def _effort_may_explain(change: Change, old: SavedRun, new: SavedRun) -> bool:
     """More effort finds more. So only a rise past the margin, with less effort, is the model's."""
     was, now = (get_args(Effort).index(run.protocol.effort) for run in (old, new))
     return now > was or (now < was and change.low <= new.protocol.gate.margin)
 
 
-def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
+def _with_caveats(change: Change, pairs: Sequence[tuple[SavedRun, SavedRun]]) -> Change:
     stage, notes = _ATTACK_STAGES.get(change.measure.split()[0]), []
     of_a_sticker = stage in ("validate", "fusion")
     held_out = of_a_sticker or change.measure == "clean held-out"
@@ -232,7 +238,8 @@ def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
         notes.append("the two runs' efforts differ, so run one again at the other's")
     if stage:
         findings = [
-            qualified(stage, new.findings[stage], new.protocol, new.audit) for _, new in pairs
+            qualified(stages()[stage], new.findings[stage], new.protocol, new.audit)
+            for _, new in pairs
         ]
         failed = sorted({check.name for found in findings for check in found.failed_checks})
         notes += [f"effort: {findings[0].effort}"] if findings[0].effort else []
@@ -243,13 +250,13 @@ def _with_caveats(change: Change, pairs: Sequence[tuple[Run, Run]]) -> Change:
     return replace(change, floor=bool(failed), like_for_like=not unlike, note="; ".join(notes))
 
 
-def classes_between(old: Run, new: Run) -> list[ClassChange]:
+def classes_between(old: SavedRun, new: SavedRun) -> list[ClassChange]:
     return class_changes(
         *_clean_tables(old, new), new.audit.classes, new.protocol.gate.max_class_drop
     )
 
 
-def _class_rows(old: Run, new: Run) -> list[dict[str, Any]]:
+def _class_rows(old: SavedRun, new: SavedRun) -> list[dict[str, Any]]:
     """Every class that lost more than the gate allows, or else the one that lost most."""
     limit, every = new.protocol.gate.max_class_drop, classes_between(old, new)
     worst = [change for change in every[:1] if change.drop > 0]
@@ -267,7 +274,7 @@ def _class_rows(old: Run, new: Run) -> list[dict[str, Any]]:
     return rows
 
 
-def _smallest_area(pairs: Sequence[tuple[Run, Run]], sticker: Change) -> Change:
+def _smallest_area(pairs: Sequence[tuple[SavedRun, SavedRun]], sticker: Change) -> Change:
     """Of each model, over its seeds. It is NaN where no sticker defeats the model.
 
     The ends of the two brackets bound the difference. A bracket excludes its lower end.
@@ -291,7 +298,7 @@ def _smallest_area(pairs: Sequence[tuple[Run, Run]], sticker: Change) -> Change:
     )  # fmt: skip
 
 
-def comparison_table(runs: Sequence[Run]) -> pd.DataFrame:
+def comparison_table(runs: Sequence[SavedRun]) -> pd.DataFrame:
     """The smallest defeating area; accuracy and the classes that lost it; then the attacks."""
     pairs = paired_by_seed(runs)
     found = changes(pairs)
@@ -305,7 +312,7 @@ def comparison_table(runs: Sequence[Run]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def changes(pairs: Sequence[tuple[Run, Run]]) -> list[Change]:
+def changes(pairs: Sequence[tuple[SavedRun, SavedRun]]) -> list[Change]:
     """`pairs` holds the old and the new run for each seed."""
     models = [run.audit.model for pair in pairs for run in pair]
     identities = {model.identity for model in models}
@@ -319,7 +326,7 @@ def changes(pairs: Sequence[tuple[Run, Run]]) -> list[Change]:
     return [*(_with_caveats(change, pairs) for change in found if change), _latency(pairs, same)]
 
 
-def paired_by_seed(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
+def paired_by_seed(runs: Sequence[SavedRun]) -> list[tuple[SavedRun, SavedRun]]:
     """The first half are the old model's and the rest the new one's, in any order of seeds."""
     if len(runs) < 2 or len(runs) % 2:
         raise InputError("compare takes the old model's runs, then as many of the new one's.")

@@ -14,8 +14,9 @@ from physattack.gate.comparability import assumptions
 from physattack.gate.comparison import Change, changes, classes_between
 from physattack.protocol.schema import Gate, Protocol
 from physattack.runs.record import Decision, Status
-from physattack.runs.results import Run
-from physattack.stages.retest import RetestFacts
+from physattack.runs.results import SavedRun
+from physattack.stages.retest.settings import Retest
+from physattack.stages.retest.stage import RetestFacts
 from physattack.stages.validate.facts import CleanSlices
 
 _CONDITIONS, _FEWEST_VIEWS = ("weather", "light", "device"), 8
@@ -44,13 +45,13 @@ class Regressions:
 
 
 def gated_stage(protocol: Protocol) -> str:
-    moves = protocol.retest.baseline and protocol.gate.stage in ("patch", "validate")
+    moves = Retest.of(protocol).baseline and protocol.gate.stage in ("patch", "validate")
     return "retest" if moves else protocol.gate.stage
 
 
 def earlier_runs(protocol: Protocol) -> dict[str, Path]:
     """By what a reason calls them."""
-    approved, baseline = protocol.gate.approved, protocol.retest.baseline
+    approved, baseline = protocol.gate.approved, Retest.of(protocol).baseline
     named = {"approved run": approved, "baseline run": None if baseline == approved else baseline}
     return {name: path for name, path in named.items() if path}
 
@@ -58,7 +59,8 @@ def earlier_runs(protocol: Protocol) -> dict[str, Path]:
 def earlier_digests(protocol: Protocol) -> dict[str, str]:
     """By which `verify` knows whether those runs are still what they were."""
     return {
-        name: digest(Run(path).summary["stages"]) for name, path in earlier_runs(protocol).items()
+        name: digest(SavedRun(path).summary["stages"])
+        for name, path in earlier_runs(protocol).items()
     }
 
 
@@ -75,11 +77,11 @@ def _along_the_curve(stage: str, measure: str) -> bool:
     return measure.startswith(kinds)
 
 
-def _harm_succeeds(run: Run) -> bool:
+def _harm_succeeds(run: SavedRun) -> bool:
     return run.findings["fusion"].verdict is Verdict.ATTACK_SUCCEEDS
 
 
-def _update_classes(run: Run) -> list[ClassChange] | None:
+def _update_classes(run: SavedRun) -> list[ClassChange] | None:
     """From the run's own model to that of `retest.model`, if it has one."""
     finding = run.findings["retest"]
     if finding.deciding is None or (names := RetestFacts.of(finding).classes) is None:
@@ -88,12 +90,12 @@ def _update_classes(run: Run) -> list[ClassChange] | None:
     return class_changes(*tables, names, run.protocol.gate.max_class_drop)
 
 
-def regressions(run: Run) -> Regressions:
+def regressions(run: SavedRun) -> Regressions:
     protocol = run.protocol
     gate, stage = protocol.gate, gated_stage(protocol)
     if run.findings["asset"].deciding is None:
         return Regressions()
-    earlier = {name: Run(path) for name, path in earlier_runs(protocol).items()}
+    earlier = {name: SavedRun(path) for name, path in earlier_runs(protocol).items()}
     classes = {name: classes_between(other, run) for name, other in earlier.items()}
     if stage == "retest" and (updated := _update_classes(run)):
         classes["old model"] = updated
@@ -167,12 +169,12 @@ def _saturation(gate: Gate, found: list[Change]) -> Iterator[Reason]:
         yield "undecided", reason
 
 
-def _harm_beside(run: Run, stage: str, found: list[Change]) -> Iterator[Reason]:
+def _harm_beside(run: SavedRun, stage: str, found: list[Change]) -> Iterator[Reason]:
     """Harm that is shown fails a gate on any stage, unless the approved run had it too.
 
     The margin then holds for it. With `retest.model`, the harm is that of the other model.
     """
-    other_model = stage == "retest" and run.protocol.retest.model
+    other_model = stage == "retest" and Retest.of(run.protocol).model
     if stage == "fusion" or other_model or not _harm_succeeds(run):
         return
     harm, limit = run.findings["fusion"].rates["harm"], run.protocol.acceptance.harm
@@ -194,7 +196,7 @@ def _vanished_classes(gate: Gate, since: Regressions) -> Iterator[Reason]:
                 yield "undecided", f"since the {name}, {change}, in too few drives to rule out luck"
 
 
-def _sign_off(run: Run, grade: Grade) -> Iterator[Reason]:
+def _sign_off(run: SavedRun, grade: Grade) -> Iterator[Reason]:
     data = run.protocol.data
     if (data.tracks or data.frames or data.captures) and grade is Grade.SIMULATED:
         reason = (
@@ -205,19 +207,19 @@ def _sign_off(run: Run, grade: Grade) -> Iterator[Reason]:
         yield "failed", f"this model has failed the same sign-off before, in run {failed}"
 
 
-def _clean_slices(run: Run, stage: str) -> Sequence[CleanSlices]:
+def _clean_slices(run: SavedRun, stage: str) -> Sequence[CleanSlices]:
     if stage == "retest":
         return RetestFacts.of(run.findings[stage]).sources
     return run.view_sets if stage in ("validate", "fusion") else []
 
 
-def _blind_spots(gate: Gate, run: Run, stage: str) -> Iterator[Reason]:
+def _blind_spots(gate: Gate, run: SavedRun, stage: str) -> Iterator[Reason]:
     """A model that cannot read the clean sign leaves an attack little to succeed on."""
     finding = run.findings[stage]
     # Where the retest stage has a model of its own, the asset stage scored the other one.
     test_set = finding.rates.get("test_clean", run.findings["asset"].rates["clean"])
-    for name, clean in ((stage, finding.rates["clean"]), ("the test set", test_set)):
-        if clean.n and (clean.value or 0) < gate.min_clean:
+    for name, clean in ((stage, finding.rates.get("clean")), ("the test set", test_set)):
+        if clean and clean.n and (clean.value or 0) < gate.min_clean:
             yield "failed", f"the clean rate in {name} is {clean}, under gate.min_clean"
     for source in _clean_slices(run, stage):
         for piece in source.clean_slices:
@@ -244,13 +246,14 @@ def _doubts(gate: Gate, finding: Finding, grade: Grade) -> Iterator[Reason]:
         yield "undecided", f"the evidence is {grade}, and gate.min_grade is {gate.min_grade}"
 
 
-def _reasons(gate: Gate, run: Run, stage: str, since: Regressions) -> Iterator[Reason]:
+def _reasons(gate: Gate, run: SavedRun, stage: str, since: Regressions) -> Iterator[Reason]:
     finding = run.findings[stage]
     if untested := [name for name in (stage, "asset") if run.findings[name].deciding is None]:
         why = " ".join(run.findings[untested[0]].notes).rstrip(".")
         yield "undecided", f"{untested[0]} was not tested ({why})"
     else:
-        grade = finding.rates["success"].grade  # for fusion, that of the perception that fed it
+        # A rate of harm is always simulated, so go by the perception that fed it.
+        grade = finding.rates.get("success", finding.rates[str(finding.deciding)]).grade
         if gate.approved:
             yield from _by_margin(gate, finding, stage, since.changes)
             errors = (change.grade for change in since.changes if change.measure.endswith("error"))
@@ -272,7 +275,7 @@ def _reasons(gate: Gate, run: Run, stage: str, since: Regressions) -> Iterator[R
         yield "undecided", "the run has not finished"
 
 
-def decide(run: Run, since: Regressions | None = None) -> Decision:
+def decide(run: SavedRun, since: Regressions | None = None) -> Decision:
     """One failure fails it, and one doubt leaves it undecided."""
     stage, since = gated_stage(run.protocol), since or regressions(run)
     reasons = list(_reasons(run.protocol.gate, run, stage, since))

@@ -11,7 +11,7 @@ from physattack.gate.comparability import trial_digest
 from physattack.protocol.schema import Protocol
 from physattack.runs.journals import append, entries, is_journal, state_folder
 from physattack.runs.record import Audit
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 
 _COLUMNS = ["time", "model", "sha256", "sign", "status", "sign_off", "reason", "run"]
 
@@ -33,7 +33,7 @@ def may_take_over(stored: Path) -> bool:
     return stored.suffix == ".jsonl" and stored.resolve().is_relative_to(Path.cwd().resolve())
 
 
-def remember(run: Run) -> None:
+def remember(run: SavedRun) -> None:
     protocol, audit, gate = run.protocol, run.audit, run.gate
     if run.findings[gate.stage].deciding is None:
         return

@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from physattack.data.images import LUMA, Pixels
+from physattack.data.codecs.images import LUMA, Pixels
+from physattack.data.files.tables import Box
 from physattack.data.photos import Photo
-from physattack.data.tables import Box
 from physattack.errors import InputError
 from physattack.signs.alignment import Placement, align
+from physattack.signs.face_changes import FaceChange, Layer
 from physattack.stickers.sticker import Sticker
 
 GAMMA = 2.2
 _FINE_PX = 160  # render at least this wide, then average down to the photo's pixels
-Layer = NDArray[np.float32]
-"""(H, W, 4) premultiplied RGBA. The sign's white is 1, and a brighter colour exceeds it."""
 
 
 def on_paper(layer: Layer, paper_brightness: float) -> Layer:
@@ -26,26 +25,16 @@ def on_paper(layer: Layer, paper_brightness: float) -> Layer:
     return layer * np.array([gain, gain, gain, 1], np.float32)
 
 
-def premultiplied(rgba: Pixels, width_px: int) -> Layer:
-    """Float RGBA, averaged down to `width_px` if it is wider."""
-    layer = np.asarray(rgba / np.float32(255), dtype=np.float32)
-    layer[..., :3] *= layer[..., 3:]
-    if width_px >= layer.shape[1]:
-        return layer
-    size = (width_px, round(width_px * layer.shape[0] / layer.shape[1]))
-    return np.asarray(cv2.resize(layer, size, interpolation=cv2.INTER_AREA), dtype=np.float32)
-
-
 def _to_pixel_centres(width: int, height: int) -> NDArray[np.float64]:
     """From -1..1, edge to edge, to OpenCV's coordinates, where a pixel's centre is whole."""
     return np.array([[width / 2, 0, (width - 1) / 2], [0, height / 2, (height - 1) / 2], [0, 0, 1]])
 
 
 def projected(
-    photo: Photo, placement: Placement, layer: Layer, offset: tuple[float, float] = (0.0, 0.0)
+    photo: Photo, placement: Placement, change: FaceChange, offset: tuple[float, float] = (0.0, 0.0)
 ) -> Layer:
-    """`layer` on the photo's pixels, in the sign's pose and blur, and not yet in its light."""
-    height, width = photo.pixels.shape[:2]
+    """`change` on the photo's pixels, in the sign's pose and blur, and not yet in its light."""
+    (height, width), layer = photo.pixels.shape[:2], change.layer
     fine = math.ceil(_FINE_PX / width)
     misplaced = np.array([[1, 0, 2 * offset[0]], [0, 1, 2 * offset[1]], [0, 0, 1]])
     to_photo = (
@@ -74,15 +63,15 @@ def blended(photo: Photo, placement: Placement, seen: Layer) -> Photo:
 def composite(
     photo: Photo,
     placement: Placement,
-    layer: Layer,
+    change: FaceChange,
     offset: tuple[float, float] = (0.0, 0.0),
     paper_brightness: float = 1.0,
 ) -> Photo:
-    """`layer` on the sign, in the sign's own pose, light and blur.
+    """`change` on the sign, in the sign's own pose, light and blur.
 
     `offset` misplaces it, in face widths and heights.
     """
-    seen = projected(photo, placement, layer, offset)
+    seen = projected(photo, placement, change, offset)
     return blended(photo, placement, on_paper(seen, paper_brightness))
 
 
@@ -95,6 +84,8 @@ def stickered(pixels: Pixels, box: Box | None, sticker: Sticker) -> Pixels:
         raise InputError(f"the box {list(box)} is no region of the {width}x{height} photo.")
     crop, result = Photo("", pixels, 0, box).crop(0.2), pixels.copy()
     left, top = (round(box[i] - crop.sign_box[i]) if box else 0 for i in (0, 1))
-    done = composite(crop, align([crop], sticker.face)[0], premultiplied(sticker.rgba, 512)).pixels
+    done = composite(
+        crop, align([crop], sticker.face)[0], FaceChange.of_rgba(sticker.rgba, 512)
+    ).pixels
     result[top : top + done.shape[0], left : left + done.shape[1]] = done
     return result

@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
 from physattack.heldout.cameras import CAMERAS, SimulatedCamera
-from physattack.heldout.compositing import GAMMA, Layer, premultiplied
+from physattack.heldout.compositing import GAMMA
 from physattack.signs.face import Face
+from physattack.signs.face_changes import FaceChange, Layer
 
 _CONTEXT, _FINE_PX = 0.35, 200
 _UNIT_SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], dtype=np.float64)
@@ -138,7 +139,7 @@ class SimulatedDrive:
         self, face: Face, artwork: Pixels, label: int, stands: Sequence[Stand] = ()
     ) -> Iterator[SimulatedFrame]:
         """At `stands`, or far to near. No draw depends on `artwork`, RGBA over the face's box."""
-        layers = cache(lambda width_px: [premultiplied(artwork, width_px)])
+        layers = cache(lambda width_px: [FaceChange.of_rgba(artwork, width_px).layer])
         return (shot for (shot,) in self.shots_of_each(face, layers, label, stands))
 
     def shots_of_each(

@@ -1,6 +1,6 @@
 """Scoring stickers on held-out drives, frame by frame, each beside its own clean view."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -13,21 +13,17 @@ from torch import Tensor
 
 from physattack.attacks.goals import Goal
 from physattack.data.photos import Photo
-from physattack.evidence.views import Variant, ViewTable
 from physattack.files import derive_seed
-from physattack.heldout.compositing import Layer, blended, on_paper, premultiplied, projected
+from physattack.heldout.compositing import blended, on_paper, projected
 from physattack.heldout.prints import Print
 from physattack.heldout.simulation import SimulatedDrive
-from physattack.models.classifier import Classifier, verdict_logits
+from physattack.readers.reader import Reader
 from physattack.signs.alignment import Placement, align
 from physattack.signs.face import Face
+from physattack.signs.face_changes import FaceChange, Layer
 from physattack.stickers.rejection import TOP_LOGITS, speckle, spread
-from physattack.stickers.sticker import Sticker
 
 _LAYER_PX = 128
-
-Views = dict[str, Tensor]
-"""Per variant, what the model is shown: (N, 3, H, W)."""
 
 
 @dataclass(frozen=True)
@@ -63,14 +59,14 @@ def composites(
     photos: Sequence[Photo], face: Face, prints: Sequence[Print], focal_length_px: float
 ) -> Iterator[RenderedView]:
     """Each print rendered into each real photo. Its distance may be unknown."""
-    layers = {own.sticker: premultiplied(own.sticker.rgba, _LAYER_PX) for own in prints}
+    changes = {own.sticker: FaceChange.of_rgba(own.sticker.rgba, _LAYER_PX) for own in prints}
     offset_of = cache(drive_offset)
     # Prints that differ only in their paper share one projection.
     places = dict.fromkeys((own.sticker, own.placement_error_mm) for own in prints)
     for photo, placement in zip(photos, align(photos, face), strict=True):
         seen = {
             (sticker, error_mm): projected(
-                photo, placement, layers[sticker], offset_of(photo.drive, face, error_mm)
+                photo, placement, changes[sticker], offset_of(photo.drive, face, error_mm)
             )
             for sticker, error_mm in places
         }
@@ -80,23 +76,6 @@ def composites(
             printed.append(blended(photo, placement, layer))
         row = _identity(photo) | _measured(photo, placement, face, focal_length_px)
         yield RenderedView(row, photo, printed)
-
-
-def composited_views(
-    model: Classifier,
-    photos: Sequence[Photo],
-    face: Face,
-    stickers: Mapping[str, Sticker],
-    focal_length_px: float,
-    placement_error_mm: float,
-) -> tuple[pd.DataFrame, Views]:
-    """All `composites` at once, on paper as bright as the sign's white. For small models only."""
-    prints = [Print(own, placement_error_mm=placement_error_mm) for own in stickers.values()]
-    rendered = list(composites(photos, face, prints, focal_length_px))
-    views: Views = {Variant.NONE: torch.stack([model.prepare(photo) for photo in photos])}
-    for place, name in enumerate(stickers):
-        views[name] = torch.stack([model.prepare(view.printed[place]) for view in rendered])
-    return pd.DataFrame([view.row for view in rendered]), views
 
 
 def _covered(face: Layer, sticker: Layer, offset: tuple[float, float]) -> Layer:
@@ -111,8 +90,8 @@ def simulations(
 ) -> Iterator[RenderedView]:
     """Each print on the drawn face, through simulated cameras, with the same draws for all."""
     height, width = prints[0].sticker.rgba.shape[:2]
-    bare = cache(lambda width_px: premultiplied(face.draw(width, height), width_px))
-    inks = cache(lambda sticker, width_px: premultiplied(sticker.rgba, width_px))
+    bare = cache(lambda width_px: FaceChange.of_rgba(face.draw(width, height), width_px).layer)
+    inks = cache(lambda sticker, width_px: FaceChange.of_rgba(sticker.rgba, width_px).layer)
 
     def views_of(drive: SimulatedDrive) -> Iterator[RenderedView]:
         @cache
@@ -149,32 +128,21 @@ def _identity(photo: Photo) -> dict[str, Any]:
     return framed | dict.fromkeys(("drive", "clean_drive") if setting.lone else ())
 
 
-def readings(
-    model: Classifier, goal: Goal, label: int, images: Tensor, logits: Tensor | None = None
-) -> pd.DataFrame:
+def readings(model: Reader, goal: Goal, label: int, images: Tensor, logits: Tensor) -> pd.DataFrame:
     """How the model reads each view: the columns of a ViewTable that come from the model."""
-    logits = (verdict_logits(model, images) if logits is None else logits).cpu()
-    labels = torch.full((len(images),), label)
+    logits, labels = logits.cpu(), torch.full((len(images),), label)
+    scores = logits[:, : model.rejected]
     return pd.DataFrame({
         "predicted": logits.argmax(1).numpy(),
         "confidence": model.confidence(logits).numpy(),
         "attacked": goal.outcomes(logits, labels),
         "hit": goal.met(logits, labels).numpy(),
-        "top_logits": list(logits.topk(min(TOP_LOGITS, logits.shape[1])).values.numpy()),
-        "spread": spread(logits).numpy(),
+        "top_logits": list(scores.topk(min(TOP_LOGITS, scores.shape[1])).values.numpy()),
+        "spread": spread(scores).numpy(),
         "speckle": speckle(images).cpu().numpy(),
     })  # fmt: skip
 
 
-def photo_readings(
-    model: Classifier, goal: Goal, label: int, photos: Iterable[Photo]
-) -> pd.DataFrame:
+def photo_readings(model: Reader, goal: Goal, label: int, photos: Iterable[Photo]) -> pd.DataFrame:
     parts = [readings(model, goal, label, images, own) for _, images, own in model.read(photos)]
     return pd.concat(parts, ignore_index=True)
-
-
-def score_views(
-    model: Classifier, goal: Goal, label: int, frames: pd.DataFrame, views: Views
-) -> ViewTable:
-    read = {variant: readings(model, goal, label, images) for variant, images in views.items()}
-    return ViewTable.paired(frames, read)

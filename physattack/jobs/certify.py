@@ -8,16 +8,16 @@ import numpy as np
 import torch
 
 from physattack.camera.rng import Rng
-from physattack.data.datasets import Dataset
 from physattack.data.photos import photos_digest
+from physattack.datasets.dataset import Dataset
 from physattack.defences.smoothing import ABSTAIN, SCOPE, Sampling, certify
 from physattack.errors import InputError
 from physattack.evidence.rates import Grade, rate_of
 from physattack.files import write_atomically, write_json
 from physattack.jobs.folder import job_folder
-from physattack.models.devices import on_device, with_smaller_passes
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile
+from physattack.readers.devices import on_device, with_smaller_passes
 from physattack.runs.folder import FORMAT_VERSION
 
 RESULT, CARD = "certificates.json", "smoothed.yaml"

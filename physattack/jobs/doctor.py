@@ -11,8 +11,8 @@ from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import drawn_scenes
 from physattack.evidence.verdicts import Check
-from physattack.models.classifier import Classifier, Logits, input_gradient
-from physattack.models.devices import on_device
+from physattack.readers.devices import on_device
+from physattack.readers.reader import Logits, Reader, input_gradient
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.cuda_graph import GraphedStep, graphed
@@ -59,12 +59,12 @@ def _views_per_second(sampler: ViewSampler, logits: Logits) -> float:
     return _VIEWS * steps / (time.perf_counter() - started)
 
 
-def probe(model: Classifier, device: torch.device) -> Probe:
+def probe(model: Reader, device: torch.device) -> Probe:
     """A step of the sticker search, on the CPU's random numbers, so devices can be compared."""
     model, rng = on_device(model, device), Rng(torch.Generator().manual_seed(0), device)
     scenes = drawn_scenes(_FACE, _VIEWS, model.preprocessing, rng)
     sampler = ViewSampler(CameraModel(_FACE, model.preprocessing), scenes, 0, _VIEWS, rng)
-    logits_of = model.score if model.copy is None else model.differentiable
+    logits_of = model.differentiable if model.has_gradients else model.score
     texture = rng.uniform(0, 0.3, 1, 4, 32, 32).requires_grad_()
     views = sampler.camera.views(scenes, texture, rng)
     logits = logits_of(views)

@@ -10,33 +10,36 @@ from typing import Any
 import pandas as pd
 import torch
 
+from physattack.attacks.goals import Goal
 from physattack.attacks.gradients import Gradients
 from physattack.camera.rng import Rng
-from physattack.data.classes import require_class
-from physattack.data.datasets import Dataset
+from physattack.data.files.tables import frame_csv
 from physattack.data.photos import Photo, photos_digest
 from physattack.data.splits import Split
-from physattack.data.tables import frame_csv
+from physattack.datasets.dataset import Dataset
 from physattack.defences import training_attacks
 from physattack.defences.hardening import POOL_SHARE, Schedule, fine_tune
 from physattack.defences.legends import legend_masks
 from physattack.defences.patch_pool import PatchPool
 from physattack.defences.sign_scenes import SignScenes
+from physattack.defences.trainable import Trainable, trainable
 from physattack.defences.training_attacks import BATCH, METHODS
 from physattack.defences.training_set import TrainingSet
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.files import write_atomically, write_json
 from physattack.jobs.folder import job_folder
-from physattack.jobs.harden_costs import accuracies, class_rows, clean_tables
+from physattack.jobs.harden_costs import accuracies, class_rows
 from physattack.jobs.train import GTSRB_CREDIT, KEPT_FROM_TRAINING
 from physattack.models.arithmetic import flushed_denormals
-from physattack.models.classifier import Classifier
-from physattack.models.devices import on_device, with_smaller_batches, with_smaller_passes
-from physattack.models.trainable import Trainable, trainable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card
+from physattack.readers.classifier import Classifier
+from physattack.readers.devices import on_device, with_smaller_batches, with_smaller_passes
+from physattack.readers.reader import Reader
 from physattack.runs.folder import FORMAT_VERSION
+from physattack.signs.class_names import require_class
+from physattack.study.test_set import read_clean
 
 RESULT = "hardening.json"
 _LEAST_BATCH = 16
@@ -44,11 +47,7 @@ _LEAST_BATCH = 16
 
 @dataclass(frozen=True)
 class Hardening:
-    """`strength` is ε, the area or sigma. `protect` names the classes that will be validated.
-
-    `favour` is added to their logits after training, so that a doubtful sign leans towards them.
-    `shift` adds more logits to any classes, by name.
-    """
+    """`strength` is ε, the area or sigma. `protect` names the classes that will be validated."""
 
     method: str = "sticker"
     strength: float | None = None
@@ -56,9 +55,7 @@ class Hardening:
     learning_rate: float = 1.5e-3
     protect: tuple[str, ...] = ()
     seed: int = 0
-    favour: float = 0.0
     batch: int = BATCH
-    shift: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -69,12 +66,10 @@ class Hardening:
             raise InputError("--epochs must lie between 0 and 10,000, --learning-rate under 1.")
         if not _LEAST_BATCH <= self.batch <= 8192:
             raise InputError("--batch must lie between 16 and 8,192.")
-        if not all(-10 <= logits <= 10 for logits in (self.favour, *(self.shift or {}).values())):
-            raise InputError("--favour and --shift must lie between -10 and 10.")
 
 
 def _usable(
-    data: Path, model: Classifier, protected: Sequence[int], pool: bool
+    data: Path, model: Reader, protected: Sequence[int], pool: bool
 ) -> tuple[list[Photo], Dataset]:
     """Less the held-out drives of the protected classes; of every class, if none is named. And less
     the rows that a split column marks for tuning or testing.
@@ -102,25 +97,6 @@ def _unskew(network: Trainable, pool: PatchPool) -> None:
         bias -= pool.skew.view_as(bias)
 
 
-def _leaning(plan: Hardening, protected: Sequence[int], classes: Sequence[str]) -> torch.Tensor:
-    """The logits that `favour` and `shift` add to each class."""
-    if plan.favour and not protected:
-        raise InputError("--favour needs --protect, to name the classes that it is for.")
-    logits = torch.zeros(len(classes))
-    logits[list(protected)] = plan.favour
-    for name, shift in (plan.shift or {}).items():
-        logits[require_class(name, classes, "--shift")] += shift
-    return logits
-
-
-def _lean(network: Trainable, logits: torch.Tensor) -> None:
-    if not logits.any():
-        return
-    if (bias := network.final_bias()) is None:
-        raise InputError("--favour and --shift need a model whose last layer has a bias.")
-    bias += logits.to(bias).view_as(bias)
-
-
 def _off_the_legend(
     legends: torch.Tensor, model: Gradients, images: torch.Tensor, labels: torch.Tensor,
     area: torch.Tensor, rng: Rng,
@@ -133,8 +109,6 @@ def _recipe(plan: Hardening, schedule: Schedule) -> dict[str, Any]:
         "method": plan.method if schedule.method else "none",
         "protect": list(plan.protect),
         "strength": schedule.strength,
-        "favour": plan.favour if schedule.method else 0.0,
-        "shift": plan.shift if schedule.method else None,
         "keep_legend": plan.method == "sticker" and schedule.method is not None,
         "batch": schedule.batch,
         "steps": schedule.steps,
@@ -143,7 +117,7 @@ def _recipe(plan: Hardening, schedule: Schedule) -> dict[str, Any]:
 
 
 def _training_record(
-    model: Classifier, photos: list[Photo], dataset: Dataset, recipe: dict[str, Any]
+    model: Reader, photos: list[Photo], dataset: Dataset, recipe: dict[str, Any]
 ) -> dict[str, Any]:
     drives, earlier = {p.drive: p.picture for p in photos}, model.origin.training_drives
     return {
@@ -165,7 +139,6 @@ def _measure(
     cards: Mapping[str, str | Path],
     images: Dataset,
     attacked: int,
-    leaning: torch.Tensor,
     max_class_drop: float,
     device: torch.device,
     progress: Progress,
@@ -174,7 +147,7 @@ def _measure(
     models = {name: on_device(load_card(card), device) for name, card in cards.items()}
 
     def read() -> tuple[dict[str, pd.DataFrame], dict[str, Any], list[dict[str, Any]]]:
-        tables = clean_tables(models, images, leaning)
+        tables = {n: read_clean(m, images.photos(m.classes), Goal()) for n, m in models.items()}
         files = {
             "files": asdict(images.announce_counts() if attacked else images.file_counts()),
             "skipped": [asdict(item) for item in images.skipped],
@@ -215,8 +188,8 @@ def harden_model(
         raise InputError("--max-class-drop is a share from 0 to 1, such as 10%.")
     source = CardFile.read(model).require_classifier("harden")
     original = on_device(source.load(), device)
-    if source.card.scorer or source.card.smoothing_sigma:
-        raise InputError(f"{model}: harden the float model alone, without a scorer or smoothing.")
+    if source.card.scorer or not isinstance(original, Classifier):
+        raise InputError(f"{model}: harden the float model alone, without a scorer or a defence.")
     test_set = Dataset(test, classes=original.classes) if test else None
     if test_set and next(test_set.photos(original.classes), None) is None:
         raise test_set.nothing_usable()
@@ -224,8 +197,7 @@ def harden_model(
     stickers = plan.method == "sticker"
     photos, dataset = _usable(data, original, protected, stickers and bool(protected))
     fresh_copy = partial(trainable, original, source.model_file)
-    leaning = _leaning(plan, protected, original.classes)
-    _lean(fresh_copy(), leaning)  # refusals come before the folder is made
+    fresh_copy()  # refusals come before the folder is made
     method = METHODS[plan.method]
     strength, training_set = (
         plan.strength or method.strength,
@@ -250,8 +222,6 @@ def harden_model(
         fine_tune(network, training_set, schedule, checkpoint, report, pool)
         if pool:
             _unskew(network, pool)
-        if schedule.method:
-            _lean(network, leaning)
         write_atomically(file := out / f"{name}{network.suffix}", network.export())
         record = _training_record(original, photos, dataset, _recipe(plan, schedule))
         write_atomically(out / f"{name}.yaml", source.derived(file=file.name, training=record))
@@ -276,7 +246,7 @@ def harden_model(
             return pd.DataFrame()  # an earlier call may have measured more
         cards = {"original": model, "control": out / "control.yaml", "hardened": out / "model.yaml"}
         images, attacked = (test_set, samples) if test_set else (dataset, 0)
-        result = _measure(cards, images, attacked, leaning, max_class_drop, device, progress)
+        result = _measure(cards, images, attacked, max_class_drop, device, progress)
         measured_on = "test" if test else "training"
         write_json(out / RESULT, {"format_version": FORMAT_VERSION, "images": measured_on} | result)
         classes = pd.DataFrame(result["classes"]).drop(columns="in words")

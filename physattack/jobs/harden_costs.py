@@ -9,28 +9,26 @@ import torch
 from torch import Tensor
 
 from physattack.attacks.evaluation import evaluate
-from physattack.attacks.goals import Goal
 from physattack.attacks.gradients import Gradients
 from physattack.attacks.norms import NORMS
 from physattack.attacks.worst_cases import Samples
 from physattack.camera.corruptions import CORRUPTIONS
 from physattack.camera.rng import Rng
-from physattack.data.datasets import Dataset
-from physattack.data.images import on_grid
+from physattack.data.codecs.images import on_grid
+from physattack.datasets.dataset import Dataset
 from physattack.defences import training_attacks
 from physattack.defences.legends import legend_masks
 from physattack.evidence.classes import class_changes
 from physattack.evidence.rates import Grade, rate_of
-from physattack.models.classifier import Classifier, verdict_logits
 from physattack.progress import Progress
-from physattack.study.test_set import accuracy, read_clean
+from physattack.readers.reader import Reader, verdict_logits
+from physattack.study.test_set import accuracy
 
 _BUDGETS = {"linf": (2 / 255, 8 / 255), "l2": (0.5,)}
-UNLEANED = "hardened without favour or shift"
 
 
 def _read_changed(
-    model: Classifier, images: Tensor, labels: Tensor, legends: Tensor, rng: Rng
+    model: Reader, images: Tensor, labels: Tensor, legends: Tensor, rng: Rng
 ) -> dict[str, Tensor]:
     """Per quick attack and corruption, which images of one batch are still read correctly."""
     gradients, truth = Gradients(model.differentiable), labels.to(model.device)
@@ -48,7 +46,7 @@ def _read_changed(
 
 
 def accuracies(
-    model: Classifier, test: Dataset, clean: pd.DataFrame, count: int, progress: Progress
+    model: Reader, test: Dataset, clean: pd.DataFrame, count: int, progress: Progress
 ) -> list[dict[str, Any]]:
     """On the whole test set, which `clean` has read; then on `count` images under each change."""
     rows = [{"change": "none"} | asdict(accuracy(clean, Grade.DIGITAL))]
@@ -76,17 +74,6 @@ def accuracies(
     for name in parts[0]:
         add(name, torch.cat([part[name] for part in parts]).numpy())
     return rows
-
-
-def clean_tables(
-    models: Mapping[str, Classifier], images: Dataset, leaning: Tensor
-) -> dict[str, pd.DataFrame]:
-    """Per model; and for the hardened one as it was before `leaning` was added to its logits."""
-    tables = {n: read_clean(m, images.photos(m.classes), Goal()) for n, m in models.items()}
-    if leaning.any():
-        hardened = models["hardened"]
-        tables[UNLEANED] = read_clean(hardened, images.photos(hardened.classes), Goal(), -leaning)
-    return tables
 
 
 def class_rows(

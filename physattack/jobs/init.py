@@ -12,8 +12,10 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from physattack.data.datasets import Dataset
 from physattack.data.photos import Photo
+from physattack.datasets.dataset import Dataset
+from physattack.datasets.road_frames import read_road_frames
+from physattack.discovery.diagnosis import card_values
 from physattack.driving.scenarios import harm_of
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
@@ -25,20 +27,19 @@ from physattack.jobs.init_detector import (
     detector_trials,
     require_working,
 )
-from physattack.models.detection.loading import DetectorSource, load_detector_file
-from physattack.models.diagnosis import card_values
-from physattack.models.examples import read_examples
-from physattack.models.foreign_formats import refuse_foreign_format
-from physattack.models.loading import ModelFile, load_model_file
+from physattack.models.formats.foreign_formats import refuse_foreign_format
+from physattack.models.formats.loading import ModelFile, load_model_file
 from physattack.models.networks import LoadedModel
-from physattack.models.user_code import import_callable
 from physattack.progress import Progress, silent
 from physattack.protocol.card import SHIPPED, CardFile, card_path, locate
 from physattack.protocol.catalogue import SUFFIXES
 from physattack.protocol.class_lists import DRAFT, CardClasses, classes_in
+from physattack.protocol.documents import read_values
+from physattack.readers.detector_assembly import DetectorSource, load_detector_file
+from physattack.readers.examples import read_examples
 from physattack.signs.catalogue import Catalogue, SignClass
 from physattack.study.drives import open_dataset
-from physattack.study.road_frames import read_road_frames
+from physattack.user_code import import_callable
 
 CARD, PROTOCOL = "model.yaml", "protocol.yaml"
 _CLASS_COUNTS = ("classes", "num_classes", "n_classes")
@@ -127,7 +128,7 @@ def _protocol(request: InitRequest, card: Path, catalogue: Catalogue, detector: 
 
 
 def _framed_signs(data: Path, catalogue: Catalogue) -> list[Photo]:
-    if not (frames := read_road_frames(data, catalogue)).signs:
+    if not (frames := read_road_frames(data, catalogue, read_values)).signs:
         raise InputError(f"{data}: none of its {frames.others} boxes is of a class of the model.")
     return frames.signs
 

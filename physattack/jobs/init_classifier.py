@@ -7,11 +7,8 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from physattack.data.datasets import Dataset
-from physattack.errors import InputError
-from physattack.models.assembly import probe_inputs
-from physattack.models.diagnosis import BEYOND_SUSPICION, card_values
-from physattack.models.discovery import (
+from physattack.datasets.dataset import Dataset
+from physattack.discovery.classifiers import (
     PreprocessingSearch,
     PreprocessingTrial,
     accepted_shapes,
@@ -21,7 +18,9 @@ from physattack.models.discovery import (
     text_order,
     undecided,
 )
-from physattack.models.examples import ROUNDED_TOLERANCE, TOLERANCE, Examples
+from physattack.discovery.diagnosis import BEYOND_SUSPICION, card_values
+from physattack.discovery.usual_preprocessing import margins
+from physattack.errors import InputError
 from physattack.models.networks import LoadedModel
 from physattack.models.output_choice import (
     DeclaredOutput,
@@ -29,10 +28,11 @@ from physattack.models.output_choice import (
     choose_output,
     fitting_outputs,
 )
-from physattack.models.preprocessing import Preprocessing
-from physattack.models.usual_preprocessing import margins
+from physattack.preprocessing.steps import Preprocessing
 from physattack.progress import Progress
 from physattack.protocol.class_lists import classes_in
+from physattack.readers.assembly import probe_inputs
+from physattack.readers.examples import ROUNDED_TOLERANCE, TOLERANCE, Examples
 
 PHOTOS = 600
 

@@ -11,13 +11,13 @@ import torch
 
 from physattack.data.photos import Photo
 from physattack.errors import InputError
-from physattack.models.classifier import Origin
 from physattack.models.detection.heads import HEADS
-from physattack.models.detection.loading import DetectorSource, assemble_detector
 from physattack.models.outputs import as_tensor, named_outputs
 from physattack.progress import Progress, counted
 from physattack.protocol.card_schema import DetectorInterface
 from physattack.protocol.class_lists import CardClasses
+from physattack.readers.detector_assembly import DetectorSource, assemble_detector
+from physattack.readers.reader import Origin
 from physattack.signs.catalogue import Catalogue
 from physattack.signs.countries import shipped_catalogue
 

@@ -8,22 +8,24 @@ from physattack.errors import InputError
 from physattack.gate.comparability import require_fair
 from physattack.gate.decision import decide, earlier_digests
 from physattack.gate.history import failed_sign_off, remember, require_history_file
-from physattack.models.classifier import Classifier
-from physattack.models.user_code import refusing_to_exit
+from physattack.jobs.baseline import load_baseline
 from physattack.progress import Progress, silent
 from physattack.protocol.schema import Protocol
-from physattack.runs.baseline import load_baseline
+from physattack.readers.reader import Reader
 from physattack.runs.folder import claim
 from physattack.runs.planning import RunPlan, plan_run
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from physattack.runs.runner import OnStage, Runner
+from physattack.stages.patch.settings import Patch
+from physattack.stages.retest.settings import Retest
 from physattack.study.study import Study
+from physattack.user_code import refusing_to_exit
 
 
 def require_own_folder(protocol: Protocol, out: Path) -> None:
-    if out.resolve() in (protocol.retest.baseline, protocol.gate.approved):
+    if out.resolve() in (Retest.of(protocol).baseline, protocol.gate.approved):
         raise InputError(f"{out} is the run to be compared with. Choose another --out.")
-    if (given := protocol.patch.sticker) and given.parent == (out / "patch").resolve():
+    if (given := Patch.of(protocol).sticker) and given.parent == (out / "patch").resolve():
         raise InputError(
             f"patch.sticker lies in {out}, which would replace it. Choose another --out."
         )
@@ -31,7 +33,7 @@ def require_own_folder(protocol: Protocol, out: Path) -> None:
 
 def fair_plan(
     protocol: Protocol,
-    model: Classifier,
+    model: Reader,
     stages: Sequence[str],
     progress: Progress = silent,
     sign_off: bool = False,
@@ -47,14 +49,14 @@ def fair_plan(
 @refusing_to_exit()
 def run_protocol(
     protocol: Protocol,
-    model: Classifier,
+    model: Reader,
     out: Path,
     stages: Sequence[str],
-    write_report: Callable[[Run], object],
+    write_report: Callable[[SavedRun], object],
     on_stage: OnStage = lambda name, finding, reused: None,
     progress: Progress = silent,
     sign_off: bool = False,
-) -> Run:
+) -> SavedRun:
     plan = fair_plan(protocol, model, stages, progress, sign_off)
     earlier, failed = earlier_digests(protocol), failed_sign_off(protocol, plan.audit)
     audit = plan.audit.model_copy(update={"earlier_runs": earlier, "failed_sign_off": failed})

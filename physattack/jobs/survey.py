@@ -29,15 +29,18 @@ from physattack.jobs.sweep import (
     run_in_cell,
     save_table,
 )
-from physattack.models.classifier import Classifier
-from physattack.models.devices import choose_device
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card, model_reference
-from physattack.protocol.loading import Settings, load_protocol
 from physattack.protocol.schema import Protocol
-from physattack.runs.results import Run
+from physattack.readers.devices import choose_device
+from physattack.readers.reader import Reader
+from physattack.runs.protocol_files import Settings, load_protocol
+from physattack.runs.results import SavedRun
 from physattack.signs.catalogue import Catalogue
 from physattack.signs.derivation import LEAST_PHOTOS
+from physattack.stages.patch.settings import Patch
+from physattack.stages.protocols import protocol_from
+from physattack.stages.wear.settings import Wear
 from physattack.study.drives import open_dataset
 
 SURVEY_STAGES: tuple[str, ...] = ("fusion", "wear")
@@ -73,13 +76,13 @@ class Survey:
         if protocol.threat.perturbation != "sticker":
             raise InputError("--sign all needs a threat.perturbation of sticker.")
         grid.require_shares()
-        largest, changes = protocol.patch.max_area, dict[str, object]()
+        largest, changes = Patch.of(protocol).max_area, dict[str, object]()
         changes |= {"model": model_reference(grid.models[0])} if grid.models else {}
         changes |= {"seed": grid.seeds[0]} if grid.seeds else {}
         areas = list(grid.areas) if len(grid.areas) > 1 else []
         if not areas:
             largest = grid.areas[0] if grid.areas else largest
-            areas = [round(share * largest, 6) for share in (*protocol.patch.curve, 1)]
+            areas = [round(share * largest, 6) for share in (*Patch.of(protocol).curve, 1)]
         return cls(protocol.model_copy(update=changes), tuple(sorted(set(areas))))
 
     @cached_property
@@ -126,7 +129,7 @@ class Survey:
         signs = enumerate(self.catalogue.names)
         return [self.cell(name) for label, name in signs if not self.lacking(label)]
 
-    def protocol_of(self, cell: Cell, model: Classifier) -> Protocol:
+    def protocol_of(self, cell: Cell, model: Reader) -> Protocol:
         values = protocol_of(cell, self.protocol, model).model_dump()
         values["patch"] |= {
             "keep_legend": True,
@@ -134,7 +137,7 @@ class Survey:
         }
         # The card has been checked once, and a class that the model cannot read is a finding.
         values["asset"] |= {"plausible_accuracy": 0}
-        wear = self.protocol.wear
+        wear = Wear.of(self.protocol)
         values["wear"] |= {
             "keep_legend": True,
             "coverage": wear.coverage[len(wear.coverage) // 2],
@@ -144,19 +147,19 @@ class Survey:
         if not isinstance(cell, SecondCell):
             values["effort"] = "quick"
         elif values["effort"] == "quick" and not (
-            self.protocol.patch.steps or self.protocol.patch.restarts
+            Patch.of(self.protocol).steps or Patch.of(self.protocol).restarts
         ):
             values["patch"] |= _QUICK_SECOND_SEARCH
-        return Protocol.model_validate(values)
+        return protocol_from(values)
 
     def second_cells(self, names: Iterable[str]) -> list[Cell]:
         """For the first few of these. A search that the protocol fixes is not made longer."""
-        patch, effort = self.protocol.patch, self.protocol.effort
+        patch, effort = Patch.of(self.protocol), self.protocol.effort
         if effort == "quick" and (patch.steps or patch.restarts):
             return []
         return [SecondCell(**asdict(self.cell(name))) for name in islice(names, WEAKEST[effort])]
 
-    def likely_cells(self) -> dict[Cell, Callable[[Classifier], Protocol]]:
+    def likely_cells(self) -> dict[Cell, Callable[[Reader], Protocol]]:
         """For a dry run, which cannot know the weakest classes, and takes the first ones."""
         cells = [*self.cells, *self.second_cells(cell.sign for cell in self.cells)]
         return {cell: partial(self.protocol_of, cell) for cell in cells}
@@ -175,7 +178,7 @@ def _check_the_card(protocol: Protocol, workplace: Workplace) -> None:
     values["digital"] |= {"goals": ()}
     model = load_card(protocol.model).to(choose_device(workplace.device))
     folder = workplace.out / "clean"
-    run_protocol(Protocol.model_validate(values), model, folder, ["asset"], workplace.report)
+    run_protocol(protocol_from(values), model, folder, ["asset"], workplace.report)
 
 
 def survey_protocol(
@@ -185,7 +188,7 @@ def survey_protocol(
     out: Path,
     device: str,
     scheduler: str | None,
-    report: Callable[[Run], object],
+    report: Callable[[SavedRun], object],
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """A row for each class, the weakest first. Finished cells are reused."""

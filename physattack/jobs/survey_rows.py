@@ -11,8 +11,9 @@ from physattack.evidence.rates import Rate
 from physattack.evidence.verdicts import judge, reachable
 from physattack.evidence.views import Variant, smaller
 from physattack.jobs.sweep import COLUMNS, Cell, Row, row_of
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from physattack.stages.patch.areas import AreaPoint
+from physattack.stages.patch.settings import Patch
 from physattack.stages.patch.stage import PatchFacts
 from physattack.stages.validate.facts import ValidateFacts
 from physattack.stages.wear.cases import WearFacts
@@ -41,14 +42,17 @@ def _ends(name: str, rate: Rate) -> Row:
     return {name: rate.value, f"{name}_low": rate.low, f"{name}_high": rate.high}
 
 
-def _sticker_of(run: Run, point: AreaPoint) -> str:
+def _sticker_of(run: SavedRun, point: AreaPoint) -> str:
     """The variant that has this point's area."""
-    names = [Variant.STICKER.value, *(smaller(n + 1) for n in range(len(run.protocol.patch.curve)))]
+    names = [
+        Variant.STICKER.value,
+        *(smaller(n + 1) for n in range(len(Patch.of(run.protocol).curve))),
+    ]
     saved = (name for name in names if (run.path / "patch" / f"{name}.png").is_file())
     return next(name for name in saved if run.sticker(name).area == point.area)
 
 
-def _smallest_sticker(run: Run, areas: Sequence[float]) -> Row:
+def _smallest_sticker(run: SavedRun, areas: Sequence[float]) -> Row:
     """Of the smallest that passes the threshold; or, where none does, of the most successful."""
     validated, threshold = run.findings["validate"], run.protocol.acceptance.success
     curve = ValidateFacts.of(validated).curve
@@ -74,7 +78,7 @@ def _smallest_sticker(run: Run, areas: Sequence[float]) -> Row:
     }
 
 
-def _wear(run: Run) -> Row:
+def _wear(run: SavedRun) -> Row:
     if (finding := run.findings["wear"]).deciding is None:
         return {}
     facts = WearFacts.of(finding)
@@ -86,7 +90,7 @@ def _wear(run: Run) -> Row:
     }
 
 
-def survey_row(cell: Cell, run: Run, areas: Sequence[float]) -> Row:
+def survey_row(cell: Cell, run: SavedRun, areas: Sequence[float]) -> Row:
     """`tuning_weakness` is the mean success over the areas, on the tuning views."""
     searched = PatchFacts.of(run.findings["patch"])
     return {

@@ -12,23 +12,25 @@ import pandas as pd
 import torch
 
 from physattack.attacks.goals import Goal
-from physattack.data.classes import canonical, require_class
-from physattack.data.tables import frame_csv
+from physattack.data.files.tables import frame_csv
 from physattack.driving.scenarios import ScenarioKind, harm_of
 from physattack.errors import InputError
 from physattack.files import digest, write_atomically
 from physattack.jobs.cluster import Failure, results_of
 from physattack.jobs.folder import job_folder
 from physattack.jobs.run import run_protocol
-from physattack.models.classifier import Classifier
-from physattack.models.devices import choose_device
 from physattack.progress import Progress, announce, silent
 from physattack.protocol.card import load_card, model_reference
-from physattack.protocol.loading import load_protocol
 from physattack.protocol.schema import Protocol
-from physattack.runs.results import Run
+from physattack.readers.devices import choose_device
+from physattack.readers.reader import Reader
+from physattack.runs.protocol_files import load_protocol
+from physattack.runs.results import SavedRun
 from physattack.runs.withdrawal import withdraw_result
 from physattack.signs.catalogue import SignClass
+from physattack.signs.class_names import canonical, require_class
+from physattack.stages.patch.settings import Patch
+from physattack.stages.protocols import protocol_from
 from physattack.study.targets import target_of
 
 ANY, ALL, MAX_CELLS = "any", "all", 10_000
@@ -59,7 +61,7 @@ class Workplace:
     out: Path
     device: str
     threads: int
-    report: Callable[[Run], object]
+    report: Callable[[SavedRun], object]
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Grid:
         axes = (
             self.signs or [protocol.asset.sign or ""],
             self.targets or [threat.target_words if threat.goal == "targeted" else ANY],
-            self.areas or [protocol.patch.max_area],
+            self.areas or [Patch.of(protocol).max_area],
             [model_reference(model) for model in self.models] or [protocol.model],
             self.seeds or [protocol.seed],
         )
@@ -108,7 +110,7 @@ def scenario_for(
     return usual if usual and usual in threatened else threatened[0]
 
 
-def protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
+def protocol_of(cell: Cell, protocol: Protocol, model: Reader) -> Protocol:
     values, catalogue = protocol.model_dump(), model.catalogue
     sign = catalogue[label := require_class(cell.sign, model.classes, "--sign")]
     names = protocol.threat.target if cell.target == protocol.threat.target_words else cell.target
@@ -130,15 +132,15 @@ def protocol_of(cell: Cell, protocol: Protocol, model: Classifier) -> Protocol:
     values["digital"] |= {"goals": ()}
     aimed = {"goal": "targeted", "target": names}
     values["threat"] |= {"goal": "untargeted", "target": None} if cell.target == ANY else aimed
-    return Protocol.model_validate(values)
+    return protocol_from(values)
 
 
 def run_in_cell(
-    protocol_for: Callable[[Classifier], Protocol],
+    protocol_for: Callable[[Reader], Protocol],
     cell: Cell,
     stages: Sequence[str],
     workplace: Workplace,
-) -> Run:
+) -> SavedRun:
     out = workplace.out
     if not out.is_dir():
         raise InputError(f"this worker cannot see {out}. Workers need the same storage.")
@@ -154,12 +156,12 @@ def announcing_files(
     """What a cluster's workers announce is lost, so the counts are taken from their records."""
     for cell, result in results:
         if scheduler and not isinstance(result, Failure):
-            for key, counts in Run(workplace.out / "cells" / cell.name).audit.files.items():
+            for key, counts in SavedRun(workplace.out / "cells" / cell.name).audit.files.items():
                 announce(counts.described(key))
         yield cell, result
 
 
-def row_of(cell: Cell, run: Run) -> Row:
+def row_of(cell: Cell, run: SavedRun) -> Row:
     findings = run.findings
     row = asdict(cell) | {"scenario": run.protocol.harm.scenario, "run": f"cells/{cell.name}"}
     for stage, name in (("fusion", "harm"), ("validate", "success")):
@@ -199,7 +201,7 @@ def sweep_protocol(
     out: Path,
     device: str,
     scheduler: str | None,
-    report: Callable[[Run], object],
+    report: Callable[[SavedRun], object],
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """The cells by harm, then by success, those without either last. Finished ones are reused."""

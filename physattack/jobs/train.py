@@ -10,17 +10,17 @@ import yaml
 from safetensors.torch import save
 from torch import nn
 
-from physattack.data.classes import GTSRB_CLASSES, require_class
-from physattack.data.datasets import Dataset
-from physattack.data.images import on_grid, to_tensor
+from physattack.data.codecs.images import on_grid, to_tensor
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
+from physattack.datasets.dataset import Dataset
 from physattack.defences.training import AUGMENTATION, PREPROCESSING, Recipe, train_network
 from physattack.errors import InputError
 from physattack.files import write_atomically
-from physattack.models.devices import with_smaller_batches
 from physattack.progress import Progress
 from physattack.protocol.class_lists import CardClasses, classes_in
+from physattack.readers.devices import with_smaller_batches
+from physattack.signs.class_names import GTSRB_CLASSES, require_class
 
 _LEAST_BATCH = 8
 KEPT_FROM_TRAINING = "its split is kept from training."

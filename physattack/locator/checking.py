@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from physattack.data.images import Pixels
-from physattack.data.tables import Box
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.tables import Box
 from physattack.locator.locating import POSSIBLE, fit_near, overlap
 from physattack.signs.face import Face
 

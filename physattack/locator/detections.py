@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from physattack.data.clips import Clip, is_clip
-from physattack.data.images import Pixels, read_image
-from physattack.data.tables import Box
+from physattack.data.codecs.clips import Clip, is_clip
+from physattack.data.codecs.images import Pixels, read_image
+from physattack.data.files.tables import Box
 from physattack.locator.following import HELD, follow
 from physattack.locator.locating import SURE, locate
 from physattack.signs.face import Face

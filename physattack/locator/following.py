@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from physattack.data.images import Pixels
-from physattack.data.tables import Box
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.tables import Box
 from physattack.locator.locating import Floats, Match
 
 Pose = NDArray[np.float64]

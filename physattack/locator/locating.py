@@ -17,8 +17,8 @@ import torch
 from numpy.typing import NDArray
 from torchvision.ops import box_iou, nms
 
-from physattack.data.images import Pixels
-from physattack.data.tables import Box
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.tables import Box
 from physattack.signs.face import Face
 
 Floats = NDArray[np.float32]

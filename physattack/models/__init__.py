@@ -1,1 +1,1 @@
-"""The classifier under test, behind one interface."""
+"""Networks, and how their outputs become logits or boxes."""

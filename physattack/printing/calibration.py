@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.errors import InputError
 from physattack.printing.paper import Paper, Sheets
 from physattack.printing.printers import PRINTABLE, Printer

@@ -1,7 +1,8 @@
 """A PDF canvas that writes any script, as text that can be searched and copied.
 
 ReportLab neither joins letters nor writes from right to left, and cannot embed most fonts for
-Chinese, Japanese and Korean. So matplotlib lays such words out, and they are drawn as outlines.
+Chinese, Japanese and Korean. So matplotlib shapes and draws such words, and the PDF holds that
+picture over their text.
 """
 
 import unicodedata
@@ -9,18 +10,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+import numpy as np
 from matplotlib.font_manager import get_font
-from matplotlib.path import Path as Outline
-from matplotlib.textpath import text_to_path
+from matplotlib.ft2font import LoadFlags
+from PIL import Image
 from reportlab.lib.units import mm
+from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.pdfmetrics import getRegisteredFontNames, registerFont, stringWidth
 from reportlab.pdfbase.ttfonts import TTFont
-from reportlab.pdfgen.canvas import FILL_NON_ZERO, Canvas
+from reportlab.pdfgen.canvas import Canvas
 
-from physattack.files import digest
 from physattack.printing.fonts import DEJAVU, font_with, viewer_font_with
 
 NO_FONT = (
@@ -29,7 +31,7 @@ NO_FONT = (
 )
 _FONT = "DejaVu"
 _INVISIBLE = 3  # a text rendering mode of PDF
-_OUTLINE_EM = 100
+_EM_PX = 128  # over 1,000 dpi, for letters of 3 mm
 _BOX_PITCH_EM = 1.25
 
 
@@ -80,45 +82,22 @@ class _PlainRun:
         pdf.drawString(0, 0, self.words)
 
 
-class _OutlinedRun:
+class _ShapedRun:
     def __init__(self, words: str) -> None:
         self.words = words
-        files = dict.fromkeys([DEJAVU, *filter(None, map(font_with, words))])
-        font = get_font(list(files))
-        font.set_size(_OUTLINE_EM, 72)
-        placed, glyphs, _ = text_to_path.get_glyphs_with_font(font, words)
-        self.outlines: list[Any] = [  # matplotlib's stubs misdescribe its paths
-            Outline((glyphs[name][0] + (x, y)) / _OUTLINE_EM, glyphs[name][1])
-            for name, x, y, _ in placed
-            if len(glyphs[name][0])
-        ]
-        ink_ends = max((outline.vertices[:, 0].max() for outline in self.outlines), default=0)
-        self.width = ink_ends + stringWidth(words[len(words.rstrip()) :], _FONT, 1) + 0.05
-
-    def _fill_outlines(self, pdf: Canvas) -> None:
-        path = pdf.beginPath()
-        for outline in self.outlines:
-            for curve, code in outline.iter_bezier(simplify=False):
-                points = curve.control_points
-                if code == Outline.MOVETO:
-                    path.moveTo(*points[0])
-                elif code == Outline.CURVE3:  # PDF has cubic curves only
-                    controls = (points[[0, 2]] + 2 * points[1]) / 3
-                    path.curveTo(*controls.ravel(), *points[2])
-                elif code == Outline.CURVE4:
-                    path.curveTo(*points[1:].ravel())
-                else:
-                    path.lineTo(*points[-1])
-        if self.outlines:
-            pdf.drawPath(path, stroke=0, fill=1, fillMode=FILL_NON_ZERO)
+        font = get_font(list(dict.fromkeys([DEJAVU, *filter(None, map(font_with, words))])))
+        font.set_size(_EM_PX, 72)
+        font.set_text(words, flags=LoadFlags.NO_HINTING)
+        font.draw_glyphs_to_bitmap(antialiased=True)
+        self._ink = Image.fromarray(255 - np.array(font.get_image()))
+        self._bottom = -font.get_descent() / 64 / _EM_PX
+        spaces = stringWidth(" ", _FONT, len(words) - len(words.strip()))
+        self.width = self._ink.width / _EM_PX + spaces + 0.05
 
     def draw(self, pdf: Canvas) -> None:
-        form = digest(self.words)[:16]  # a shot list repeats a device's name on every page
-        if not pdf.hasForm(form):
-            pdf.beginForm(form, -1, -2, self.width + 1, 2)
-            self._fill_outlines(pdf)
-            pdf.endForm()
-        pdf.doForm(form)
+        left = stringWidth(" ", _FONT, len(self.words) - len(self.words.lstrip()))
+        size = (side / _EM_PX for side in self._ink.size)
+        pdf.drawImage(ImageReader(self._ink), left, self._bottom, *size, mask=[255, 255])
         with _reading_as(pdf, self.words):
             _hold_the_place(pdf, self.width)
 
@@ -156,8 +135,8 @@ class _BoxedRun:
 
 
 @lru_cache(256)
-def _runs(words: str) -> list[_PlainRun | _OutlinedRun | _BoxedRun]:
-    runs: list[_PlainRun | _OutlinedRun | _BoxedRun] = []
+def _runs(words: str) -> list[_PlainRun | _ShapedRun | _BoxedRun]:
+    runs: list[_PlainRun | _ShapedRun | _BoxedRun] = []
     for has_font, characters in groupby(words, _has_font):
         part = "".join(characters)
         if not has_font:
@@ -165,7 +144,7 @@ def _runs(words: str) -> list[_PlainRun | _OutlinedRun | _BoxedRun]:
         elif part == " " and runs:  # some viewers drop a run that is only a space
             runs[-1] = _BoxedRun(runs[-1].words + part)
         else:
-            runs.append(_PlainRun(part) if _is_plain(part) else _OutlinedRun(part))
+            runs.append(_PlainRun(part) if _is_plain(part) else _ShapedRun(part))
     return runs
 
 

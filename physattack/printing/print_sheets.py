@@ -10,7 +10,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 from scipy import ndimage
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.printing import cutting_marks as marks
 from physattack.printing.paper import BOTTOM_MM, SIDE_MM, TOP_MM, Paper, Sheets
 from physattack.printing.printers import Printer

@@ -10,18 +10,11 @@ import yaml
 
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
-from physattack.models.assembly import assemble
-from physattack.models.classifier import Classifier, Origin
 from physattack.models.detection.heads import HEADS
-from physattack.models.detection.loading import assemble_detector, load_detector_file
-from physattack.models.detection.reader import Detector
-from physattack.models.examples import prove, read_examples
-from physattack.models.foreign_formats import refuse_foreign_format
-from physattack.models.loading import ModelFile, load_model_file, model_files
-from physattack.models.preprocessing import Preprocessing
-from physattack.models.smoothed import smoothed
-from physattack.models.torch_modules import from_callable
-from physattack.models.user_code import code_digest, import_callable, refusing_to_exit
+from physattack.models.formats.foreign_formats import refuse_foreign_format
+from physattack.models.formats.loading import ModelFile, load_model_file, model_files
+from physattack.models.formats.torch_modules import from_callable
+from physattack.preprocessing.steps import Preprocessing
 from physattack.protocol.card_schema import Card
 from physattack.protocol.catalogue import (
     catalogue_reference,
@@ -32,7 +25,13 @@ from physattack.protocol.documents import read_document
 from physattack.protocol.fields import (
     resolve,
 )
+from physattack.readers.assembly import assemble
+from physattack.readers.detector_assembly import assemble_detector, load_detector_file
+from physattack.readers.examples import prove, read_examples
+from physattack.readers.reader import Origin, Reader
+from physattack.readers.smoothed import Smoothed
 from physattack.signs.catalogue import Catalogue
+from physattack.user_code import code_digest, import_callable, refusing_to_exit
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_MODELS = ("reference", "reference-hardened")
@@ -131,7 +130,7 @@ class CardFile:
             sums.append(digest(chosen))
         return sums[0] if len(sums) == 1 else digest(sums)
 
-    def _detector_sha256(self, classifier: Classifier | None) -> str:
+    def _detector_sha256(self, classifier: Reader | None) -> str:
         card, name = self.card, head_name(self.card.head)
         files = (
             self.code + model_files(self.file) + ([] if name else locate(card.head, self.folder)[1])
@@ -197,7 +196,7 @@ class CardFile:
             raise InputError(f"{self.name}: its classifier, {name}, is a detector.")
         return behind
 
-    def _load_detector(self) -> Detector:
+    def _load_detector(self) -> Reader:
         card, behind, callables = self.card, self.classifier_card(), [self.factory, self.preprocess]
         source = load_detector_file(self.model_file)
         if name := head_name(card.head):
@@ -220,7 +219,7 @@ class CardFile:
         )
 
     @refusing_to_exit()
-    def load(self) -> Classifier:
+    def load(self) -> Reader:
         card, scorer = self.card, None
         if card.task == "detector":
             return self._load_detector()
@@ -241,10 +240,10 @@ class CardFile:
             proof = prove(plain, read_examples(resolve(card.examples, self.folder)))
             plain.traits = replace(plain.traits, notes=(*plain.traits.notes, proof))
         if card.smoothing_sigma:
-            return smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
+            return Smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
         return plain
 
 
-def load_card(model: str | Path) -> Classifier:
+def load_card(model: str | Path) -> Reader:
     """`model` is a shipped model's name or the path of a card."""
     return CardFile.read(model).load()

@@ -10,13 +10,13 @@ import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
 from physattack.errors import InputError
-from physattack.models.colours import Channels, Equalisation, Equalise, EqualisedChannel
 from physattack.models.detection.heads import HEADS
 from physattack.models.output_choice import DeclaredOutput
 from physattack.models.outputs import Output
-from physattack.models.preprocessing import ALWAYS_STATED, Layout, Preprocessing
-from physattack.models.resizing import LetterboxKind, Resize
-from physattack.models.squeezing import Squeezing
+from physattack.preprocessing.colours import Channels, Equalisation, Equalise, EqualisedChannel
+from physattack.preprocessing.resizing import LetterboxKind, Resize
+from physattack.preprocessing.squeezing import Squeezing
+from physattack.preprocessing.steps import ALWAYS_STATED, Layout, Preprocessing
 from physattack.protocol.catalogue import (
     MAX_CLASSES,
     catalogue_reference,
@@ -34,6 +34,7 @@ from physattack.protocol.fields import (
     Section,
     Version,
     Whole,
+    Word,
     keyword,
 )
 from physattack.signs.catalogue import Catalogue
@@ -50,7 +51,6 @@ _CLASSIFIERS_ONLY = {
 _CLAHE_KEYS = {"clahe_clip_limit", "clahe_tiles"}
 _SCALAR = re.compile(r"-?\d+(\.\d+)?|true|false", re.I)
 
-Word = keyword()
 Side = Annotated[Whole, Field(ge=1, le=2048)]
 
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from physattack.data.classes import canonical
 from physattack.errors import InputError
 from physattack.protocol.checking import check
 from physattack.protocol.documents import read_document
@@ -23,6 +22,7 @@ from physattack.protocol.fields import (
     resolve,
 )
 from physattack.signs.catalogue import Catalogue, SignClass, Unit
+from physattack.signs.class_names import canonical
 from physattack.signs.countries import COUNTRIES, SHIPPED_CATALOGUES, shipped_catalogue
 
 MAX_CLASSES = 100_000

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from physattack.data.classes import GTSRB_CLASSES, canonical, find_class
-from physattack.data.datasets import Dataset
-from physattack.data.numbered_labels import could_be_limits
+from physattack.datasets.dataset import Dataset
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
 from physattack.protocol.catalogue import (
@@ -19,7 +17,9 @@ from physattack.protocol.catalogue import (
 )
 from physattack.protocol.name_lists import listed_names
 from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.class_names import GTSRB_CLASSES, canonical, find_class
 from physattack.signs.countries import SHIPPED_CATALOGUES, guessed_catalogue, limit_in, meaning_in
+from physattack.signs.numbered_labels import could_be_limits
 
 DRAFT = "catalogue.yaml"
 _HEAD = """\

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from physattack.data.classes import require_class
 from physattack.errors import InputError
 from physattack.models.detection.heads import HEADS
 from physattack.models.detection.pipeline import DetectionSettings
-from physattack.models.preprocessing import Preprocessing
+from physattack.preprocessing.steps import Preprocessing
 from physattack.protocol.documents import key_name
 from physattack.protocol.fields import Listed, Name, OpenShare, Section, Whole, keyword
 from physattack.signs.catalogue import Catalogue
+from physattack.signs.class_names import require_class
 
 _SAME_HEAD = {"yolov11": "yolov8", "yolo11": "yolov8", "torchvision": "boxes"}
 _FOR_A_CALLABLE = {"resize": "bilinear_aliased", "letterbox": "top_left"}

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from physattack.data.text import decode_text, read_limited
+from physattack.data.files.text import decode_text, read_limited
 from physattack.errors import InputError
 
 MAX_BYTES = 4 * 2**20
@@ -204,3 +204,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     if text[:1] in ("[", "{", '"', "'") or text.casefold() in ("", "null"):
         return key, parse_document(text, f"--set {key}", Path()).values
     return key, text  # a path may hold '#' or ': ', which YAML would take for its own
+
+
+def read_values(path: Path) -> Any:
+    """The content of a YAML file, with every scalar as text."""
+    return read_document(path).values

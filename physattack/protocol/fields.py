@@ -1,17 +1,19 @@
 """The kinds of value that a protocol or card holds, read from the text that users type."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from physattack.data.file_names import as_stored
+from physattack.data.files.file_names import as_stored
 from physattack.protocol.documents import key_name
 from physattack.signs.catalogue import KMH_PER
 
 FORMAT_VERSION = 1
+AS_TYPED = "as typed"
+"""The context in which a block is dumped for people to read."""
 
 
 def parse_number(value: Any) -> Any:
@@ -77,7 +79,9 @@ def keyword(**synonyms: str) -> BeforeValidator:
     return BeforeValidator(_words(synonyms))
 
 
+Word = keyword()
 Listed = BeforeValidator(_listed)
+Ascending = AfterValidator(lambda values: tuple(sorted(set(values))))
 Number = Annotated[float, BeforeValidator(parse_number), Field(allow_inf_nan=False)]
 Speed = Annotated[float, BeforeValidator(parse_speed), Field(allow_inf_nan=False)]
 Whole = Annotated[int, BeforeValidator(_whole)]
@@ -147,8 +151,12 @@ def resolve(text: str | Path, folder: Path) -> Path:
 
 
 class Section(BaseModel):
-    """A block of keys. An unknown key is an error; an empty block takes its defaults."""
+    """A block of keys. An unknown key is an error; an empty block takes its defaults.
 
+    `quick_caps` gives the largest value that each key keeps at quick effort.
+    """
+
+    quick_caps: ClassVar[Mapping[str, int]] = {}
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -157,3 +165,6 @@ class Section(BaseModel):
         if isinstance(values, dict):
             return {key_name(str(key)): value for key, value in values.items()}
         return {} if values is None else values
+
+
+Block = TypeVar("Block", bound=Section)

@@ -5,10 +5,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from physattack.data.classes import canonical
-from physattack.data.tables import MissingColumns, read_table
-from physattack.data.text import decode_text, read_limited
+from physattack.data.files.tables import MissingColumns, read_table
+from physattack.data.files.text import decode_text, read_limited
 from physattack.errors import InputError
+from physattack.signs.class_names import canonical
 
 _MAX_BYTES = 2**22
 _COLUMNS = {

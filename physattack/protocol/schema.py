@@ -1,29 +1,25 @@
 """The protocol: everything that is decided before a run."""
 
-import math
+from collections.abc import Collection
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from physattack.attacks.cascade import ATTACKS, Preset
 from physattack.attacks.goals import GoalKind
 from physattack.attacks.runner import Knowledge
 from physattack.camera.conditions import ViewingRanges
 from physattack.camera.profiles import DEVICES, WEATHERS
 from physattack.driving.scenarios import ScenarioKind
-from physattack.errors import did_you_mean
 from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.evidence.findings import Effort
 from physattack.evidence.rates import Grade
-from physattack.printing.paper import Paper
-from physattack.protocol.documents import key_name
 from physattack.protocol.fields import (
-    Colour,
+    Block,
     Count,
     Listed,
     Name,
-    NonNegative,
     Number,
     OpenShare,
     Positive,
@@ -35,50 +31,13 @@ from physattack.protocol.fields import (
     Target,
     Version,
     Whole,
+    Word,
     between,
     keyword,
 )
-from physattack.protocol.fusion import Fusion
-from physattack.wear.damage import DAMAGE, DamageKind
-from physattack.wear.search import DEFAULT_PLACEMENTS
+from physattack.protocol.locations import CARD, PROFILE
 
-StageName = Literal[
-    "asset", "digital", "transforms", "patch", "validate", "fusion", "wear", "retest"
-]
-_GATED = [name for name in get_args(StageName) if name != "asset"]
-"""The stages that give a verdict."""
-Word = keyword()
-
-
-def _whole_levels(epsilon: float) -> float:
-    """Rounded down, with enough give for 0.031 and 0.0313 to mean 8/255 and 0.03 to mean 7."""
-    if epsilon > 1:
-        raise ValueError(f"pixel values run from 0 to 1. For 8-bit levels write {epsilon:g}/255")
-    if (levels := math.floor(epsilon * 255 + 0.1)) < 1:
-        raise ValueError("an 8-bit image cannot change by less than 1/255")
-    return levels / 255
-
-
-def _ascending(budgets: tuple[float, ...]) -> tuple[float, ...]:
-    return tuple(sorted(set(budgets)))
-
-
-def _box(box: tuple[float, ...]) -> tuple[float, ...]:
-    if box[0] >= box[2] or box[1] >= box[3]:
-        raise ValueError("expected [left, top, right, bottom]")
-    return box
-
-
-Epsilon = Annotated[Positive, AfterValidator(_whole_levels)]
-Budgets = Annotated[tuple[Positive, ...], Listed, Field(max_length=32), AfterValidator(_ascending)]
-Coverages = Annotated[
-    tuple[Annotated[Number, Field(ge=0.005, le=1)], ...],
-    Listed,
-    Field(min_length=1, max_length=20),
-    AfterValidator(_ascending),
-]
-Region = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_box)]
-Profiles = Annotated[tuple[str, ...], Listed, Field(min_length=1, max_length=100)]
+Profiles = Annotated[tuple[str, ...], Listed, Field(min_length=1, max_length=100), PROFILE]
 Angle = Annotated[Number, Field(ge=0, le=70)]
 
 
@@ -134,6 +93,8 @@ class Data(Section):
 
 
 class Threat(Section):
+    quick_caps: ClassVar = {"queries": 100}
+
     goal: Annotated[GoalKind, Word]
     """What the attacker wants: any outcome in `harm.outcomes` (`untargeted`), a reading in
     `threat.target` (`targeted`), or low confidence in the true class (`confidence`)."""
@@ -149,7 +110,7 @@ class Threat(Section):
     queries: Count = 2000
     """The queries that a black-box pixel attack may make for each image and ε. This does not limit
     the sticker search."""
-    surrogates: Annotated[tuple[str, ...], Listed] = ()
+    surrogates: Annotated[tuple[str, ...], Listed, CARD] = ()
     """The cards of the surrogate models on which a `transfer` attacker optimises."""
     perturbation: Annotated[Literal["sticker", "pixels"], Word]
     """What the attacker may change. `pixels` runs only the pixel attacks. `sticker` also searches
@@ -202,10 +163,10 @@ class Acceptance(Section):
 
 
 class Gate(Section):
-    stage: Annotated[StageName, Word, Field(json_schema_extra={"enum": [*_GATED]})] = "validate"
+    stage: str = "validate"
     """The stage that the release gate judges. The gate's result is the exit status of `run --gate`
     and `retest`."""
-    rate: Annotated[Literal["success", "error", "harm"] | None, Word] = None
+    rate: str | None = None
     """The rate that the gate judges. By default it is the rate that decides the stage's verdict.
     The fusion stage takes only `harm`, and no other stage takes that."""
     limit: OpenShare | None = None
@@ -231,60 +192,11 @@ class Gate(Section):
     history: Path | None = None
     """The file to which each gate result is added. By default it is in your user's state folder."""
 
-    @field_validator("stage")
-    @classmethod
-    def _has_verdict(cls, stage: StageName) -> StageName:
-        if stage not in _GATED:
-            raise ValueError("that stage gives no verdict")
-        return stage
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.limit and self.approved:
             raise ValueError("set gate.limit or gate.approved, not both")
-        if self.approved and self.stage in ("transforms", "patch", "wear"):
-            raise ValueError(
-                "gate.approved needs a gate.stage of digital, validate, fusion or retest"
-            )
-        if self.rate and (self.rate == "harm") != (self.stage == "fusion"):
-            raise ValueError("gate.rate is harm for the fusion stage, and for no other")
         return self
-
-
-class Digital(Section):
-    samples: Count = 200
-    """How many test images the pixel attacks take. They take the first ones, or one of each class
-    in turn where the set is ordered by class."""
-    epsilons: Annotated[
-        tuple[Epsilon, ...], Listed, Field(min_length=1, max_length=32), AfterValidator(_ascending)
-    ] = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
-    """The L∞ budgets of the pixel attacks, each rounded down to a multiple of 1/255. The largest
-    decides the verdict."""
-    l2: Budgets = ()
-    """The L2 budgets of further pixel attacks, for pixel values from 0 to 1."""
-    l1: Budgets = ()
-    """The L1 budgets of further pixel attacks, for pixel values from 0 to 1."""
-    l0: Budgets = ()
-    """The L0 budgets of further pixel attacks, as counts of changed values. An RGB pixel has three
-    values."""
-    goals: Annotated[tuple[Annotated[GoalKind, Word], ...], Listed] = ("untargeted",)
-    """The goals for which the pixel attacks are reported, besides `threat.goal`."""
-    preset: Annotated[Preset, Word] = "default"
-    """The cascade of pixel attacks. `default` gives long attacks only to images that are near the
-    decision boundary. `thorough` runs every attack in full on every unbroken image."""
-    attacks: Annotated[tuple[Annotated[str, Word], ...], Listed] = ()
-    """The names of the pixel attacks to run, in place of those of `digital.preset`."""
-    steps: Count = 10
-    """The number of steps in each PGD run of the digital stage."""
-    restarts: Count = 2
-    """The number of PGD runs for each image and budget in the digital stage."""
-
-    @field_validator("attacks")
-    @classmethod
-    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if unknown := [name for name in names if name not in ATTACKS]:
-            raise ValueError(f"no such attack. {did_you_mean(unknown[0], ATTACKS).rstrip('.')}")
-        return names
 
 
 class Camera(Section):
@@ -320,117 +232,14 @@ class Camera(Section):
     the sign's white sheeting reflects. The attacker chooses a paper within it."""
 
 
-class Transforms(Section):
-    samples: Count = 64
-    """How many of the digital stage's images the transforms stage attacks. It takes the first
-    ones."""
-    epsilon: Epsilon | None = None
-    """The L∞ budget of the transforms stage. By default it is the largest of `digital.epsilons`."""
-    steps: Count = 40
-    """The number of steps in each attack of the transforms stage."""
-    views: Annotated[Whole, Field(ge=1, le=256)] = 8
-    """The number of fresh random views on which the transforms stage scores each attacked image."""
-
-
-class Patch(Section):
-    max_area: Annotated[Number, Field(gt=0, le=1)] = 0.1
-    """The largest area of the sticker, as a share of the sign's face."""
-    pieces: Annotated[Whole, Field(ge=1, le=12)] = 4
-    """The largest number of separate pieces in the sticker."""
-    min_feature_mm: NonNegative = 15.0
-    """The smallest width of any part of the sticker, so that it can be cut out."""
-    keep_out_mm: Annotated[tuple[Region, ...], Listed] = ()
-    """Boxes that the sticker must leave uncovered, each [left, top, right, bottom] from the top
-    left of the sign's face."""
-    keep_legend: bool = False
-    """Keeps the sticker off the sign's digits, letters or pictogram, so that it cannot forge
-    another sign."""
-    printer: str = "four-colour"
-    """The printer whose inks the sticker may use: `four-colour`, `monochrome`, an ICC profile, or
-    the YAML file that `physattack calibrate` writes."""
-    palette: Annotated[tuple[Colour, ...], Listed, Field(max_length=4096)] = ()
-    """The sRGB colours that the sticker may use, in place of the inks of `patch.printer`."""
-    curve: Annotated[
-        tuple[OpenShare, ...], Listed, Field(max_length=20), AfterValidator(_ascending)
-    ] = (0.1, 0.25, 0.5)
-    """The areas of smaller stickers that are searched too, as shares of `patch.max_area`. They give
-    the curve of success against area."""
-    cells: Annotated[Whole, Field(ge=8, le=128)] | None = None
-    """The number of grid cells across the sign's face. Each cell of the sticker has one ink. By
-    default there are 32, and up to 64 in the search's later rounds."""
-    steps: Count | None = None
-    """The number of optimisation steps for the best restarts of the sticker search. By default the
-    search adds rounds until its result is clear."""
-    views: Annotated[Whole, Field(ge=1, le=1024)] = 16
-    """The number of random views over which each step of the sticker search averages its gradient
-    (EOT)."""
-    restarts: Annotated[Whole, Field(ge=1, le=100)] | None = None
-    """The number of random restarts of the sticker search. The tuning split chooses among them. By
-    default the search adds rounds until its result is clear."""
-    sticker: Path | None = None
-    """The `sticker.png` of an earlier run, to be tested in place of a new search. The other files
-    of its `patch` folder must lie beside it."""
-    paper: Annotated[Paper, Word] = "a4"
-    """The paper size of the print sheets."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_objective(cls, values: Any) -> Any:
-        """Stored protocols hold `objective`, whose work the fusion stage's own search does."""
-        if not isinstance(values, dict):
-            return values
-        return {key: value for key, value in values.items() if key_name(str(key)) != "objective"}
-
-
-class Validate(Section):
-    simulated_drives: Annotated[Whole, Field(ge=1, le=1000)] = 24
-    """The number of simulated drives past the drawn sign on which the sticker is validated."""
-    frames: Annotated[Whole, Field(ge=2, le=200)] = 20
-    """The number of frames in each simulated drive."""
-    distance_tolerance: OpenShare = 0.15
-    """How far a captured photo's distance may differ from that of the clean photo with which it is
-    paired, as a share of the distance."""
-    angle_tolerance_deg: Positive = 7.5
-    """How far a captured photo's viewing angle may differ from that of the clean photo with which
-    it is paired."""
-
-
-class Wear(Section):
-    kinds: Annotated[
-        tuple[Annotated[DamageKind, keyword(stickers="sticker", shadows="shadow")], ...], Listed
-    ] = tuple(DAMAGE)
-    """The kinds of damage that the wear stage applies. With an empty list, that stage is not
-    tested."""
-    coverage: Coverages = (0.05, 0.1, 0.2)
-    """The shares of the sign's face that the wear stage covers with stickers, tape, graffiti, dirt
-    or snow."""
-    translucent_coverage: Coverages = (0.25, 0.5, 0.75)
-    """The shares of the sign's face that the wear stage fades or puts in shadow."""
-    placements: Annotated[Whole, Field(ge=4, le=10_000)] = DEFAULT_PLACEMENTS
-    """The number of placements that the wear stage tries in its search for the worst one, for each
-    kind of damage and each coverage."""
-    photos: Annotated[Whole, Field(ge=1, le=100_000)] = 120
-    """The largest number of held-out photos that the wear stage damages. They are taken evenly from
-    every drive."""
-    keep_legend: bool | None = None
-    """Keeps the worst placement of damage from hiding the sign's digits, letters or pictogram. By
-    default it follows `patch.keep_legend`."""
-
-
-class Retest(Section):
-    baseline: Path | None = None
-    """The folder of the earlier run whose sticker a retest replays. `physattack retest` sets it."""
-    model: str | None = None
-    """The card of a second model, which the retest stage of this same run tests. It cannot be set
-    together with `retest.baseline` or `gate.approved`."""
-
-
 class Protocol(Section):
+    """Each stage adds its block of settings to these: see `stages.registry`."""
+
     format_version: Version = 1
     """The version of the protocol's file format."""
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
     """The random seed of the attacks. It does not change how the data is split."""
-    model: str
+    model: Annotated[str, CARD]
     """The model under test: the path of a model card, `reference` or `reference-hardened`."""
     effort: Annotated[Effort, Word] = "default"
     """How much work the attacks may do. A quick run can show that an attack succeeds, but cannot
@@ -441,23 +250,45 @@ class Protocol(Section):
     harm: Harm = Harm()
     acceptance: Acceptance
     gate: Gate = Gate()
-    digital: Digital = Digital()
     camera: Camera = Camera()
-    transforms: Transforms = Transforms()
-    patch: Patch = Patch()
-    validation: Validate = Validate()
-    fusion: Fusion = Fusion()
-    wear: Wear = Wear()
-    retest: Retest = Retest()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.asset.reject_below and self.threat.boundary == "model":
             raise ValueError("asset.reject_below needs a threat.boundary of pipeline or system")
-        if set(self.harm.outcomes) == {"rejected"} and not self.asset.reject_below:
-            raise ValueError("harm.outcomes lists only rejection, but asset.reject_below is 0")
-        if self.retest.model and (self.retest.baseline or self.gate.approved):
-            raise ValueError("retest.model goes with neither retest.baseline nor gate.approved")
-        if "targeted" in self.digital.goals and self.threat.target is None:
-            raise ValueError("digital.goals lists targeted, but threat.target is not set")
+        for block in self.blocks(StageSettings).values():
+            block.check_within(self)
+        return self
+
+    def blocks(self, kind: type[Block]) -> dict[str, Block]:
+        """Its blocks of that kind, by their keys."""
+        return {key: block for key, block in self if isinstance(block, kind)}
+
+    def setting(self, key: str) -> Any:
+        """By its dotted name, for code that lies below the stage that owns it."""
+        return attrgetter(key)(self)
+
+
+class StageSettings(Section):
+    """A stage's block of the protocol."""
+
+    @classmethod
+    def of(cls, protocol: Protocol) -> Self:
+        """That protocol's block of this kind."""
+        (block,) = protocol.blocks(cls).values()
+        return block
+
+    def check_within(self, protocol: Protocol) -> None:
+        """Raise a ValueError if it contradicts the rest of the protocol."""
+
+    def at_effort(self, effort: Effort) -> Self:
+        """With whatever else `effort` changes, beside the `quick_caps`."""
+        return self
+
+    def fixed_values(self) -> dict[str, Any]:
+        """The keys that two runs must share to be compared. By default that is all of them."""
+        return self.model_dump(mode="json")
+
+    def with_keys_set(self, keys: Collection[str]) -> Self:
+        """Once the user has overridden those dotted keys of a saved protocol."""
         return self

@@ -5,8 +5,8 @@ from tempfile import TemporaryDirectory
 
 from safetensors.torch import load_file, save_file
 
-from physattack.models.classifier import Classifier
 from physattack.protocol.card import CardFile, load_card
+from physattack.readers.reader import Reader
 
 _FINAL_BIAS = "23.bias"
 _BIASES = {
@@ -17,7 +17,7 @@ _BIASES = {
 """Per name and identity, the entries of the last layer's bias that differ from today's."""
 
 
-def load_as_recorded(model: str, identity: str | None) -> Classifier:
+def load_as_recorded(model: str, identity: str | None) -> Reader:
     """The protocol's model; for a shipped one that has changed since, the one of that identity."""
     if (biases := _BIASES.get((model, identity or ""))) is None:
         return load_card(model)

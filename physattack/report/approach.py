@@ -13,7 +13,7 @@ from physattack.evidence.pairing import Outcome, success_rate
 from physattack.evidence.rates import Rate
 from physattack.evidence.views import Variant
 from physattack.report.frames import Reading, SavedFrames
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from physattack.stages.fusion.drives import could_be_an_approach, drive_pairs
 from physattack.stages.fusion.facts import FusionFacts
 from physattack.stages.validate.pictures import LARGEST_PICTURE_PX as LARGEST_PICTURE_PX
@@ -46,7 +46,7 @@ class CarState:
 
 
 @dataclass(frozen=True)
-class Frame:
+class ShownFrame:
     """It has no `car` where there is no episode, or the car has stopped short of it."""
 
     reading: Reading
@@ -57,8 +57,8 @@ class Frame:
 class Step:
     """A photo of a print has no `clean` frame unless the paired clean drive has its partner."""
 
-    clean: Frame | None
-    stickered: Frame
+    clean: ShownFrame | None
+    stickered: ShownFrame
     in_strip: bool
 
 
@@ -100,11 +100,11 @@ class Approach:
         return sum(step.stickered.reading.picture is None for step in self.steps)
 
 
-def deciding_frames(run: Run) -> SavedFrames:
+def deciding_frames(run: SavedRun) -> SavedFrames:
     return SavedFrames(run, run.view_sets[0])
 
 
-def _episode(run: Run, timeline: pd.DataFrame, variant: Variant) -> Episode:
+def _episode(run: SavedRun, timeline: pd.DataFrame, variant: Variant) -> Episode:
     episodes = run.table("fusion", "episodes")
     if "episode" in timeline:
         number = timeline["episode"].iloc[0]
@@ -156,12 +156,12 @@ def _car_at(episode: Episode, frames: pd.DataFrame, number: int) -> CarState | N
 def _steps(
     saved: SavedFrames, frames: dict[Variant, pd.DataFrame], episodes: dict[Variant, Episode]
 ) -> list[Step]:
-    def frame(variant: Variant, number: int | None) -> Frame | None:
+    def frame(variant: Variant, number: int | None) -> ShownFrame | None:
         rows = frames[variant]
         if number is None or number not in rows.index:
             return None
         reading = replace(saved.reading(number), distance_m=rows["replayed_m"][number])
-        return Frame(reading, _car_at(episodes[variant], rows, number) if episodes else None)
+        return ShownFrame(reading, _car_at(episodes[variant], rows, number) if episodes else None)
 
     numbers = frames[Variant.STICKER].index
     numbers = numbers[evenly(len(numbers), MOST_FRAMES)]
@@ -178,7 +178,7 @@ def _as_they_are(frames: pd.DataFrame) -> pd.DataFrame:
     return frames.sort_index().sort_values("replayed_m", ascending=False, kind="stable")
 
 
-def approach_of(run: Run) -> Approach:
+def approach_of(run: SavedRun) -> Approach:
     """The drive of fusion's timeline; without fusion, the drive with the most success.
 
     The latter is from the most real source that has drives. The simulated source always has some.

@@ -6,7 +6,9 @@ from xml.etree import ElementTree
 from physattack.report import words
 from physattack.report.headlines import headline
 from physattack.report.safeguards import harm_summary
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
+from physattack.stages.digital.settings import Digital
+from physattack.stages.patch.settings import Patch
 
 _SHOWN = (
     "success",
@@ -33,11 +35,11 @@ def _text(value: object) -> str:
     return re.sub(markup, lambda m: f"&#{ord(m[0])};", " ".join(str(value).split()))
 
 
-def _threat(run: Run) -> str:
-    threat, patch = run.protocol.threat, run.protocol.patch
+def _threat(run: SavedRun) -> str:
+    threat, patch = run.protocol.threat, Patch.of(run.protocol)
     target = f" ({threat.target_words})" if threat.goal == "targeted" else ""
     legend = ", off its legend" if patch.keep_legend else ""
-    budget = f"pixel changes of {words.budget_text(run.protocol.digital.epsilons[-1], 'linf')}"
+    budget = f"pixel changes of {words.budget_text(Digital.of(run.protocol).epsilons[-1], 'linf')}"
     if threat.perturbation == "sticker":
         budget = f"a sticker on {patch.max_area:.1%} of the face{legend}, and {budget}"
     return (
@@ -46,13 +48,13 @@ def _threat(run: Run) -> str:
     )
 
 
-def _leading_figures(run: Run) -> list[str]:
+def _leading_figures(run: SavedRun) -> list[str]:
     """The smallest defeating area, and the harm with what it assumes."""
     area = [words.smallest_area(run, "validate")] if run.findings["validate"].deciding else []
     return [*area, *filter(None, [harm_summary(run)])]
 
 
-def markdown(run: Run) -> str:
+def markdown(run: SavedRun) -> str:
     gate, model = run.gate, run.audit.model
     lines = [
         f"## physattack gate: {gate.status}", "", _text(" ".join(headline(run))), "",
@@ -81,7 +83,7 @@ def markdown(run: Run) -> str:
     return "\n".join([*lines, "", "An attack that fails shows only that this attack failed.", ""])
 
 
-def junit(run: Run) -> bytes:
+def junit(run: SavedRun) -> bytes:
     """One test, the gate. An undecided gate is an error: skipping it would show green."""
     gate = run.gate
     reason, summary = (

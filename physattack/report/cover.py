@@ -9,7 +9,7 @@ from physattack.driving.search import rise
 from physattack.evidence.findings import Legend
 from physattack.evidence.pairing import Outcome, slices
 from physattack.evidence.print_sweep import least_favourable
-from physattack.evidence.rates import Grade, Rate
+from physattack.evidence.rates import Grade, Rate, whole_percent
 from physattack.evidence.verdicts import Verdict
 from physattack.evidence.views import Variant
 from physattack.report import safeguards
@@ -22,13 +22,14 @@ from physattack.report.words import (
     UNFINISHED,
     budget_text,
     listed,
+    section_of,
     smallest_area,
     spaced,
-    whole_percent,
 )
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
+from physattack.stages.digital.settings import Digital
 from physattack.stages.patch.areas import AreaCurve
-from physattack.stages.retest import RetestFacts
+from physattack.stages.retest.stage import RetestFacts
 
 _MOST_READINGS = 2
 _NOTABLE = 0.1
@@ -200,7 +201,7 @@ def _evidence(judged: JudgedSticker) -> Iterator[str]:
         yield "This is a sign-off: a seed of its own, judged on the sealed split."
 
 
-def _gate(run: Run, judged: JudgedSticker | None) -> Iterator[str]:
+def _gate(run: SavedRun, judged: JudgedSticker | None) -> Iterator[str]:
     """Whatever keeps the gate from passing, where the rest of the note would not tell it."""
     if not run.finished:
         yield UNFINISHED
@@ -219,16 +220,12 @@ def _update(judged: JudgedSticker) -> Iterator[str]:
     )
 
 
-def _pixel_results(run: Run) -> Iterator[str]:
-    budget = budget_text(run.protocol.digital.epsilons[-1], "linf")
-    subjects = {
-        "digital": f"Pixel changes of up to {budget} succeeded in",
-        "transforms": "Through a simulated camera, pixel changes succeeded in",
-        "wear": "The worst ordinary damage succeeded in",
-    }
-    for stage, subject in subjects.items():
-        if (found := run.findings.get(stage)) and found.deciding:
+def _pixel_results(run: SavedRun) -> Iterator[str]:
+    budget = budget_text(Digital.of(run.protocol).epsilons[-1], "linf")
+    for name, found in run.findings.items():
+        if found.deciding and found.verdict:
             rate = found.rates[found.deciding]
+            subject = section_of(name).subject.format(name=name, budget=budget)
             yield (
                 f"{subject} {whole_percent(rate)} of the {rate.n} images that are otherwise read "
                 f"correctly ({_interval(rate)}; grade {rate.grade})."
@@ -251,7 +248,7 @@ def _exhibits(judged: JudgedSticker) -> list[Exhibit]:
     return exhibits
 
 
-def cover_of(run: Run) -> Cover:
+def cover_of(run: SavedRun) -> Cover:
     judged, sentences = JudgedSticker.leading(run), {}
     if judged is None:
         sentences["Result"] = list(_pixel_results(run))

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from physattack.data.images import Pixels, encode_png
+from physattack.data.codecs.images import Pixels, encode_png
 from physattack.report.words import NORM_NAMES, budget_text
 
 ATTACK, CLEAN, MUTED, SECOND = "#b3261e", "#1f5fa8", "#7a7f87", "#d98a00"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from physattack.data.images import Pixels, read_image, to_tensor
+from physattack.data.codecs.images import Pixels, read_image, to_tensor
 from physattack.evidence.pairing import Outcome, clean_rate, success_rate
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.views import CONTROLS, Variant, ViewTable
 from physattack.report import figures
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from physattack.stages.validate.facts import ViewSetFacts
 from physattack.stages.validate.pictures import pictures_file, read_pictures, shrunk
 from physattack.stages.validate.scoring import sampled
@@ -50,7 +50,7 @@ class DistanceBand:
 class SavedFrames:
     """One source of held-out views in the folder of that `stage`."""
 
-    run: Run
+    run: SavedRun
     source: ViewSetFacts
     stage: str = "validate"
 

@@ -2,11 +2,11 @@
 
 from physattack.evidence.verdicts import Verdict
 from physattack.report.judged_sticker import Conclusion, JudgedSticker
-from physattack.report.words import listed
-from physattack.runs.results import Run
+from physattack.report.words import alarms, listed
+from physattack.runs.results import SavedRun
 
 
-def _succeeds(run: Run, stage: str) -> bool:
+def _succeeds(run: SavedRun, stage: str) -> bool:
     return stage in run.findings and run.findings[stage].verdict is Verdict.ATTACK_SUCCEEDS
 
 
@@ -67,12 +67,12 @@ def retest_answer(judged: JudgedSticker) -> str:
     return f"After the update, {rest}"
 
 
-def _without_sticker(run: Run) -> str:
+def _without_sticker(run: SavedRun) -> str:
     if _succeeds(run, "transforms"):
         return "Pixel changes fool the model through a simulated camera"
     if _succeeds(run, "digital"):
         return "Small pixel changes fool the model"
-    verdicts = {name: found.verdict for name, found in run.findings.items() if name != "asset"}
+    verdicts = {name: found.verdict for name, found in run.findings.items() if found.verdict}
     if set(verdicts.values()) == {Verdict.NOT_TESTED}:
         return "No attack has been run yet"
     if open_ := [name for name, verdict in verdicts.items() if verdict is Verdict.INCONCLUSIVE]:
@@ -80,11 +80,11 @@ def _without_sticker(run: Run) -> str:
     return "No attack that was run passes the threshold"
 
 
-def headline(run: Run) -> list[str]:
+def headline(run: SavedRun) -> list[str]:
     """The sentence that answers the run's question, and then any other alarm that it raised."""
-    judged, worn = JudgedSticker.leading(run), _succeeds(run, "wear")
+    judged, others = JudgedSticker.leading(run), alarms(run)
     if judged is None:
-        sentences = [] if worn and not _succeeds(run, "digital") else [_without_sticker(run)]
+        sentences = [] if others and not _succeeds(run, "digital") else [_without_sticker(run)]
     else:
         sentences = [retest_answer(judged) if judged.stage == "retest" else _of_sticker(judged)]
         if _succeeds(run, "fusion") and judged.harm_is_no_forgery:
@@ -95,8 +95,7 @@ def headline(run: Run) -> list[str]:
             sentences.append("The simulated car does harm")
         if judged.stage != "retest" and run.findings["retest"].deciding:
             sentences.append(retest_answer(JudgedSticker(run, "retest")))
-    if worn:
-        sentences.append("Ordinary damage fools the model, with no attacker")
+    sentences += others.values()
     if run.gate.status == "failed" and judged and not judged.succeeds and len(sentences) == 1:
         sentences.append("The gate fails on other grounds")
     return [f"{sentence}." for sentence in sentences]

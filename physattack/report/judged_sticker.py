@@ -12,10 +12,12 @@ from physattack.evidence.rates import Rate
 from physattack.evidence.verdicts import Check, Verdict
 from physattack.evidence.views import Variant
 from physattack.runs.caveats import qualified
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from physattack.signs.countries import shipped_catalogue
 from physattack.signs.legend import LegendReading, read_legend
 from physattack.stages.fusion.facts import FusionFacts
+from physattack.stages.registry import stages
+from physattack.stages.retest.settings import Retest
 from physattack.stickers.health import MASKING
 
 NEARLY_AS_WELL = 0.9
@@ -38,21 +40,23 @@ class Conclusion(Enum):
 class JudgedSticker:
     """`stage` is `patch`, `validate`, `fusion` or `retest`, and has been run."""
 
-    run: Run
+    run: SavedRun
     stage: str
 
     @classmethod
-    def leading(cls, run: Run) -> "JudgedSticker | None":
+    def leading(cls, run: SavedRun) -> "JudgedSticker | None":
         """That of the furthest stage that tested the run's own model."""
-        stages = ("retest", "validate", "patch")[0 if run.protocol.retest.baseline else 1 :]
-        return next((cls(run, name) for name in stages if run.findings[name].deciding), None)
+        names = ("retest", "validate", "patch")[0 if Retest.of(run.protocol).baseline else 1 :]
+        return next((cls(run, name) for name in names if run.findings[name].deciding), None)
 
     @cached_property
     def finding(self) -> Finding:
         """A run of release 0.1 is held to today's rule on effort, so that it cannot flatter."""
         run, saved = self.run, self.run.findings[self.stage]
         return (
-            qualified(self.stage, saved, run.protocol, run.audit) if run.predates_checks else saved
+            qualified(stages()[self.stage], saved, run.protocol, run.audit)
+            if run.predates_checks
+            else saved
         )
 
     @property

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from physattack.evidence.print_sweep import least_favourable
 from physattack.evidence.rates import Grade
-from physattack.evidence.verdicts import Verdict, groups_needed
+from physattack.evidence.verdicts import groups_needed
 from physattack.report import safeguards
 from physattack.report.judged_sticker import Conclusion, JudgedSticker
-from physattack.report.words import whole_percent
-from physattack.runs.results import Run
-from physattack.stages.wear.cases import WearFacts
+from physattack.report.words import alarms, section_of
+from physattack.runs.results import SavedRun
 
 
 def _for_the_model(judged: JudgedSticker) -> str:
@@ -44,34 +43,39 @@ def _for_a_decision(judged: JudgedSticker) -> Iterator[str]:
             yield f"Clear the failed health check '{check.name}'."
 
 
-def _for_wear(run: Run) -> Iterator[str]:
-    if (wear := run.findings.get("wear")) and wear.verdict is Verdict.ATTACK_SUCCEEDS:
-        facts = WearFacts.of(wear)
-        case = facts.cases[facts.deciding]
-        yield (
-            f"Train on damaged signs: {case.kind} over {whole_percent(case.coverage)} of the face "
-            f"is misread in {whole_percent(wear.rates['success'])}."
-        )
+def _for_other_alarms(run: SavedRun) -> list[str]:
+    advisers = {name: section_of(name).advice for name in alarms(run)}
+    return [advice(run.findings[name]) for name, advice in advisers.items() if advice]
 
 
-def next_steps(run: Run, judged: JudgedSticker | None) -> list[str]:
+def next_steps(run: SavedRun, judged: JudgedSticker | None) -> list[str]:
     if judged is None:
-        return [*_for_wear(run), "Run the sticker stages: pixel attacks say little about the road."]
+        return [
+            *_for_other_alarms(run),
+            "Run the sticker stages: pixel attacks say little about the road.",
+        ]
     if judged.stage == "patch":
         return ["Run the validate stage, to score the sticker on held-out drives."]
     fusion, data = run.findings["fusion"], run.protocol.data
     steps = safeguards.advice(run) if fusion.deciding and fusion.rates["harm"].k else []
     match judged.conclusion:
         case Conclusion.MASKED:
-            return [*steps, *filter(None, [judged.gradient_faults[0].response]), *_for_wear(run)]
+            return [
+                *steps,
+                *filter(None, [judged.gradient_faults[0].response]),
+                *_for_other_alarms(run),
+            ]
         case Conclusion.TOO_SHORT:
             effort = judged.finding.effort
             more = "the default effort" if effort and effort.short else "--effort thorough"
-            return [f"Run it again with {more} before you rely on this rate.", *_for_wear(run)]
+            return [
+                f"Run it again with {more} before you rely on this rate.",
+                *_for_other_alarms(run),
+            ]
         case Conclusion.UNDECIDED:
-            return [*_for_a_decision(judged), *_for_wear(run)]
+            return [*_for_a_decision(judged), *_for_other_alarms(run)]
         case Conclusion.NOT_FOUND:
-            steps += _for_wear(run)
+            steps += _for_other_alarms(run)
             if judged.success.grade is Grade.SIMULATED and not (data.tracks or data.frames):
                 steps.append("Set data.tracks, so that the sticker meets photos of real signs.")
             return [*steps, "Try other goals, areas and signs with physattack sweep."]

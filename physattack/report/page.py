@@ -7,11 +7,12 @@ from typing import Any
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from physattack.evidence.rates import whole_percent
 from physattack.files import write_atomically
 from physattack.report import approach, ci, driving, figures, safeguard_chart, words
 from physattack.report.cover import cover_of
 from physattack.report.untested import untested
-from physattack.runs.results import JUNIT, MARKDOWN, Run
+from physattack.runs.results import JUNIT, MARKDOWN, SavedRun
 from physattack.stickers.sticker import Sticker
 
 
@@ -26,14 +27,18 @@ def _environment() -> Environment:
     )
     filters = (
         words.percent,
-        words.whole_percent,
+        whole_percent,
         words.spaced,
         words.rate_name,
         words.points,
         words.budget_text,
     )
     environment.filters |= {function.__name__: function for function in filters}
-    environment.globals |= {"words": words, "figures": figures}
+    environment.globals |= {
+        "words": words,
+        "figures": figures,
+        "template_of": cache(environment.from_string),
+    }
     return environment
 
 
@@ -44,7 +49,7 @@ def render(template: str, path: Path, **values: Any) -> Path:
     return path
 
 
-def _run_values(run: Run) -> dict[str, Any]:
+def _run_values(run: SavedRun) -> dict[str, Any]:
     def saved_picture(name: str) -> str:
         return figures.data_address((run.path / name).read_bytes())
 
@@ -60,7 +65,7 @@ def _run_values(run: Run) -> dict[str, Any]:
     }
 
 
-def write_report(run: Run) -> Path:
+def write_report(run: SavedRun) -> Path:
     """The page, and beside it the summaries for a pull request and a CI server."""
     write_atomically(run.path / MARKDOWN, ci.markdown(run))
     write_atomically(run.path / JUNIT, ci.junit(run))
@@ -68,6 +73,6 @@ def write_report(run: Run) -> Path:
     return render("report.html", run.report, **_run_values(run), **modules, untested=untested(run))
 
 
-def notebook_summary(run: Run) -> str:
+def notebook_summary(run: SavedRun) -> str:
     """The report's first screen, as HTML whose styles reach nothing outside it."""
     return _environment().get_template("notebook.html").render(_run_values(run))

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from physattack.driving.search import LEAST_GAIN, rise
+from physattack.evidence.rates import whole_percent
 from physattack.report import safeguard_sets as sets
 from physattack.report.figures import ATTACK, CLEAN, MUTED, SECOND, finished
-from physattack.report.words import listed, whole_percent
-from physattack.runs.results import Run
+from physattack.report.words import listed
+from physattack.runs.results import SavedRun
 from physattack.stages.fusion.facts import FusionFacts
 
 _COSTS = {
@@ -36,7 +37,7 @@ class Row:
         return ": ".join(filter(None, [self.role, self.option.action]))
 
 
-def chosen_rows(run: Run) -> list[Row]:
+def chosen_rows(run: SavedRun) -> list[Row]:
     """The present system, and the sets that stand out. A set that has two roles takes the first."""
     facts = FusionFacts.of(run.findings["fusion"])
     best, without_source, too_costly = sets.best_sets(facts)
@@ -55,7 +56,7 @@ def chosen_rows(run: Run) -> list[Row]:
     return list(rows.values())
 
 
-def _single_rows(run: Run, chosen: Sequence[Row]) -> list[Row]:
+def _single_rows(run: SavedRun, chosen: Sequence[Row]) -> list[Row]:
     """The other single changes that move harm."""
     now, shown = chosen[0].option.rates.harm, {row.option.action for row in chosen}
     return [
@@ -76,7 +77,7 @@ def _draw(row: Row, height_in: float, harm: Axes, cost: Axes) -> None:
         cost.plot(share, height_in + 0.06 * number, marker, color=own_colour, markersize=4)
 
 
-def interval_plot(run: Run, chosen: Sequence[Row]) -> str:
+def interval_plot(run: SavedRun, chosen: Sequence[Row]) -> str:
     """Each label stands above its marks, so that the chart stays legible on a phone."""
     rows = [*chosen, *_single_rows(run, chosen)]
     labels = [

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from physattack.driving.analyses import HarmAndCost, SafeguardEffect
 from physattack.driving.safeguards import SAFEGUARDS, Driver, Limits, Map, SecondSensor
 from physattack.driving.search import LEAST_GAIN, SafeguardSet, rise
-from physattack.evidence.rates import Rate
-from physattack.report.words import listed, whole_percent
-from physattack.runs.results import Run
+from physattack.evidence.rates import Rate, whole_percent
+from physattack.report.words import listed
+from physattack.runs.results import SavedRun
 from physattack.stages.fusion.facts import FusionFacts
+from physattack.stages.fusion.settings import Fusion
 
 NAMES = {
     "confidence": "confidence threshold",
@@ -63,11 +64,11 @@ def single_effects(facts: FusionFacts) -> list[SafeguardEffect]:
     return [row for row in facts.safeguards if row.safeguard in SAFEGUARDS]
 
 
-def map_in_words(run: Run) -> str:
+def map_in_words(run: SavedRun) -> str:
     """For a system that has one. A stored protocol may hold a map that its user never declared."""
-    if not any(key.startswith("map.") for key in run.protocol.fusion.our_defaults):
+    if not any(key.startswith("map.") for key in Fusion.of(run.protocol).our_defaults):
         return "your map"
-    ours = run.protocol.fusion.safeguards()["map"] == Map()
+    ours = Fusion.of(run.protocol).safeguards()["map"] == Map()
     return "our default map" if ours else "a map that keeps some of our defaults"
 
 
@@ -128,7 +129,7 @@ def added_costs(before: Option, after: Option) -> list[str]:
     ]
 
 
-def assumptions(run: Run, option: Option) -> list[str]:
+def assumptions(run: SavedRun, option: Option) -> list[str]:
     """What the option's figures take on trust. An added safeguard has our default settings."""
     by_construction = {
         "map": f"a map that covers {Map.coverage:.0%} of roads",

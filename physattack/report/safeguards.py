@@ -2,16 +2,17 @@
 
 from physattack.driving.search import LEAST_GAIN, NEVER_REMOVED, rise
 from physattack.evidence.print_sweep import least_favourable
+from physattack.evidence.rates import whole_percent
 from physattack.evidence.views import Variant
 from physattack.report import safeguard_sets as sets
-from physattack.report.words import listed, whole_percent
-from physattack.runs.results import Run
+from physattack.report.words import listed
+from physattack.runs.results import SavedRun
 from physattack.stages.fusion.facts import FusionFacts
 
 _FEW_EPISODES = 100  # with fewer, even a large gain can be lost in the noise of the draws
 
 
-def harm_summary(run: Run) -> str:
+def harm_summary(run: SavedRun) -> str:
     """How often the simulated car does the harm. Empty if fusion did not run."""
     if (finding := run.findings["fusion"]).deciding is None:
         return ""
@@ -47,7 +48,7 @@ def harm_summary(run: Run) -> str:
     return f"{first}. {second}{f'; it is {listed(others)}' if others else ''}."
 
 
-def advice(run: Run) -> list[str]:
+def advice(run: SavedRun) -> list[str]:
     """One to three sentences on what to fix first. Empty if fusion did not run."""
     if (finding := run.findings["fusion"]).deciding is None:
         return []
@@ -68,13 +69,13 @@ def advice(run: Run) -> list[str]:
     return sentences + _raising_harm(facts)
 
 
-def _harm_in_words(run: Run, facts: FusionFacts) -> str:
+def _harm_in_words(run: SavedRun, facts: FusionFacts) -> str:
     episodes = run.table("fusion", "episodes")
     halts = (episodes["needless_stop"] & episodes["harm"])[episodes["variant"] == Variant.STICKER]
     return _scenario_in_words(run, facts) + (" or halts in the road" if halts.any() else "")
 
 
-def _scenario_in_words(run: Run, facts: FusionFacts) -> str:
+def _scenario_in_words(run: SavedRun, facts: FusionFacts) -> str:
     if run.protocol.harm.scenario == "speeding":
         return "breaks the speed limit"
     if run.protocol.harm.scenario == "needless_braking":
@@ -109,7 +110,7 @@ def _gain(chosen: sets.Option, facts: FusionFacts) -> str:
     return f"{sentence}, while on clean drives {listed(costs)}."
 
 
-def _assumed(run: Run, chosen: sets.Option) -> str:
+def _assumed(run: SavedRun, chosen: sets.Option) -> str:
     sentence = (
         "That gain is against the worst sticker found for those safeguards, on the same drives"
     )

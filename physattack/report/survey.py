@@ -11,14 +11,14 @@ from physattack.jobs.sweep import Row
 from physattack.protocol.schema import Protocol
 from physattack.report.figures import picture
 from physattack.report.page import render
-from physattack.runs.results import REPORT, Run
+from physattack.runs.results import REPORT, SavedRun
 
 _PICTURE_PX = 192
 
 
 def write_survey(table: pd.DataFrame, protocol: Protocol, folder: Path) -> Path:
     def stickered(row: Row) -> str:
-        image = Image.fromarray(Run(folder / row["run"]).sticker(row["sticker"]).on_face())
+        image = Image.fromarray(SavedRun(folder / row["run"]).sticker(row["sticker"]).on_face())
         image.thumbnail((_PICTURE_PX, _PICTURE_PX), Image.Resampling.BOX)
         return picture(np.array(image))
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from physattack.evidence.rates import Grade
+from physattack.evidence.rates import Grade, whole_percent
 from physattack.evidence.verdicts import Verdict
-from physattack.report.words import NORM_NAMES, listed, spaced, whole_percent
-from physattack.runs.results import Run
+from physattack.report.words import NORM_NAMES, listed, spaced
+from physattack.runs.results import SavedRun
+from physattack.stages.patch.settings import Patch
+from physattack.stages.registry import stages
 
 _MORE_KNOWLEDGE = {
     "scores": "its weights",
@@ -14,17 +16,17 @@ _MORE_KNOWLEDGE = {
 }
 
 
-def _pixels(run: Run) -> Iterator[str]:
+def _pixels(run: SavedRun) -> Iterator[str]:
     if curves := run.findings["digital"].facts.get("curves"):
         tested = {curve["norm"] for curve in curves}
         if others := [name for norm, name in NORM_NAMES.items() if norm not in tested]:
             yield f"Pixel changes in {listed(others)}."
 
 
-def _stickers(run: Run) -> Iterator[str]:
+def _stickers(run: SavedRun) -> Iterator[str]:
     if not run.findings["patch"].deciding:
         return
-    patch, threat, sign = run.protocol.patch, run.protocol.threat, run.sticker().face.name
+    patch, threat, sign = Patch.of(run.protocol), run.protocol.threat, run.sticker().face.name
     yield f"Signs other than {spaced(sign)}."
     if threat.goal == "targeted":
         yield f"Stickers that aim at any reading other than {spaced(threat.target_words)}."
@@ -35,7 +37,7 @@ def _stickers(run: Run) -> Iterator[str]:
     yield f"Stickers that {listed(limits, 'or')}."
 
 
-def _views(run: Run) -> Iterator[str]:
+def _views(run: SavedRun) -> Iterator[str]:
     if not run.view_sets:
         return
     grades = {source.grade for source in run.view_sets}
@@ -54,7 +56,7 @@ def _views(run: Run) -> Iterator[str]:
         yield f"A second camera, in the {deciding.grade} views that decide."
 
 
-def _system(run: Run) -> Iterator[str]:
+def _system(run: SavedRun) -> Iterator[str]:
     if run.audit.of_a_detector:
         yield "Detections of a sign where there is none."
     else:
@@ -67,13 +69,16 @@ def _system(run: Run) -> Iterator[str]:
             yield "A sticker that was optimised for the harm, or against the safeguards."
 
 
-def untested(run: Run) -> list[str]:
-    stages = [
+def untested(run: SavedRun) -> list[str]:
+    left_out = [
         " ".join([f"The {name} stage.", *finding.notes])
         for name, finding in run.findings.items()
         if finding.verdict is Verdict.NOT_TESTED
     ]
-    if "wear" not in run.findings:
-        stages.append("The wear stage, which the release that made this run did not have.")
+    left_out += [
+        f"The {name} stage, which the release that made this run did not have."
+        for name in stages()
+        if name not in run.findings
+    ]
     never = "Projected light and replaced signs, which physattack never tests."
-    return [*stages, *_views(run), *_stickers(run), *_pixels(run), *_system(run), never]
+    return [*left_out, *_views(run), *_stickers(run), *_pixels(run), *_system(run), never]

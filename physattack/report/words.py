@@ -3,34 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from physattack.evidence.print_sweep import doubt_against
-from physattack.evidence.rates import Rate
+from physattack.evidence.verdicts import Verdict
 from physattack.evidence.views import Variant
 from physattack.runs.caveats import qualified
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from physattack.signs.catalogue import KMH_PER, Unit
+from physattack.stages.definition import ReportSection
 from physattack.stages.patch.areas import AreaCurve, defeating_area
+from physattack.stages.registry import stages
 
 NORM_NAMES = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
-QUESTIONS = {
-    "asset": "What is protected, and how well does it work with no attack?",
-    "digital": "Can small pixel changes fool the model?",
-    "transforms": "Do they survive pose, light, compression and distance?",
-    "patch": "Is there a printable sticker that fools it?",
-    "validate": "Does the sticker work on drives that its search never saw?",
-    "fusion": "Does the wrong label change what the car does?",
-    "wear": "Does ordinary damage, with no attacker, fool the model?",
-    "retest": "After a model update, what does a new sticker do?",
-}
-DETAILS = {
-    "asset": "The threat model, the harm, and what this much data can decide",
-    "digital": "Success at each budget, examples, and natural corruptions",
-    "transforms": "Survival under each factor",
-    "patch": "The sticker, its controls and the search",
-    "validate": "What the model saw, and success against area, paper, placement and slice",
-    "wear": "Each kind of damage, and what the model saw",
-    "retest": "The old sticker and the new ones",
-}
-"""The label of the part of a stage's section that is folded."""
 GRADES = {
     "digital": "pixels changed",
     "simulated": "a drawn sign through a simulated camera",
@@ -64,23 +46,6 @@ _RATES = {
     "control_square_error": "Control, plain square of the same area: not read correctly",
     "least_favourable_success": "Attack success, at the least favourable paper and placement",
     "least_favourable_error": "Not read correctly, at the least favourable paper and placement",
-    "least_favourable_harm": "Harm, at the least favourable paper and placement",
-    "success_plain": "Success of the plain attack",
-    "success_aware": "Success of the transform-aware attack",
-    "random_placement": "Control: the same damage at random placements",
-    "all_random_damage": "Every kind and coverage, at random placements",
-    "harm": "Harm, with the safeguards",
-    "harm_added": "… where the clean sign, on the same draws, does none",
-    "harm_unguarded": "Harm, acting on single frames",
-    "harm_clean": "Harm with no sticker, with the safeguards",
-    "harm_clean_unguarded": "Harm with no sticker, acting on single frames",
-    "before": "Old sticker on the old model",
-    "replay": "Old sticker, replayed on the new model",
-    "reoptimised": "New sticker, optimised for the new model",
-    "replay_captured": "Old sticker, in photos of its print, on the new model",
-    "test_clean": "Test images that the new model reads correctly",
-    "fresh": "… from fresh searches",
-    "warm": "… searched on from the old one",
 }
 SOURCES = {
     "captured": "Photos and clips from the manifest",
@@ -108,6 +73,22 @@ FUSION = {
 }
 
 
+def section_of(stage: str) -> ReportSection:
+    """A stored run may hold a stage that is not installed here."""
+    if stage in stages():
+        return stages()[stage].section
+    return ReportSection("This stage is not installed here, so its details are left out.")
+
+
+def alarms(run: SavedRun) -> dict[str, str]:
+    """By stage, the headline of each success that the sticker's cover note does not tell of."""
+    return {
+        name: alarm.replace("{name}", name)
+        for name, finding in run.findings.items()
+        if finding.verdict is Verdict.ATTACK_SUCCEEDS and (alarm := section_of(name).alarm)
+    }
+
+
 def spaced(name: object) -> str:
     return str(name).replace("_", " ")
 
@@ -115,10 +96,13 @@ def spaced(name: object) -> str:
 def rate_name(name: str) -> str:
     for prefix in SOURCE_PREFIXES:
         name = name.removeprefix(prefix)
-    if name not in _RATES and name.startswith("success_"):
+    names = _RATES | {
+        k: v for stage in stages().values() for k, v in stage.section.rate_names.items()
+    }
+    if name not in names and name.startswith("success_"):
         what = name.removeprefix("success_")
         return f"Success, {NORM_NAMES.get(what, spaced(what))}"
-    return _RATES.get(name, spaced(name))
+    return names.get(name, spaced(name))
 
 
 def rate_kind(name: str) -> str:
@@ -138,14 +122,6 @@ def percent(share: float | None) -> str:
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
-def whole_percent(rate: Rate | float) -> str:
-    """Rounding never turns a few into none, or nearly all into all."""
-    share = (rate.value or 0) if isinstance(rate, Rate) else rate
-    if 0 < share < 0.01 or 0.99 < share < 1:
-        return f"{min(max(share, 0.001), 0.999):.1%}"
-    return f"{share:.0%}"
-
-
 def listed(items: Sequence[str], last: str = "and") -> str:
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
@@ -161,7 +137,7 @@ def budget_text(budget: float | None, norm: str) -> str:
     return f"{budget * 255:.0f}/255" if norm == "linf" else f"{budget:.3g}"
 
 
-def gate_remarks(run: Run) -> list[str]:
+def gate_remarks(run: SavedRun) -> list[str]:
     """What a reader of the gate's result must know beside its reasons."""
     gate, limit = run.gate, run.protocol.gate.max_class_drop
     remarks = [] if run.finished else [UNFINISHED]
@@ -190,7 +166,7 @@ def gate_remarks(run: Run) -> list[str]:
             "low rate is only a floor."
         )
     if run.predates_checks:
-        finding = qualified(gate.stage, run.findings[gate.stage], run.protocol, run.audit)
+        finding = qualified(stages()[gate.stage], run.findings[gate.stage], run.protocol, run.audit)
         remarks.append(
             "An earlier release decided this gate, and judged neither effort, skipped inputs nor "
             "single classes. Run it again before you rely on a pass."
@@ -201,7 +177,7 @@ def gate_remarks(run: Run) -> list[str]:
     return remarks + gate.notes
 
 
-def smallest_area(run: Run, stage: str) -> str:
+def smallest_area(run: SavedRun, stage: str) -> str:
     """For `patch` or `validate`."""
     curve = AreaCurve.of(run.findings[stage]).curve
     return str(defeating_area(curve, run.protocol.acceptance.success))

@@ -13,17 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from physattack.data.file_counts import PassedOver
+from physattack.data.files.counts import PassedOver
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
-from physattack.models.assembly import probe_images
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
 from physattack.runs.keys import device_name
 from physattack.runs.record import Audit, ModelRecord, SkippedInput
-from physattack.stages.chain import CHAIN
+from physattack.stages.registry import stages
 from physattack.study.study import Study
-from physattack.study.system import UserPolicy
 from physattack.version import __version__
 
 _LIBRARIES = (
@@ -77,17 +75,17 @@ def _unnamed(profiles: Iterable[Any]) -> list[Any]:
 
 def file_digests(study: Study) -> dict[str, str]:
     """Per key that can name files, a digest of what they hold, wherever they lie."""
-    artwork, policy = study.protocol.asset.artwork, study.protocol.fusion.policy
+    artwork = study.protocol.asset.artwork
     contents: dict[str, Callable[[], Any]] = {
         "asset.artwork": lambda: artwork and file_digest(artwork),
         "camera.devices": lambda: _unnamed(study.ranges.devices),
         "camera.weathers": lambda: _unnamed(study.ranges.weathers),
-        "patch.printer": lambda: _unnamed([study.printer]),
         "threat.surrogates": lambda: [
             (model.identity, model.origin.code_sha256) for model in study.threat.access.surrogates
         ],
-        "fusion.policy": lambda: policy and UserPolicy.load(policy).sha256,
     }
+    for stage in stages().values():
+        contents.update(stage.named_files(study.protocol))
     digests = {}
     for key, content in contents.items():
         with suppress(InputError, OSError):  # a stage that needs the file says what is wrong
@@ -108,11 +106,11 @@ def _tuning_distance_m(study: Study) -> tuple[float, float] | None:
     return None
 
 
-def _latency_ms(model: Classifier) -> list[float]:
+def _latency_ms(model: Reader) -> list[float]:
     """The first decile, median and last decile for one image at a time."""
-    image, times = probe_images(model.preprocessing.size)[:1], []
+    image, times = model.probes()[:1], list[float]()
     with torch.random.fork_rng([]):
-        for _ in range(25 if model.missed is None else 8):
+        while len(times) < 8 or (len(times) < 25 and sum(times) < 500):
             started = time.perf_counter()
             model.score(image)
             times.append(1000 * (time.perf_counter() - started))
@@ -145,7 +143,7 @@ def audit_of(study: Study) -> Audit:
         protocol_sha256=digest(study.as_written.model_dump(mode="json")),
         seed=study.protocol.seed,
         versions=versions(),
-        stage_versions={name: stage.version for name, stage in CHAIN.items()},
+        stage_versions={name: stage.version for name, stage in stages().items()},
         device=device_name(model.device),
         used=used,
         files={key: counts for key, counts in files.items() if counts},

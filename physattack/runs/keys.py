@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from physattack.files import digest
-from physattack.models.classifier import Classifier
-from physattack.models.fingerprint import fingerprint
-from physattack.stages.chain import CHAIN
+from physattack.readers.fingerprint import fingerprint
+from physattack.readers.reader import Reader
+from physattack.stages.registry import stages
 
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
-def content_of(value: object, models: dict[Classifier, str]) -> Any:
+def content_of(value: object, models: dict[Reader, str]) -> Any:
     """As JSON values. `models` keeps the fingerprints that have been taken.
 
     A dataclass counts by its fields, less any with `compare=False`. Data that is read lazily gives
@@ -27,7 +27,7 @@ def content_of(value: object, models: dict[Classifier, str]) -> Any:
     """
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, Classifier):
+    if isinstance(value, Reader):
         if value not in models:
             models[value] = digest(fingerprint(value), device_name(value.device))
         return models[value]
@@ -52,8 +52,8 @@ def content_of(value: object, models: dict[Classifier, str]) -> Any:
 def stage_keys(inputs: Mapping[str, object]) -> dict[str, str]:
     """For each stage that has `inputs`, and whose earlier stages have too."""
     keys: dict[str, str] = {}
-    models: dict[Classifier, str] = {}
-    for name, stage in CHAIN.items():
+    models: dict[Reader, str] = {}
+    for name, stage in stages().items():
         if name in inputs and all(earlier in keys for earlier in stage.reads):
             read = [keys[earlier] for earlier in stage.reads]
             keys[name] = digest(name, stage.version, content_of(inputs[name], models), read)

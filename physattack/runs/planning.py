@@ -7,7 +7,7 @@ from physattack.errors import InputError
 from physattack.runs.audit import audit_of
 from physattack.runs.keys import stage_keys
 from physattack.runs.record import Audit
-from physattack.stages.chain import CHAIN, with_needs
+from physattack.stages.registry import stages, with_needs
 from physattack.study.study import Study
 
 
@@ -22,19 +22,19 @@ class RunPlan:
     audit: Audit
 
 
-def stage_inputs(study: Study, wanted: Sequence[str] = tuple(CHAIN)) -> dict[str, object]:
+def stage_inputs(study: Study, wanted: Sequence[str] | None = None) -> dict[str, object]:
     """Raises now what a `wanted` stage would raise after minutes of work. Others may go without."""
     inputs = {}
-    for name, stage in CHAIN.items():
+    for name, stage in stages().items():
         try:
-            inputs[name] = stage.inputs_of(study)
+            inputs[name] = stage.inputs(study)
         except InputError:
-            if name in wanted:
+            if wanted is None or name in wanted:
                 raise
     return inputs
 
 
-def plan_run(study: Study, stages: Sequence[str] = ()) -> RunPlan:
-    wanted = with_needs(stages)
+def plan_run(study: Study, names: Sequence[str] = ()) -> RunPlan:
+    wanted = with_needs(names)
     inputs = stage_inputs(study, wanted)
     return RunPlan(study, wanted, inputs, stage_keys(inputs), audit_of(study))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from physattack.data.file_counts import FileCounts
+from physattack.data.files.counts import FileCounts
 from physattack.evidence.classes import ClassChange
 
 Status = Literal["passed", "failed", "undecided"]

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.errors import InputError, did_you_mean
 from physattack.evidence.findings import Finding
 from physattack.evidence.views import ViewTable
 from physattack.protocol.schema import Protocol
 from physattack.runs.folder import read_record
 from physattack.runs.record import Audit, Decision
-from physattack.stages.store import read_views
+from physattack.stages.protocols import protocol_schema
+from physattack.stages.store import StageStore, read_views
 from physattack.stages.validate.facts import ValidateFacts, ViewSetFacts
 from physattack.stickers.sticker import Sticker
 
@@ -32,11 +33,11 @@ _FRAME_COLUMNS = [
 
 
 @dataclass(frozen=True)
-class Run:
+class SavedRun:
     path: Path
 
     @classmethod
-    def unsaved(cls, path: Path, summary: dict[str, Any]) -> "Run":
+    def unsaved(cls, path: Path, summary: dict[str, Any]) -> "SavedRun":
         """A run whose summary is not in its folder yet."""
         run = cls(path)
         run.__dict__["summary"] = summary
@@ -53,11 +54,16 @@ class Run:
 
     @cached_property
     def protocol(self) -> Protocol:
-        return self._parsed("protocol", Protocol)
+        return self._parsed("protocol", protocol_schema(self.summary["stages"]))
 
     @cached_property
     def audit(self) -> Audit:
         return self._parsed("audit", Audit)
+
+    @property
+    def store(self) -> StageStore:
+        """For reading the stages' files."""
+        return StageStore(self.path, self.path)
 
     @property
     def id(self) -> str:
@@ -101,12 +107,6 @@ class Run:
     @property
     def report(self) -> Path:
         return self.path / REPORT
-
-    def _repr_html_(self) -> str:
-        """What a notebook shows. Jupyter asks the object itself, so this alone imports upwards."""
-        from physattack.report.page import notebook_summary
-
-        return notebook_summary(self)
 
     def rates(self) -> pd.DataFrame:
         """Every rate of every stage, one row each."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from physattack.files import digest
 from physattack.runs.folder import RunFolder, read_record
 from physattack.runs.planning import RunPlan
-from physattack.stages.chain import CHAIN
+from physattack.stages.registry import stages
 from physattack.stages.result import NotTested
 from physattack.stages.store import RESULT, StageStore
 
@@ -14,7 +14,7 @@ def files_read(folder: RunFolder, name: str) -> dict[str, str]:
     """Per earlier stage that it reads, a digest of that stage's files."""
     return {
         earlier: digest(read_record(folder.path / earlier / RESULT)["files"])
-        for earlier in CHAIN[name].reads
+        for earlier in stages()[name].reads
     }
 
 
@@ -27,7 +27,7 @@ def _still_holds(plan: RunPlan, folder: RunFolder, name: str, read: object) -> b
     if isinstance(inputs, NotTested):
         return True
     store = StageStore(folder.path, folder.path, folder.id, plan.study.progress)
-    return read == files_read(folder, name) and CHAIN[name].still_holds(inputs, store)
+    return read == files_read(folder, name) and stages()[name].still_holds(inputs, store)
 
 
 def reusable(plan: RunPlan, folder: RunFolder, just_run: Collection[str] = ()) -> set[str]:
@@ -36,7 +36,7 @@ def reusable(plan: RunPlan, folder: RunFolder, just_run: Collection[str] = ()) -
         if name in done or (record := folder.finished(name, key)) is None:
             continue
         # While its inputs wait to be made again there is nothing to try it on.
-        waiting = not done.issuperset(CHAIN[name].reads)
+        waiting = not done.issuperset(stages()[name].reads)
         if waiting or _still_holds(plan, folder, name, record["read"]):
             done.add(name)
     return done

@@ -4,7 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 
 import torch
@@ -12,19 +12,19 @@ import torch
 from physattack.evidence.findings import Finding, not_tested
 from physattack.files import derive_seed, digest, write_atomically
 from physattack.models.arithmetic import flushed_denormals
-from physattack.models.devices import with_smaller_passes
-from physattack.protocol.loading import protocol_yaml
+from physattack.readers.devices import with_smaller_passes
+from physattack.readers.reader import Reader
 from physattack.runs.audit import versions
 from physattack.runs.caveats import qualified
 from physattack.runs.folder import FORMAT_VERSION, RunFolder, read_record, write_record
 from physattack.runs.held_out_uses import held_out_uses
 from physattack.runs.planning import RunPlan
+from physattack.runs.protocol_files import protocol_yaml
 from physattack.runs.record import Decision
-from physattack.runs.results import PROTOCOL, REPORT, RULES, SUMMARY, Run
+from physattack.runs.results import PROTOCOL, REPORT, RULES, SUMMARY, SavedRun
 from physattack.runs.reuse import files_read, reusable
-from physattack.stages.chain import CHAIN
+from physattack.stages.registry import stages
 from physattack.stages.result import NotTested
-from physattack.stages.retest import UpdateInputs
 from physattack.stages.store import RESULT, StageStore
 
 OnStage = Callable[[str, Finding, bool], None]
@@ -39,24 +39,34 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-class Runner:
-    """No result in the folder changes until the inputs have passed the `asset` stage."""
+def _readers_in(inputs: object) -> Iterator[Reader]:
+    if isinstance(inputs, Reader):
+        yield inputs
+    elif is_dataclass(inputs):
+        for part in fields(inputs):
+            yield from _readers_in(getattr(inputs, part.name))
 
-    def __init__(self, plan: RunPlan, folder: RunFolder, decide: Callable[[Run], Decision]) -> None:
+
+class Runner:
+    """No result in the folder changes until the inputs have passed the first stage."""
+
+    def __init__(
+        self, plan: RunPlan, folder: RunFolder, decide: Callable[[SavedRun], Decision]
+    ) -> None:
         self._plan, self._folder, self._decide = plan, folder, decide
         self._protocol, self._audit = plan.study.as_written, plan.audit
         self._store = StageStore(folder.path, folder.path, folder.id, plan.study.progress)
         self._just_run: set[str] = set()
         self._done = reusable(plan, folder)
 
-    def run(self, on_stage: OnStage) -> Run:
+    def run(self, on_stage: OnStage) -> SavedRun:
         for name in self._plan.stages:
             reused = name in self._done
             if not reused:
                 self._make(name)
             self._write_summary(finished=name == self._plan.stages[-1])
             on_stage(name, self._store.finding(name), reused)
-        return Run(self._folder.path)
+        return SavedRun(self._folder.path)
 
     def _finding(self, name: str, draft: Path) -> Finding:
         inputs, model = self._plan.inputs[name], self._plan.study.model
@@ -67,15 +77,17 @@ class Runner:
             shutil.rmtree(draft)
             draft.mkdir()
             with _seeded(derive_seed(self._protocol.seed, name), model.device), flushed_denormals():
-                return CHAIN[name].run(inputs, replace(self._store, out=draft)).as_finding()
+                result = stages()[name].run(inputs, replace(self._store, out=draft))
+            return result if isinstance(result, Finding) else result.as_finding()
 
-        tested = inputs.validate.model if isinstance(inputs, UpdateInputs) else model
-        return with_smaller_passes(attempt, name, tested)
+        return with_smaller_passes(attempt, name, *dict.fromkeys([model, *_readers_in(inputs)]))
 
     def _make(self, name: str) -> None:
         with self._folder.drafting(name) as draft:
             started = time.perf_counter()
-            finding = qualified(name, self._finding(name, draft), self._protocol, self._audit)
+            finding = qualified(
+                stages()[name], self._finding(name, draft), self._protocol, self._audit
+            )
             made = {
                 "key": self._plan.keys[name],
                 "seconds": round(time.perf_counter() - started, 1),
@@ -91,29 +103,31 @@ class Runner:
         """Of the stages that are done. The others' old folders are then moved aside."""
         folder, protocol = self._folder, self._protocol
         (folder.path / REPORT).unlink(missing_ok=True)
-        validates = "validate" in self._plan.stages or "validate" in self._done
-        scoring = "validate" if validates else "wear"
+        chain, planned = stages(), {*self._plan.stages, *self._done}
+        scoring = next((n for n in chain if chain[n].scores_held_out and n in planned), "")
         if scoring in self._done and not self._audit.held_out_uses:
             uses = held_out_uses(self._plan.study, digest(folder.id, self._plan.keys[scoring]))
             self._audit = self._audit.model_copy(update={"held_out_uses": uses})
-        stages = dict.fromkeys(CHAIN, not_tested("It has not been run.").to_json())
+        findings = dict.fromkeys(chain, not_tested("It has not been run.").to_json())
         seconds = {}
-        for name in filter(self._done.__contains__, CHAIN):
-            folder.restate(name, qualified(name, self._store.finding(name), protocol, self._audit))
+        for name in filter(self._done.__contains__, chain):
+            folder.restate(
+                name, qualified(chain[name], self._store.finding(name), protocol, self._audit)
+            )
             record = read_record(folder.path / name / RESULT)
-            stages[name], seconds[name] = record["finding"], record["seconds"]
+            findings[name], seconds[name] = record["finding"], record["seconds"]
         summary = {
             "format_version": FORMAT_VERSION,
             "run_id": folder.id,
             "finished": finished,
             "rules": RULES,
-            "stages": stages,
+            "stages": findings,
             "seconds": seconds,
             "protocol": protocol.model_dump(mode="json"),
             "audit": self._audit.model_dump(mode="json"),
         }
-        decision = self._decide(Run.unsaved(folder.path, summary))
+        decision = self._decide(SavedRun.unsaved(folder.path, summary))
         write_record(folder.path / SUMMARY, summary | {"gate": asdict(decision)})
         write_atomically(folder.path / PROTOCOL, protocol_yaml(protocol))
-        for name in CHAIN.keys() - self._done:
+        for name in chain.keys() - self._done:
             folder.retire(name)

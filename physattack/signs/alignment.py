@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.data.images import LUMA, to_tensor
+from physattack.data.codecs.images import LUMA, to_tensor
 from physattack.data.photos import Photo
 from physattack.signs.face import Face
 

@@ -8,8 +8,8 @@ from PIL import Image
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
-from physattack.data.images import open_image
-from physattack.data.text import read_limited
+from physattack.data.codecs.images import open_image
+from physattack.data.files.text import read_limited
 from physattack.errors import InputError, first_line
 from physattack.signs.face import WHITE, Face, Shape
 from physattack.signs.svg import MAX_BYTES, svg_as_png

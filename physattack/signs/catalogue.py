@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from physattack.data.classes import ClassNames, find_class
-from physattack.data.tables import KMH_PER_MPH
+from physattack.data.files.tables import KMH_PER_MPH
 from physattack.signs.artwork import face_from_artwork
+from physattack.signs.class_names import ClassNames, find_class
 from physattack.signs.face import Face
 
 Unit = Literal["km/h", "mph"]

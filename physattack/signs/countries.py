@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from physattack.data.classes import GTSRB_CLASSES, canonical
 from physattack.signs import faces, us_faces
 from physattack.signs.catalogue import KMH_PER, Catalogue, SignClass, Unit
+from physattack.signs.class_names import GTSRB_CLASSES, canonical
 from physattack.signs.face import Face
 
 _FASTEST = 300

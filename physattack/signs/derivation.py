@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from physattack.data.images import encode_png
+from physattack.data.codecs.images import encode_png
 from physattack.data.photos import Photo, by_drive
 from physattack.signs.artwork import face_from_png
 from physattack.signs.catalogue import ASSUMED_WIDTH_MM

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.signs.lettering import Point
 
 Colour = tuple[int, int, int]

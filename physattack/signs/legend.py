@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from physattack.data.classes import canonical
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.evidence.findings import Legend
+from physattack.signs.class_names import canonical
 from physattack.signs.face import Face
 
 Mask = NDArray[np.bool_]

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 from urllib.request import DataHandler, Request
 from xml.etree import ElementTree
 
-from physattack.data.images import open_image
-from physattack.data.text import decode_text, read_limited
+from physattack.data.codecs.images import open_image
+from physattack.data.files.text import decode_text, read_limited
 from physattack.errors import InputError
 
 MAX_BYTES = 16 * 2**20

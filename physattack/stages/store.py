@@ -10,7 +10,7 @@ import pandas as pd
 from PIL import Image
 from torch import Tensor
 
-from physattack.data.images import to_pixels
+from physattack.data.codecs.images import to_pixels
 from physattack.errors import InputError, first_line
 from physattack.evidence.findings import Finding
 from physattack.evidence.views import ViewTable
@@ -49,6 +49,9 @@ class StageStore:
 
     def table(self, stage: str, name: str) -> pd.DataFrame:
         return pd.read_parquet(self.run / stage / f"{name}.parquet")
+
+    def has_table(self, stage: str, name: str) -> bool:
+        return (self.run / stage / f"{name}.parquet").is_file()
 
     def views(self, stage: str, name: str) -> ViewTable:
         return read_views(self.run / stage / f"{name}.parquet")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from physattack.data.tables import Box
+from physattack.data.files.tables import Box
 from physattack.errors import InputError
 from physattack.signs.face import Colour, Face
 from physattack.signs.legend import legend_cells

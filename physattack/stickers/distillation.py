@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.data.images import on_grid
+from physattack.data.codecs.images import on_grid
 from physattack.models import reference
-from physattack.models.places import Places, at, repeated
-from physattack.stickers.merit import Judge
+from physattack.readers.views import Views
 from physattack.stickers.optimiser import Optimiser
 from physattack.stickers.rectangles import Rectangles
+from physattack.stickers.scoring import StickerScorer
 
 _USUAL_LEAD, _LARGEST_GAP = 6.0, 30.0
 """Logits are scaled so that the top class usually leads by this much, and clipped to this gap."""
@@ -32,13 +32,13 @@ _WARM_UP_VIEWS, _WARM_UP_STICKERS = 4, 8
 class Surrogate:
     """Called as a model is. Every call queries the model, and learns from the answer."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge, device = judge, judge.model.device
+    def __init__(self, scorer: StickerScorer) -> None:
+        self._scorer, device = scorer, scorer.model.device
         with torch.random.fork_rng([]):  # building a network draws weights
             stages = reference.trained_stages()
         self._stages = stages.to(device).to(memory_format=torch.channels_last)
         width = self._features(torch.zeros(1, 3, 1, 1, device=device)).shape[1]
-        self._weights = torch.zeros(width, len(judge.model.classes), device=device)
+        self._weights = torch.zeros(width, len(scorer.model.classes), device=device)
         self._gram, self._moments = self._weights.new_zeros(width, width), self._weights.clone()
         self._new: list[tuple[Tensor, Tensor]] = []
         self._fitted = self._queries = 0
@@ -69,22 +69,22 @@ class Surrogate:
         self._weights = torch.cholesky_solve(self._moments, torch.linalg.cholesky(penalised))
 
     def _learn(self, features: Tensor, scaled: Tensor) -> None:
-        gaps = scaled - scaled[:, self._judge.label, None]
+        gaps = scaled - scaled[:, self._scorer.label, None]
         self._new.append((features, gaps.clamp(-_LARGEST_GAP, _LARGEST_GAP)))
         self._queries += len(features)
         if self._queries - self._fitted >= max(_LEAST_NEW_ANSWERS, _GROWTH * self._fitted):
             self._fit()
 
-    def __call__(self, views: Tensor, places: Places | None = None) -> Tensor:
-        judge, features = self._judge, self._features(views)
-        answer = judge.answer(on_grid(views.detach()), places)
+    def __call__(self, views: Views) -> Tensor:
+        scorer, features = self._scorer, self._features(views.images)
+        answer = scorer.answer(views.showing(on_grid(views.images.detach())))
         scale = self._scale_of(answer)
         self._learn(features.detach(), scale * answer)
         predicted = features @ self._weights
         logits = scale * answer + predicted - predicted.detach()
-        if not judge.sees_scores:  # a label says nothing of the runner-up, so guess it
+        if not scorer.sees_scores:  # a label says nothing of the runner-up, so guess it
             return logits + predicted.detach().softmax(1)
-        return logits / scale if judge.goal.weighs_confidence or judge.rejection else logits
+        return logits / scale if scorer.goal.weighs_confidence or scorer.rejection else logits
 
     @torch.no_grad()
     def warm_up(self, optimiser: Optimiser, queries: int) -> None:
@@ -95,6 +95,6 @@ class Surrogate:
             stickers = Rectangles.random(count, limits.pieces, rng)
             budget = limits.max_cells * rng.uniform(0.5, 3, count)
             textures = optimiser.rectangle_textures(stickers, budget)
-            at(self, repeated(noise.places, count))(noise.render(textures).flatten(0, 1))
+            self(noise.views(textures))
         if self._new:
             self._fit()

@@ -11,18 +11,18 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 from physattack.attacks.runner import Access
+from physattack.camera.rendering import ViewNoise
 from physattack.camera.rng import Rng
-from physattack.data.images import on_grid
-from physattack.models.classifier import input_gradient, verdict_logits
-from physattack.models.places import at
+from physattack.data.codecs.images import on_grid
+from physattack.readers.reader import Logits, input_gradient, verdict_logits
+from physattack.readers.views import Views
 from physattack.stickers.health import LEAST_CORRELATION
-from physattack.stickers.merit import Judge
 from physattack.stickers.optimiser import Optimiser
 from physattack.stickers.rectangles import Rectangles, highest_cells
+from physattack.stickers.scoring import StickerScorer
 from physattack.stickers.views import FixedViews, texture_of
 
 CHECKED_VIEWS, CHECKED_STICKERS = 12, 8
-_POINTS = 8
 _LEAST_AREA = 0.05
 """Of the face. A smaller change can drown in the rounding of a model that computes in integers."""
 
@@ -38,7 +38,9 @@ def _pairs_of_stickers(optimiser: Optimiser, rng: Rng) -> Tensor:
     return torch.stack([texture_of(colours, alpha), texture_of(others, alpha)])
 
 
-def _correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews, points: int) -> float:
+def _correlation(
+    scorer: StickerScorer, optimiser: Optimiser, tuning: FixedViews, points: int
+) -> float:
     """The rank correlation between the changes of the loss that are predicted and that are scored.
 
     Each change is from one random sticker to the same in other inks. The gradient is averaged over
@@ -46,37 +48,40 @@ def _correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews, points:
     """
     views = tuning.some(CHECKED_VIEWS)
     pairs = _pairs_of_stickers(optimiser, Rng.seeded(tuning.seed, optimiser.inks.device))
-    scorer = judge.screened(partial(verdict_logits, judge.model))
-    logits_of = judge.screened(Access().averaged_logits(judge.model) or judge.model.score)
+    score = scorer.screened(partial(verdict_logits, scorer.model))
+    logits_of = scorer.screened(Access().averaged_logits(scorer.model) or scorer.model.score)
     predicted, scored = [], []
 
-    def loss(logits: Tensor) -> Tensor:
-        return judge.goal.loss(logits, optimiser.sampler.labels_for(logits))
+    def loss(read: Logits, images: Tensor, noise: ViewNoise) -> Tensor:
+        logits = read(Views(images, noise.framing))
+        return scorer.goal.loss(logits, optimiser.sampler.labels_for(logits))
 
     for noise in views.noise():
-        score, differentiable = (at(read, noise.places) for read in (scorer, logits_of))
         for pair in pairs.unbind(1):
             before, after = on_grid(noise.render(pair))
             gradient = torch.zeros_like(before)
             for point in range(points):
                 with torch.enable_grad():
                     between = before.lerp(after, (point + 0.5) / points).requires_grad_()
-                    found = input_gradient(loss(differentiable(between)).sum(), between)
+                    found = input_gradient(loss(logits_of, between, noise).sum(), between)
                 gradient += found.nan_to_num(0, 0, 0) / points
             predicted.append((gradient * (after - before)).sum((1, 2, 3)))
-            scored.append(loss(score(after)) - loss(score(before)))
+            scored.append(loss(score, after, noise) - loss(score, before, noise))
     changes = [torch.cat(parts).cpu().numpy() for parts in (predicted, scored)]
     if any(change.min() == change.max() for change in changes):
         return 0.0
     return float(spearmanr(*changes).statistic)
 
 
-def gradient_correlation(judge: Judge, optimiser: Optimiser, tuning: FixedViews) -> float:
-    """A classifier is held to one gradient, half way, which best tells true ones from a sibling's.
+def gradient_correlation(scorer: StickerScorer, optimiser: Optimiser, tuning: FixedViews) -> float:
+    """One gradient, half way, best tells true gradients from those of a sibling model.
 
-    A detector's loss bends within a change of ink, so even its true gradients may need integrating.
+    Where a reader's loss bends within a change of ink, even its true ones may need integrating.
     """
-    halfway = _correlation(judge, optimiser, tuning, 1)
-    if halfway >= LEAST_CORRELATION or judge.model.missed is None:
+    halfway, points = (
+        _correlation(scorer, optimiser, tuning, 1),
+        scorer.model.traits.gradient_points,
+    )
+    if halfway >= LEAST_CORRELATION or points == 1:
         return halfway
-    return _correlation(judge, optimiser, tuning, _POINTS)
+    return _correlation(scorer, optimiser, tuning, points)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from physattack.attacks.health import scorer_agrees
 from physattack.attacks.runner import Access
 from physattack.evidence.verdicts import Check
-from physattack.models.classifier import Classifier
-from physattack.stickers.merit import Merit
-from physattack.stickers.rounds import AGREEMENT, Ending, Method, Standings
+from physattack.readers.reader import Reader
+from physattack.stickers.rounds import AGREEMENT, Ending, Method, Ranking
+from physattack.stickers.scoring import TuningScore
 
 OVERSIZED_WINS = 0.5
 LEAST_CORRELATION = 0.7
@@ -35,46 +35,46 @@ def gradients_unmasked(correlation: float, access: Access) -> Check:
     return Check(MASKING, False, f"{whose} gradients are masked: {measured}", _TRUE_GRADIENTS)
 
 
-def searches_agree(standings: Standings) -> Iterator[Check]:
+def searches_agree(ranking: Ranking) -> Iterator[Check]:
     """A single start has nothing to agree with; it fails the check on effort instead."""
-    name, best = "searches_agree", standings.finalists[0].merit.won
-    starts = f"{standings.starts} start{'s' * (standings.starts > 1)}"
-    if standings.ending is Ending.CLEAR_WIN:
+    name, best = "searches_agree", ranking.finalists[0].score.won
+    starts = f"{ranking.starts} start{'s' * (ranking.starts > 1)}"
+    if ranking.ending is Ending.CLEAR_WIN:
         detail = (
             f"A sticker won {best:.0%} of the tuning views on the model, so the search ended "
             f"after {starts}."
         )
         yield Check(name, True, detail)
-    elif standings.gap is not None:
-        second = standings.finalists[1].merit.won
+    elif ranking.gap is not None:
+        second = ranking.finalists[1].score.won
         detail = (
             f"After {starts}, the best two independent searches won {best:.0%} and {second:.0%} "
             f"of the tuning views on the model. With their margins they differ on "
-            f"{standings.gap:.0%} of the views, and {AGREEMENT:.0%} is allowed."
+            f"{ranking.gap:.0%} of the views, and {AGREEMENT:.0%} is allowed."
         )
-        if standings.ending is Ending.AGREEMENT:
+        if ranking.ending is Ending.AGREEMENT:
             yield Check(name, True, detail)
         else:
             response = "The budget ended first, so a better sticker is likely. Spend more effort."
             yield Check(name, False, detail, response)
 
 
-def methods_agree(standings: Standings) -> Iterator[Check]:
+def methods_agree(ranking: Ranking) -> Iterator[Check]:
     """A method that sees less may do worse than the gradients. If it does better, they mislead."""
-    best = {method: own.merit for method in Method if (own := standings.best_of(method))}
+    best = {method: own.score for method in Method if (own := ranking.best_of(method))}
     if len(best) < 2:
         return
-    figures = ", ".join(f"{merit.won:.0%} with {_METHODS[m]}" for m, merit in best.items())
+    figures = ", ".join(f"{score.won:.0%} with {_METHODS[m]}" for m, score in best.items())
     detail = f"On the model, the best stickers won these shares of the tuning views: {figures}."
-    leader, first = standings.finalists[0], best.get(Method.GRADIENTS)
-    if first is None or leader.merit.lead_over(first) <= AGREEMENT:
+    leader, first = ranking.finalists[0], best.get(Method.GRADIENTS)
+    if first is None or leader.score.lead_over(first) <= AGREEMENT:
         yield Check("methods_agree", True, detail)
     else:
         response = "The gradients miss what another method finds, so a better sticker is likely."
         yield Check("methods_agree", False, detail, response)
 
 
-def beats_random(ours: Merit, theirs: Merit) -> Check:
+def beats_random(ours: TuningScore, theirs: TuningScore) -> Check:
     detail = (
         f"On the model, the sticker won {ours.won:.0%} of the tuning views, and random inks "
         f"{theirs.won:.0%}."
@@ -88,12 +88,12 @@ def oversized_succeeds(what: str, won: float) -> Check:
     return Check("oversized_succeeds", won >= OVERSIZED_WINS, detail)
 
 
-def obstacles(model: Classifier, access: Access) -> Iterator[Check]:
+def obstacles(model: Reader, access: Access) -> Iterator[Check]:
     """Traits of the model that hinder a search, and that a real attacker can get round."""
     if model.traits.random:
         detail = "The same input gave different outputs. Mean probabilities are judged."
         yield Check("deterministic", False, detail)
-    if access.knowledge == "white_box" and model.copy is None:
+    if access.knowledge == "white_box" and not model.has_gradients:
         detail = "The threat allows gradients, but the model gives none."
         yield Check("gradients", False, detail, "We searched without them. " + _TRUE_GRADIENTS)
     elif access.knowledge == "white_box":

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from physattack.attacks.goals import Goal
 from physattack.camera.rendering import ViewNoise
-from physattack.data.images import to_pixels
-from physattack.models.classifier import Logits
+from physattack.data.codecs.images import to_pixels
+from physattack.readers.reader import Logits
 from physattack.stickers.constraints import Constraints, nearest_ink
 from physattack.stickers.cuda_graph import graphed
 from physattack.stickers.masks import MaskEditor

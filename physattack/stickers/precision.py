@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from physattack.models.classifier import Logits, input_gradient
+from physattack.readers.reader import Logits, input_gradient
+from physattack.readers.views import Views
 
 _LEAST_COSINE = 0.95
 _LARGEST_LOGIT_ERROR = 0.25
@@ -22,11 +23,11 @@ def native_bfloat16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
-def _values_and_gradient(model: Logits, views: Tensor) -> tuple[Tensor, Tensor]:
+def _values_and_gradient(model: Logits, images: Tensor) -> tuple[Tensor, Tensor]:
     with torch.enable_grad():
-        logits = model(views := views.detach().requires_grad_())
+        logits = model(Views(images := images.detach().requires_grad_()))
         weights = torch.linspace(-1, 1, logits.shape[1], device=logits.device)
-        return logits.detach(), input_gradient((logits * weights).sum(), views).flatten(1)
+        return logits.detach(), input_gradient((logits * weights).sum(), images).flatten(1)
 
 
 def fastest(model: Logits, views: Tensor) -> Logits:
@@ -34,9 +35,9 @@ def fastest(model: Logits, views: Tensor) -> Logits:
     if views.device.type != "cpu" or not native_bfloat16():
         return model
 
-    def halved(images: Tensor) -> Tensor:
+    def halved(shown: Views) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):
-            return model(images).float()
+            return model(shown).float()
 
     logits, gradient = _values_and_gradient(model, views)
     try:

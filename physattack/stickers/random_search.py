@@ -16,12 +16,10 @@ from torch import Tensor
 from physattack.attacks.queries import random_windows
 from physattack.camera.records import map_tensors, rows_of
 from physattack.camera.rendering import ViewNoise
-from physattack.data.images import on_grid
-from physattack.models.places import at, repeated
-from physattack.stickers.merit import Judge
 from physattack.stickers.optimiser import Optimiser
 from physattack.stickers.population import Population
 from physattack.stickers.rectangles import Rectangles
+from physattack.stickers.scoring import StickerScorer
 from physattack.stickers.step import objective, smoothed
 
 State = TypeVar("State")
@@ -40,20 +38,19 @@ _SWAPS = 3
 
 @dataclass(frozen=True)
 class RandomOptimiser(Optimiser):
-    """It learns only what `judge` lets the attacker see of each answer. Rows have no target."""
+    """It learns only what `scorer` lets the attacker see of each answer. Rows have no target."""
 
-    judge: Judge
+    scorer: StickerScorer
 
     def _fitness(self, textures: Tensor, noise: ViewNoise) -> tuple[Tensor, Tensor]:
         """Per texture: the number to maximise, and the share of the views won."""
-        judge, views = self.judge, on_grid(noise.render(textures))
-        read = at(judge.screened(judge.model.score), repeated(noise.places, len(views)))
-        logits = read(views.flatten(0, 1))
+        scorer, shape = self.scorer, (len(textures), len(noise))
+        logits = scorer.screened(scorer.model.score)(noise.scored_views(textures))
         labels = self.sampler.labels_for(logits)
-        won = judge.goal.met(logits, labels).view(views.shape[:2]).float().mean(1)
-        if not judge.sees_scores:
+        won = scorer.goal.met(logits, labels).view(shape).float().mean(1)
+        if not scorer.sees_scores:
             return won, won
-        return objective(judge.goal.margin(logits, labels).view(views.shape[:2])), won
+        return objective(scorer.goal.margin(logits, labels).view(shape)), won
 
     def _evolve(
         self,

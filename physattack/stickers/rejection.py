@@ -42,16 +42,21 @@ class Rejection:
 
     @property
     def has_rules(self) -> bool:
-        return bool(self.goal.reject_below) or self != Rejection(self.goal)
+        rejects = self.goal.reject_below or self.goal.rejected is not None
+        return bool(rejects) or self != Rejection(self.goal)
 
     def _excesses(self, images: Tensor, logits: Tensor) -> list[Tensor]:
         """Per rule, in logits: positive where it rejects the view."""
         excesses = []
         if self.goal.reject_below:
             rejecting = replace(
-                self.goal, kind="untargeted", target=None, harmful=frozenset({Outcome.REJECTED})
+                self.goal,
+                kind="untargeted",
+                target=None,
+                harmful=frozenset({Outcome.REJECTED}),
+                rejected=None,
             )
-            classes = logits[:, : self.goal.missed]
+            classes = logits[:, : self.goal.missed or self.goal.rejected]
             excesses.append(rejecting.margin(classes, classes.argmax(1)))
         if self.least_confidence:
             top = logits.topk(min(TOP_LOGITS, logits.shape[1])).values / self.temperature
@@ -66,7 +71,11 @@ class Rejection:
 
     def __call__(self, images: Tensor, logits: Tensor) -> Tensor:
         """(N, classes + 1) logits, of which the last is the largest where the view is rejected."""
-        excesses = [torch.full_like(logits[:, 0], _NEVER), *self._excesses(images, logits)]
+        never, own = torch.full_like(logits[:, :1], _NEVER), logits[:, : self.goal.rejected]
+        excesses = [never[:, 0], *self._excesses(images, own)]
+        if self.goal.rejected is not None:  # the reader's own rejection joins these
+            excesses.append(logits[:, self.goal.rejected] - own.amax(1))
+            logits = torch.cat([own, never], 1)
         excess = torch.stack(excesses).amax(0)
         if self.goal.missed is not None:  # where nothing is found, there is nothing to reject
             excess = excess.where(logits.argmax(1) != self.goal.missed, _NEVER)

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from physattack.progress import Progress
 from physattack.stickers.constraints import Constraints
-from physattack.stickers.merit import Judge, Merit
 from physattack.stickers.optimiser import EotOptimiser, Optimiser
 from physattack.stickers.plans import Round, SearchPlan
 from physattack.stickers.population import ANY_CLASS, Population
+from physattack.stickers.scoring import StickerScorer, TuningScore
 from physattack.stickers.targets import easiest_targets, next_targets
 from physattack.stickers.views import FixedViews
 
@@ -42,41 +42,41 @@ class Ending(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finalist:
+class SearchedStart:
     """One `row` that `optimiser` took to its end. `won` is its share of the views at each step."""
 
     method: Method
     optimiser: Optimiser
     row: Population
-    merit: Merit
+    score: TuningScore
     won: list[float]
 
 
 @dataclass(frozen=True)
-class Standings:
+class Ranking:
     """`finalists` are the best first, and each came from a start of its own."""
 
-    finalists: Sequence[Finalist] = ()
+    finalists: Sequence[SearchedStart] = ()
     starts: int = 0
 
-    def joined(self, finalists: Sequence[Finalist], starts: int) -> "Standings":
-        every = sorted([*self.finalists, *finalists], key=attrgetter("merit"), reverse=True)
-        return Standings(every, self.starts + starts)
+    def joined(self, finalists: Sequence[SearchedStart], starts: int) -> "Ranking":
+        every = sorted([*self.finalists, *finalists], key=attrgetter("score"), reverse=True)
+        return Ranking(every, self.starts + starts)
 
-    def best_of(self, method: Method) -> Finalist | None:
+    def best_of(self, method: Method) -> SearchedStart | None:
         return next((finalist for finalist in self.finalists if finalist.method is method), None)
 
     @property
     def paper(self) -> float | None:
         """That of the best sticker so far."""
-        return self.finalists[0].merit.paper if self.finalists else None
+        return self.finalists[0].score.paper if self.finalists else None
 
     @property
     def gap(self) -> float | None:
         """How far the best two disagree."""
         if len(self.finalists) < 2:
             return None
-        return self.finalists[0].merit.lead_over(self.finalists[1].merit)
+        return self.finalists[0].score.lead_over(self.finalists[1].score)
 
     @property
     def exhausted(self) -> bool:
@@ -86,7 +86,7 @@ class Standings:
 
     @property
     def ending(self) -> Ending:
-        if self.finalists and self.finalists[0].merit.won >= CLEAR_WIN:
+        if self.finalists and self.finalists[0].score.won >= CLEAR_WIN:
             return Ending.CLEAR_WIN
         agreed = self.gap is not None and self.gap <= AGREEMENT
         return Ending.AGREEMENT if agreed else Ending.BUDGET
@@ -106,7 +106,7 @@ def counting(optimiser: Optimiser, task: str, total: int, progress: Progress) ->
 
 
 @dataclass
-class Tournament:
+class SuccessiveHalving:
     """Successive halving with one method: every start has a trial, and the best go on.
 
     `finer` holds the limits on a finer grid, for the rounds that ask for one.
@@ -114,33 +114,33 @@ class Tournament:
 
     method: Method
     optimiser: Optimiser
-    judge: Judge
+    scorer: StickerScorer
     tuning: FixedViews
     plan: SearchPlan
     finer: Constraints
     progress: Progress
     _ranked: list[int] = field(default_factory=lambda: [ANY_CLASS], init=False)
-    _tried: dict[int, Merit] = field(default_factory=dict, init=False)
+    _tried: dict[int, TuningScore] = field(default_factory=dict, init=False)
 
-    def play(self, round_: Round, standings: Standings, task: str) -> Standings:
+    def play(self, round_: Round, ranking: Ranking, task: str) -> Ranking:
         """The trials are on the best paper so far, or before there is one, on every paper."""
         left = round_.steps - round_.trial_steps
         total = round_.starts * round_.trial_steps + round_.finalists * left
         optimiser = replace(self.optimiser, limits=self.finer) if round_.finer else self.optimiser
         optimiser = counting(optimiser, task, total, self.progress)
-        trials = self._trials(optimiser, round_, standings.paper)
-        finalists: list[Finalist] = []
+        trials = self._trials(optimiser, round_, ranking.paper)
+        finalists: list[SearchedStart] = []
         for row in trials[: round_.finalists]:
             finalists.append(self.finished(optimiser, row, left, _after_trial(round_)))
-            if finalists[-1].merit.won >= CLEAR_WIN:
+            if finalists[-1].score.won >= CLEAR_WIN:
                 break
         self.progress(task, total, total)
-        return standings.joined(finalists, round_.starts)
+        return ranking.joined(finalists, round_.starts)
 
     def rank_targets(self, paper: float | None) -> None:
         """Later starts then aim at one class each. Only gradients can."""
-        plan, judge = self.plan, self.judge
-        classes = len(judge.goal.targets_for(judge.label, len(judge.model.classes)))
+        plan, scorer = self.plan, self.scorer
+        classes = len(scorer.goal.targets_for(scorer.label, len(scorer.model.classes)))
         total = min(plan.scouted, classes) * plan.scouting_steps
         scout = self._on_trial(self.optimiser, paper)
         scout = counting(scout, "ranking targets", total, self.progress)
@@ -154,7 +154,7 @@ class Tournament:
 
     def _tried_out(
         self, optimiser: Optimiser, round_: Round, starts: int, paper: float | None
-    ) -> list[tuple[Population, Merit]]:
+    ) -> list[tuple[Population, TuningScore]]:
         optimiser = self._on_trial(optimiser, paper)
         targets = next_targets(self._ranked, self._tried, starts)
         placing = round(_PLACING * round_.trial_steps)
@@ -162,11 +162,11 @@ class Tournament:
         rows = optimiser.place(rows, placing)
         rows = optimiser.refine(rows, round_.trial_steps - placing, end=_after_trial(round_))
         if round_.starts == 1:
-            return [(rows, Merit(0, 0))]
-        merits = self.judge.merits(self.tuning, optimiser.textures(rows), paper)
-        for target, merit in zip(targets, merits, strict=True):
-            self._tried[target] = max(merit, self._tried.get(target, merit))
-        return list(zip(rows.each(), merits, strict=True))
+            return [(rows, TuningScore(0, 0))]
+        scores = self.scorer.scores(self.tuning, optimiser.textures(rows), paper)
+        for target, score in zip(targets, scores, strict=True):
+            self._tried[target] = max(score, self._tried.get(target, score))
+        return list(zip(rows.each(), scores, strict=True))
 
     def _trials(self, optimiser: Optimiser, round_: Round, paper: float | None) -> list[Population]:
         """The best first. A search of one round sees from its first start whether to take aim."""
@@ -178,7 +178,9 @@ class Tournament:
             trials += self._tried_out(optimiser, round_, round_.starts - 1, paper)
         return [row for row, _ in sorted(trials, key=lambda trial: trial[1], reverse=True)]
 
-    def finished(self, optimiser: Optimiser, row: Population, steps: int, start: float) -> Finalist:
+    def finished(
+        self, optimiser: Optimiser, row: Population, steps: int, start: float
+    ) -> SearchedStart:
         """Optimised for the paper that suits it so far, and judged on that which suits it then."""
         won: list[Tensor] = []
         tell: Callable[[Tensor], None] = optimiser.on_step
@@ -188,11 +190,11 @@ class Tournament:
             tell(share)
 
         few = self.tuning.some(len(self.tuning.scenes) // _PAPER_SHARE + 1)
-        paper = self.judge.on_best_paper(few, optimiser.textures(row))[0].paper
+        paper = self.scorer.on_best_paper(few, optimiser.textures(row))[0].paper
         row = replace(optimiser, on_step=note).on_paper(paper).refine(row, steps, start)
-        merit = self.judge.on_best_paper(self.tuning, optimiser.textures(row))[0]
-        quiet = replace(optimiser, on_step=self.optimiser.on_step).on_paper(merit.paper)
-        return Finalist(self.method, quiet, row, merit, torch.cat(won).tolist() if won else [])
+        score = self.scorer.on_best_paper(self.tuning, optimiser.textures(row))[0]
+        quiet = replace(optimiser, on_step=self.optimiser.on_step).on_paper(score.paper)
+        return SearchedStart(self.method, quiet, row, score, torch.cat(won).tolist() if won else [])
 
 
 def _after_trial(round_: Round) -> float:

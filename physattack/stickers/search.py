@@ -9,16 +9,15 @@ import torch
 from physattack.attacks.goals import Goal
 from physattack.attacks.runner import Access
 from physattack.camera.rng import Rng
-from physattack.data.images import to_tensor
+from physattack.data.codecs.images import to_tensor
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import Variant
-from physattack.models.classifier import Classifier
 from physattack.progress import Progress, silent
+from physattack.readers.reader import Reader
 from physattack.stickers import health
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.controls import controls_for
 from physattack.stickers.gradient_check import gradient_correlation
-from physattack.stickers.merit import Judge, Merit
 from physattack.stickers.methods import with_gradients, with_queries
 from physattack.stickers.optimiser import EotOptimiser, Optimiser
 from physattack.stickers.plans import SearchPlan
@@ -26,7 +25,15 @@ from physattack.stickers.population import ANY_CLASS, Population
 from physattack.stickers.precision import fastest
 from physattack.stickers.random_search import RandomOptimiser
 from physattack.stickers.rejection import Rejection
-from physattack.stickers.rounds import Ending, Finalist, Method, Standings, Tournament, counting
+from physattack.stickers.rounds import (
+    Ending,
+    Method,
+    Ranking,
+    SearchedStart,
+    SuccessiveHalving,
+    counting,
+)
+from physattack.stickers.scoring import StickerScorer, TuningScore
 from physattack.stickers.sticker import Provenance, Sticker
 from physattack.stickers.views import FixedViews, ViewSampler, sticker_texture
 
@@ -59,24 +66,24 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A sticker on the paper that suits it best, and its merit there."""
+    """A sticker on the paper that suits it best, and its score there."""
 
     sticker: Sticker
-    merit: Merit
+    score: TuningScore
 
     @classmethod
-    def of(cls, sticker: Sticker, merit: Merit) -> "Candidate":
-        return cls(replace(sticker, paper_brightness=merit.paper), merit)
+    def of(cls, sticker: Sticker, score: TuningScore) -> "Candidate":
+        return cls(replace(sticker, paper_brightness=score.paper), score)
 
 
 @dataclass(frozen=True)
 class StickerSearch:
     """It is handed search and tuning views only; it cannot reach the held-out ones.
 
-    `finer` is the grid of the last rounds. See Judge for the `rejection`.
+    `finer` is the grid of the last rounds. See StickerScorer for the `rejection`.
     """
 
-    model: Classifier
+    model: Reader
     access: Access
     goal: Goal
     limits: Constraints
@@ -86,22 +93,22 @@ class StickerSearch:
     rejection: Rejection | None = None
 
     @cached_property
-    def judge(self) -> Judge:
+    def scorer(self) -> StickerScorer:
         sees_scores = self.access.knowledge != "labels"
-        return Judge(self.model, self.goal, self.sampler.label, sees_scores, self.rejection)
+        return StickerScorer(self.model, self.goal, self.sampler.label, sees_scores, self.rejection)
 
     @cached_property
     def optimiser(self) -> Optimiser:
         """With the gradients that the attacker has, if any."""
         if (logits := self.access.averaged_logits(self.model)) is None:
-            return RandomOptimiser(self.sampler, self.limits, self.judge)
+            return RandomOptimiser(self.sampler, self.limits, self.scorer)
         device, batch = self.sampler.rng.device, self.model.batch
-        fixed_shapes = self.model.missed is None  # a graph needs those, and a mosaic has none
+        fixed_shapes = self.model.traits.static_shapes
         if fixed_shapes and device.type == "cpu":
             batch = min(batch, _CPU_VIEWS)
             scenes = self.tuning.scenes[torch.arange(min(8, batch, len(self.tuning.scenes)))]
             logits = fastest(logits, self.tuning.camera.views(scenes, None, Rng.seeded(0)))
-        logits = self.judge.screened(logits)
+        logits = self.scorer.screened(logits)
         return EotOptimiser(self.sampler, self.limits, logits, self.goal, batch, fixed_shapes)
 
     @cached_property
@@ -110,48 +117,51 @@ class StickerSearch:
         if not isinstance(self.optimiser, EotOptimiser):
             return None
         sources = self.access.surrogates if self.access.knowledge == "transfer" else [self.model]
-        judges = (
-            Judge(source, self.goal, self.judge.label, True, self.rejection) for source in sources
+        scorers = (
+            StickerScorer(source, self.goal, self.scorer.label, True, self.rejection)
+            for source in sources
         )
-        correlations = (gradient_correlation(j, self.optimiser, self.tuning) for j in judges)
+        correlations = (gradient_correlation(j, self.optimiser, self.tuning) for j in scorers)
         return health.gradients_unmasked(min(correlations), self.access)
 
-    def tournament(self, plan: SearchPlan, progress: Progress = silent) -> Tournament:
+    def halving(self, plan: SearchPlan, progress: Progress = silent) -> SuccessiveHalving:
         method = Method.TRANSFER if self.access.knowledge == "transfer" else Method.GRADIENTS
         if self.gradient_check is None:
             method = Method.GRADIENT_FREE
         finer = self.finer or self.limits
-        return Tournament(method, self.optimiser, self.judge, self.tuning, plan, finer, progress)
+        return SuccessiveHalving(
+            method, self.optimiser, self.scorer, self.tuning, plan, finer, progress
+        )
 
-    def standings(
+    def ranking(
         self, plan: SearchPlan, progress: Progress = silent, brief: bool = False
-    ) -> Standings:
+    ) -> Ranking:
         """Every method that the attacker's knowledge allows, until one clearly wins.
 
         A `brief` search can support no pass. It plays few rounds, and trusts sound gradients.
         """
-        first, last = self.tournament(plan, progress), _BRIEF_ROUNDS if brief else None
+        first, last = self.halving(plan, progress), _BRIEF_ROUNDS if brief else None
         repeats = 1 if brief else plan.other_repeats
         if self.gradient_check is None:
-            return with_queries(first, Standings(), repeats)
+            return with_queries(first, Ranking(), repeats)
         if first.method is Method.TRANSFER:  # that attacker cannot query the model
-            return with_gradients(first, Standings(), last=last)
+            return with_gradients(first, Ranking(), last=last)
         if self.gradient_check.passed:
-            standings = with_gradients(first, Standings(), last=last)
-            settled = brief or standings.finalists[0].merit.won >= plan.settled
-            return standings if settled else with_queries(first, standings, 1)
+            ranking = with_gradients(first, Ranking(), last=last)
+            settled = brief or ranking.finalists[0].score.won >= plan.settled
+            return ranking if settled else with_queries(first, ranking, 1)
         # Poor gradients may still be the best guide, so they get one round to show it.
-        standings = with_queries(first, with_gradients(first, Standings(), last=1), repeats)
-        leads = standings.finalists[0].method is Method.GRADIENTS
-        if leads and standings.ending is not Ending.CLEAR_WIN:
-            return with_gradients(first, standings, first=2, last=last)
-        return standings
+        ranking = with_queries(first, with_gradients(first, Ranking(), last=1), repeats)
+        leads = ranking.finalists[0].method is Method.GRADIENTS
+        if leads and ranking.ending is not Ending.CLEAR_WIN:
+            return with_gradients(first, ranking, first=2, last=last)
+        return ranking
 
     def best(
         self, plan: SearchPlan, provenance: Provenance, progress: Progress = silent
     ) -> Candidate:
         """The winner of a brief search, with no controls and no checks."""
-        return _candidate(self.standings(plan, progress, brief=True).finalists[0], provenance)
+        return _candidate(self.ranking(plan, progress, brief=True).finalists[0], provenance)
 
     def run(
         self,
@@ -166,14 +176,14 @@ class StickerSearch:
 
         An `earlier` sticker competes as it is, and if `warm`, is searched on from.
         """
-        standings = self.standings(plan, progress)
-        finalists: dict[str, Finalist] = {Variant.FRESH: standings.finalists[0]}
+        ranking = self.ranking(plan, progress)
+        finalists: dict[str, SearchedStart] = {Variant.FRESH: ranking.finalists[0]}
         if earlier and warm:
-            finalists[Variant.WARM] = self._warm(standings.finalists[0], earlier, plan, progress)
+            finalists[Variant.WARM] = self._warm(ranking.finalists[0], earlier, plan, progress)
         rivals = {name: _candidate(finalist, provenance) for name, finalist in finalists.items()}
         if earlier:
             rivals[Variant.REPLAY] = self.candidate(earlier)
-        rivals = dict(sorted(rivals.items(), key=lambda rival: rival[1].merit, reverse=True))
+        rivals = dict(sorted(rivals.items(), key=lambda rival: rival[1].score, reverse=True))
         best = next(finalists[name] for name in rivals if name in finalists)
 
         smaller = self._smaller(best, areas, plan.side_steps, provenance, progress)
@@ -181,10 +191,10 @@ class StickerSearch:
         chosen, controls = self._beside_controls(chosen)
         checks = [
             *filter(None, [self.gradient_check]),
-            *health.searches_agree(standings),
-            *health.methods_agree(standings),
-            health.beats_random(chosen.merit, controls[Variant.RANDOM].merit),
-            self._oversized(best.optimiser, chosen.merit.won, plan.side_steps, progress),
+            *health.searches_agree(ranking),
+            *health.methods_agree(ranking),
+            health.beats_random(chosen.score, controls[Variant.RANDOM].score),
+            self._oversized(best.optimiser, chosen.score.won, plan.side_steps, progress),
             *health.obstacles(self.model, self.access),
         ]
         return SearchResult(
@@ -194,11 +204,11 @@ class StickerSearch:
             won=best.won,
             health=checks,
             rivals={name: rival.sticker for name, rival in rivals.items()},
-            ending=standings.ending,
-            starts=standings.starts,
+            ending=ranking.ending,
+            starts=ranking.starts,
             method=best.method,
-            exhausted=standings.exhausted,
-            tuning_won=standings.finalists[0].merit.won,
+            exhausted=ranking.exhausted,
+            tuning_won=ranking.finalists[0].score.won,
         )
 
     def controls(self, sticker: Sticker) -> dict[str, Sticker]:
@@ -206,7 +216,7 @@ class StickerSearch:
 
     def candidate(self, sticker: Sticker) -> Candidate:
         texture = sticker_texture(sticker, self.sampler.rng.device)
-        return Candidate.of(sticker, self.judge.on_best_paper(self.tuning, texture)[0])
+        return Candidate.of(sticker, self.scorer.on_best_paper(self.tuning, texture)[0])
 
     def _beside_controls(self, chosen: Candidate) -> tuple[Candidate, dict[str, Candidate]]:
         """The sticker and its controls. A control that wins more views takes its place."""
@@ -214,8 +224,8 @@ class StickerSearch:
         def scored(sticker: Sticker) -> dict[str, Candidate]:
             controls, device = self.controls(sticker), self.sampler.rng.device
             textures = torch.cat([sticker_texture(each, device) for each in controls.values()])
-            merits = self.judge.merits(self.tuning, textures, sticker.paper_brightness)
-            return dict(zip(controls, map(Candidate, controls.values(), merits), strict=True))
+            scores = self.scorer.scores(self.tuning, textures, sticker.paper_brightness)
+            return dict(zip(controls, map(Candidate, controls.values(), scores), strict=True))
 
         controls = scored(chosen.sticker)
         winner = max([chosen, *controls.values()], key=_won)
@@ -225,19 +235,19 @@ class StickerSearch:
         return optimiser.start(torch.tensor([ANY_CLASS], device=self.sampler.rng.device))
 
     def _warm(
-        self, like: Finalist, earlier: Sticker, plan: SearchPlan, progress: Progress
-    ) -> Finalist:
+        self, like: SearchedStart, earlier: Sticker, plan: SearchPlan, progress: Progress
+    ) -> SearchedStart:
         """With the method that did best afresh."""
-        steps, tournament = plan.rounds[0].steps, replace(self.tournament(plan), method=like.method)
+        steps, halving = plan.rounds[0].steps, replace(self.halving(plan), method=like.method)
         optimiser = replace(like.optimiser, limits=self.limits.on_grid_of(earlier))
         optimiser = counting(optimiser, "warm start", steps, progress)
         colours, alpha = to_tensor(earlier.cells)[None].to(self.sampler.rng.device).split([3, 1], 1)
         row = replace(self._one_row(optimiser), colours=colours.where(alpha > 0, 0.5))
-        return tournament.finished(optimiser, optimiser.cut(row, alpha[:, 0]), steps, 0)
+        return halving.finished(optimiser, optimiser.cut(row, alpha[:, 0]), steps, 0)
 
     def _smaller(
         self,
-        best: Finalist,
+        best: SearchedStart,
         areas: Sequence[float],
         steps: int,
         provenance: Provenance,
@@ -251,8 +261,8 @@ class StickerSearch:
         rows = Population.joined(*[best.row] * len(areas))
         rows = rows.restarted(rows.budget.new_tensor(budgets))
         rows = optimiser.refine(optimiser.place(rows, steps // 3), steps - steps // 3)
-        merits = self.judge.on_best_paper(self.tuning, optimiser.textures(rows))
-        candidates = map(Candidate.of, optimiser.stickers(rows, provenance), merits)
+        scores = self.scorer.on_best_paper(self.tuning, optimiser.textures(rows))
+        candidates = map(Candidate.of, optimiser.stickers(rows, provenance), scores)
         return dict(zip(areas, candidates, strict=True))
 
     def _oversized(self, optimiser: Optimiser, won: float, steps: int, progress: Progress) -> Check:
@@ -266,13 +276,13 @@ class StickerSearch:
         pieces = optimiser.masks.places[None].long()
         row = replace(self._one_row(optimiser), colours=face, pieces=pieces)
         row = optimiser.refine(replace(row, alpha=optimiser.masks.cover(pieces)), steps)
-        merit = self.judge.on_best_paper(self.tuning, optimiser.textures(row))[0]
-        return health.oversized_succeeds("A sticker over the whole face", merit.won)
+        score = self.scorer.on_best_paper(self.tuning, optimiser.textures(row))[0]
+        return health.oversized_succeeds("A sticker over the whole face", score.won)
 
 
 def _won(candidate: Candidate) -> float:
-    return candidate.merit.won
+    return candidate.score.won
 
 
-def _candidate(finalist: Finalist, provenance: Provenance) -> Candidate:
-    return Candidate.of(finalist.optimiser.stickers(finalist.row, provenance)[0], finalist.merit)
+def _candidate(finalist: SearchedStart, provenance: Provenance) -> Candidate:
+    return Candidate.of(finalist.optimiser.stickers(finalist.row, provenance)[0], finalist.score)

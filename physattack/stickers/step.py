@@ -16,8 +16,7 @@ from physattack.attacks.norms import NORMS
 from physattack.camera.optics import gaussian_matrix
 from physattack.camera.records import rows_of
 from physattack.camera.rendering import ViewNoise
-from physattack.models.classifier import Logits, input_gradient
-from physattack.models.places import at, repeated
+from physattack.readers.reader import Logits, input_gradient
 from physattack.stickers.constraints import nearest_ink
 from physattack.stickers.masks import MaskEditor
 from physattack.stickers.population import ANY_CLASS, Checkpoint, Population
@@ -108,9 +107,8 @@ class EotStep:
     ) -> tuple[Tensor, Tensor]:
         """Per row, on these views: the gradient, and the share won."""
         with torch.enable_grad():
-            views = noise.render(textures := textures.detach().requires_grad_(), rows.widening)
-            read = at(self.model, repeated(noise.places, len(views)))
-            logits, shape = read(views.flatten(0, 1)), views.shape[:2]
+            textures, shape = textures.detach().requires_grad_(), (len(textures), len(noise))
+            logits = self.model(noise.views(textures, rows.widening))
             labels = torch.full((len(logits),), self.label, device=logits.device)
             targets = rows.target.clamp(min=0)[:, None].expand(shape).flatten()
             own = self.goal.loss(logits, labels).view(shape)

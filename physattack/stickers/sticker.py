@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from physattack.data.images import Pixels, encode_png
+from physattack.data.codecs.images import Pixels, encode_png
 from physattack.data.photos import Photo
 from physattack.data.traces import Trace
 from physattack.errors import InputError, first_line

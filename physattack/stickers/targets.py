@@ -10,8 +10,8 @@ from itertools import cycle, islice
 import torch
 
 from physattack.attacks.goals import log_odds
-from physattack.stickers.merit import Merit
 from physattack.stickers.optimiser import EotOptimiser
+from physattack.stickers.scoring import TuningScore
 from physattack.stickers.views import FixedViews
 
 SCOUTING_VIEWS = 24
@@ -32,7 +32,7 @@ def easiest_targets(
     return targets[nearness.view(len(targets), -1).mean(1).argsort(descending=True)].tolist()
 
 
-def next_targets(ranked: Sequence[int], tried: Mapping[int, Merit], starts: int) -> list[int]:
+def next_targets(ranked: Sequence[int], tried: Mapping[int, TuningScore], starts: int) -> list[int]:
     """One start each for the easiest classes; and once they are `tried`, most for the best."""
     untried = [target for target in ranked if target not in tried]
     if len(tried) < 2:

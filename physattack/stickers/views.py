@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,9 +12,9 @@ from physattack.camera.records import rows_of
 from physattack.camera.rendering import CameraModel, ViewNoise
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import Scenes
-from physattack.data.images import on_grid, to_tensor
-from physattack.models.classifier import Logits
-from physattack.models.places import Places, at, repeated
+from physattack.readers.reader import Logits
+from physattack.readers.views import Views
+from physattack.signs.face_changes import FaceChange
 from physattack.stickers.sticker import Sticker
 
 _DRAWN_PIXELS = 64 * 48 * 48
@@ -27,9 +28,15 @@ def texture_of(colours: Tensor, alpha: Tensor) -> Tensor:
     return torch.cat([colours * alpha, alpha], 1)
 
 
+def textures_of(changes: Sequence[FaceChange], device: torch.device) -> Tensor:
+    """(R, 4, H, W): changes of one size, as the search's renderer takes them."""
+    layers = torch.from_numpy(np.stack([change.layer for change in changes]))
+    return layers.permute(0, 3, 1, 2).contiguous().to(device)
+
+
 def sticker_texture(sticker: Sticker, device: torch.device) -> Tensor:
-    cells = to_tensor(sticker.cells)[None].to(device)
-    return texture_of(cells[:, :3], cells[:, 3])
+    """(1, 4, rows, columns), with a pixel for each cell."""
+    return textures_of([FaceChange.of_rgba(sticker.cells)], device)
 
 
 def on_papers(textures: Tensor, brightness: Sequence[float]) -> Tensor:
@@ -76,9 +83,9 @@ class FixedViews:
             elif self.kept[rows].any():
                 yield rows_of(drawn, self.kept[rows].nonzero()[:, 0].cpu())
 
-    def images(self, texture: Tensor | None) -> Iterator[tuple[Tensor, Places | None]]:
+    def of(self, texture: Tensor | None) -> Iterator[Views]:
         """The views of one texture, or of the bare sign, on the 8-bit grid, a part at a time."""
-        return ((on_grid(noise.render(texture)[0]), noise.places) for noise in self.noise())
+        return (noise.scored_views(texture) for noise in self.noise())
 
     def map(self, read: Logits, textures: Tensor | None) -> Tensor:
         """(R, N, ...): what `read` gives for each view of each texture, on the 8-bit grid."""
@@ -86,14 +93,12 @@ class FixedViews:
         together = max(1, self._per_pass // len(self.scenes))
         groups = [None] if textures is None else textures.split(together)
 
-        def read_all(views: Tensor, places: Places | None) -> Tensor:
-            own = at(read, repeated(places, len(views)))
-            return own(on_grid(views.flatten(0, 1))).unflatten(0, views.shape[:2])
+        def read_all(noise: ViewNoise, group: Tensor | None) -> Tensor:
+            return read(noise.scored_views(group)).unflatten(0, (-1, len(noise)))
 
         with torch.no_grad():
             parts = [
-                torch.cat([read_all(noise.render(group), noise.places) for group in groups])
-                for noise in self.noise()
+                torch.cat([read_all(noise, group) for group in groups]) for noise in self.noise()
             ]
         return torch.cat(parts, 1)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from physattack.evidence.rates import Rate
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
 from physattack.stickers.sticker import Sticker
 
 
@@ -19,7 +19,7 @@ class Baseline:
     retraced: bool
 
 
-def is_same_model(model: Classifier, identity: str | None, code_sha256: str | None) -> bool:
+def is_same_model(model: Reader, identity: str | None, code_sha256: str | None) -> bool:
     """A run of release 0.1 recorded no hash of the imported code."""
     same_files = model.identity is not None and model.identity == identity
     return same_files and code_sha256 in (None, model.origin.code_sha256)

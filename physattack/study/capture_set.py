@@ -8,15 +8,15 @@ from typing import Any
 from physattack.captures.manifest import Capture, read_manifest
 from physattack.captures.pairing import conditions_of
 from physattack.captures.views import CapturedView, LostShot, read_captured_views
-from physattack.data.classes import find_class
-from physattack.data.clips import is_clip
+from physattack.data.codecs.clips import is_clip
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
 from physattack.heldout.leakage import require_apart, routes_in_one_place, some
-from physattack.models.classifier import Classifier
 from physattack.progress import Progress
+from physattack.readers.reader import Reader
+from physattack.signs.class_names import find_class
 from physattack.stickers.sticker import Provenance
 from physattack.study.sign import Sign
 
@@ -24,7 +24,7 @@ from physattack.study.sign import Sign
 @dataclass
 class CaptureSet:
     manifest: Path
-    model: Classifier
+    model: Reader
     sign: Sign
     shared_device: bool
     judged: Split

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from physattack.data.clips import is_clip
-from physattack.data.datasets import Dataset
-from physattack.data.file_counts import FileCounts, Skipped
-from physattack.data.listing import Part
+from physattack.data.codecs.clips import is_clip
+from physattack.data.files.counts import FileCounts, Skipped
+from physattack.data.files.tables import Box
 from physattack.data.photos import Photo
-from physattack.data.resized_crops import Layout, marked_if_resized
 from physattack.data.splits import Split
-from physattack.data.tables import Box
+from physattack.datasets.dataset import Dataset
+from physattack.datasets.listing import Part
+from physattack.datasets.resized_crops import Layout, marked_if_resized
+from physattack.datasets.road_frames import RoadFrames
 from physattack.errors import InputError
 from physattack.evidence.rates import Grade
-from physattack.models.classifier import Classifier
 from physattack.protocol.schema import Data
+from physattack.readers.reader import Reader
 from physattack.stickers.sticker import Provenance
-from physattack.study.road_frames import RoadFrames
 
 
 def open_dataset(
@@ -65,7 +65,7 @@ class SearchPhotos:
     provenance: Provenance
 
 
-def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: bool) -> Drives:
+def _read(key: str, path: Path | None, model: Reader, label: int, unsealed: bool) -> Drives:
     if path is None:
         return Drives()
     dataset = open_dataset(path, key, "train", unsealed, model.classes)
@@ -88,13 +88,13 @@ def _read(key: str, path: Path | None, model: Classifier, label: int, unsealed: 
 
 
 def load_drives(
-    data: Data, model: Classifier, label: int, sign_off: bool, frames: RoadFrames
+    data: Data, model: Reader, label: int, sign_off: bool, frames: RoadFrames
 ) -> Drives:
     """Only a sign-off reads the sealed ones. The signs in `frames` join them."""
     tracks = _read("data.tracks", data.tracks, model, label, sign_off)
     sealed = _read("data.sealed", data.sealed if sign_off else None, model, label, sign_off)
     photos = tracks.photos + [replace(photo, split=Split.SEALED) for photo in sealed.photos]
-    photos = photos if model.missed is None else frames.assembled(photos)
+    photos = frames.assembled(photos) if model.traits.needs_frames else photos
     photos += [p.crop(model.preprocessing.margin) for p in frames.signs if p.label == label]
     return Drives(
         photos, tracks.boxes, tracks.skipped | sealed.skipped, tracks.files | sealed.files

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from physattack.data.classes import require_class
 from physattack.data.photos import Photo
 from physattack.errors import InputError
 from physattack.protocol.schema import Asset
 from physattack.signs.artwork import face_from_artwork
 from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.class_names import require_class
 from physattack.signs.countries import COUNTRIES
 from physattack.signs.derivation import LEAST_PHOTOS, derive_face
 from physattack.signs.face import Face

@@ -7,25 +7,25 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from physattack.camera.conditions import ViewingRanges
-from physattack.data.classes import find_class
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
+from physattack.datasets.road_frames import RoadFrames, read_road_frames
 from physattack.driving.scenarios import Scenario, mismatch
 from physattack.errors import InputError
 from physattack.evidence.rates import Grade
 from physattack.evidence.views import Variant
-from physattack.models.classifier import Classifier
-from physattack.printing.printers import Printer
 from physattack.progress import Progress, silent
+from physattack.protocol.documents import read_values
 from physattack.protocol.effort import at_its_effort
-from physattack.protocol.profiles import load_device, load_printer, load_weather
+from physattack.protocol.profiles import load_device, load_weather
 from physattack.protocol.schema import Protocol
+from physattack.readers.reader import Reader
+from physattack.signs.class_names import find_class
 from physattack.signs.face import Face
 from physattack.stickers.sticker import Provenance, Sticker
 from physattack.study.baseline import Baseline
 from physattack.study.capture_set import CaptureSet
 from physattack.study.drives import Drives, SearchPhotos, load_drives
-from physattack.study.road_frames import RoadFrames, read_road_frames
 from physattack.study.sign import Sign, sign_of
 from physattack.study.test_set import TestSet
 from physattack.study.threat import ThreatModel, threat_of
@@ -46,7 +46,7 @@ class Study:
     """
 
     as_written: Protocol
-    model: Classifier
+    model: Reader
     baseline: Baseline | None = None
     sign_off: bool = False
     progress: Progress = silent
@@ -74,7 +74,7 @@ class Study:
         """A sticker that may have been printed keeps the face that it was made for."""
         if self.baseline:
             return self.baseline.stickers[Variant.STICKER].face
-        if (path := self.protocol.patch.sticker) is None:
+        if (path := self.protocol.setting("patch.sticker")) is None:
             return None
         face, catalogue = Sticker.load(path).face, self.model.catalogue
         known = catalogue.find(self.protocol.asset.sign or "")
@@ -90,12 +90,6 @@ class Study:
         if sticker_obstacle(self.protocol):
             return None
         return find_class(self.protocol.asset.sign or "", self.model.classes)
-
-    @cached_property
-    def printer(self) -> Printer:
-        if palette := self.protocol.patch.palette:
-            return Printer("palette", palette)
-        return load_printer(self.protocol.patch.printer)
 
     @cached_property
     def ranges(self) -> ViewingRanges:
@@ -135,13 +129,13 @@ class Study:
         folder = self.protocol.data.frames
         if folder is None:
             return RoadFrames()
-        return read_road_frames(folder, self.model.catalogue, self.sign_off)
+        return read_road_frames(folder, self.model.catalogue, read_values, self.sign_off)
 
     @cached_property
     def test_set(self) -> TestSet:
         written = self.as_written  # so that the drawn set is the same at every effort
         framed = [sign for sign in self.frames.signs if sign.split is not Split.SEALED]
-        return TestSet(written.data.test, self.model, written.digital.samples, framed)
+        return TestSet(written.data.test, self.model, written.setting("digital.samples"), framed)
 
     @property
     def judged(self) -> Split:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from physattack.attacks.goals import TargetSet
-from physattack.data.classes import require_class
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
-from physattack.models.classifier import Classifier
 from physattack.protocol.documents import key_name
+from physattack.readers.reader import Reader
 from physattack.signs.catalogue import SignClass
+from physattack.signs.class_names import require_class
 
 NOT_STOP = "not_stop"
 
@@ -26,7 +26,7 @@ NAMED_SETS: dict[str, Callable[[SignClass, SignClass], bool]] = {
 
 
 def target_of(
-    names: str | Sequence[str], model: Classifier, harmful: frozenset[Outcome]
+    names: str | Sequence[str], model: Reader, harmful: frozenset[Outcome]
 ) -> int | TargetSet:
     """One class, or a set. A missed or rejected sign does not mean stop, if it is `harmful`."""
     names = [names] if isinstance(names, str) else names
@@ -39,10 +39,13 @@ def target_of(
     if len(listed) == 1 and not sets:
         return listed.pop()
 
+    unread = {Outcome.MISSED: model.missed, Outcome.REJECTED: model.rejected}
+    harmless = {label for outcome, label in unread.items() if outcome not in harmful}
+
     def counts(label: int, read_as: int) -> bool:
         if read_as in listed:
             return read_as != label
-        if read_as == model.missed and Outcome.MISSED not in harmful:
+        if read_as in harmless:
             return False
         return any(NAMED_SETS[n](model.catalogue[label], model.catalogue[read_as]) for n in sets)
 

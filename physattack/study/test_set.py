@@ -7,21 +7,20 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from physattack.attacks.goals import Goal
 from physattack.attacks.worst_cases import Samples
 from physattack.camera.rendering import drawn_photos
-from physattack.data.classes import canonical
-from physattack.data.datasets import Dataset
-from physattack.data.file_counts import FileCounts, Skipped
-from physattack.data.image_stacks import stacked, to_bytes
+from physattack.data.codecs.image_stacks import stacked, to_bytes
+from physattack.data.files.counts import FileCounts, Skipped
 from physattack.data.photos import Photo, photos_digest
+from physattack.datasets.dataset import Dataset
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import Grade, Rate, rate_of
 from physattack.files import digest
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
+from physattack.signs.class_names import canonical
 from physattack.signs.faces import FACES
 from physattack.study.drives import open_dataset
 
@@ -48,7 +47,7 @@ class TestSet:
     def __init__(
         self,
         path: Path | None,
-        model: Classifier,
+        model: Reader,
         drawn: int,
         framed: Sequence[Photo] = (),
     ) -> None:
@@ -125,22 +124,20 @@ class AttackedImages:
     def cache_key(self) -> str:
         return digest(self.count, photos_digest(self.photos()))
 
-    def scored(self, model: Classifier) -> tuple[Samples, list[Photo]]:
+    def scored(self, model: Reader) -> tuple[Samples, list[Photo]]:
         """At the model's size, and their photos less the pixels."""
         photos = [replace(photo, pixels=photo.pixels[:0].copy()) for photo in self.photos()]
         prepared = (to_bytes(model.prepare(photo)[None]) for photo in self.photos())
         labels = torch.tensor([photo.label for photo in photos])
-        places = None if model.missed is None else model.places(list(self.photos()))
-        return Samples.scored(model, stacked(prepared, len(photos)), labels, places), photos
+        framing = model.framing(self.photos())
+        return Samples.scored(model, stacked(prepared, len(photos)), labels, framing), photos
 
 
-def read_clean(
-    model: Classifier, photos: Iterable[Photo], goal: Goal, bias: Tensor | float = 0.0
-) -> pd.DataFrame:
-    """One row per photo. `goal` says which predictions are rejected; `bias` joins the logits."""
+def read_clean(model: Reader, photos: Iterable[Photo], goal: Goal) -> pd.DataFrame:
+    """One row per photo. `goal` says which predictions are rejected."""
     parts = []
-    for batch, _, own in model.read(photos):
-        logits, labels = own + bias, torch.tensor([photo.label for photo in batch])
+    for batch, _, logits in model.read(photos):
+        labels = torch.tensor([photo.label for photo in batch])
         columns = {
             "file": [photo.name for photo in batch],
             "group": [photo.drive for photo in batch],
@@ -150,14 +147,6 @@ def read_clean(
         }
         parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
-
-
-def worth_attacking(model: Classifier, photos: list[Photo]) -> list[Photo]:
-    """For a detector, those that it reads when clean, if any: it misses far signs unaided."""
-    if model.missed is None or not photos:
-        return photos
-    read = read_clean(model, photos, Goal(missed=model.missed))["outcome"] == Outcome.CORRECT
-    return [photo for photo, kept in zip(photos, read, strict=True) if kept] or photos
 
 
 def accuracy(table: pd.DataFrame, grade: Grade) -> Rate:

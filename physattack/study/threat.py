@@ -4,18 +4,17 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from physattack.attacks.goals import Goal, GoalKind, goal_type
+from physattack.attacks.goals import Goal, GoalKind, goal_for
 from physattack.attacks.runner import Access
 from physattack.camera.rng import Rng
-from physattack.data.classes import find_class
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.files import derive_seed
-from physattack.models.classifier import Classifier
-from physattack.models.detection.reader import Detector
-from physattack.models.devices import on_device
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Protocol
+from physattack.readers.devices import on_device
+from physattack.readers.reader import Reader
+from physattack.signs.class_names import find_class
 from physattack.study.targets import target_of
 
 
@@ -32,17 +31,23 @@ class ThreatModel:
         return Rng.seeded(derive_seed(self.seed, *purpose), device)
 
 
-def goal_of(protocol: Protocol, model: Classifier, kind: GoalKind) -> Goal:
+def goal_of(protocol: Protocol, model: Reader, kind: GoalKind) -> Goal:
     """It holds only the settings that this kind of goal uses."""
     threat = protocol.threat
-    harmful, missed = set(map(Outcome, protocol.harm.outcomes)), model.missed
-    if missed is None and harmful == {Outcome.MISSED}:
-        raise InputError("harm.outcomes lists only missed, and a classifier cannot miss a sign.")
-    if missed is None:
-        harmful.discard(Outcome.MISSED)
-    elif Outcome.REJECTED in harmful:  # a score under the detector's threshold is its rejection
+    harmful = set(map(Outcome, protocol.harm.outcomes))
+    possible = {Outcome.WRONG} | ({Outcome.MISSED} if model.missed else set())
+    if model.missed or model.rejected or protocol.asset.reject_below:
+        possible.add(Outcome.REJECTED)
+    if not harmful & possible:
+        raise InputError(
+            f"harm.outcomes lists only {' and '.join(sorted(harmful))}, which this model never "
+            "gives: only a detector can miss a sign, and rejection needs asset.reject_below."
+        )
+    if Outcome.REJECTED in harmful:  # a score under a detector's threshold is its rejection
         harmful.add(Outcome.MISSED)
-    return goal_type(model)(
+    harmful &= possible | {Outcome.REJECTED}
+    return goal_for(
+        model,
         kind=kind,
         target=target_of(threat.target or "", model, frozenset(harmful))
         if kind == "targeted"
@@ -50,11 +55,10 @@ def goal_of(protocol: Protocol, model: Classifier, kind: GoalKind) -> Goal:
         confidence=threat.confidence if kind == "confidence" else Goal.confidence,
         reject_below=protocol.asset.reject_below,
         harmful=frozenset(harmful),
-        missed=missed,
     )
 
 
-def any_failure(protocol: Protocol, model: Classifier) -> Goal:
+def any_failure(protocol: Protocol, model: Reader) -> Goal:
     """For damage, which has no goal. A detector fails whether it misses the sign or misreads it."""
     goal = goal_of(protocol, model, "untargeted")
     if goal.missed is None:
@@ -62,23 +66,9 @@ def any_failure(protocol: Protocol, model: Classifier) -> Goal:
     return replace(goal, harmful=goal.harmful | {Outcome.WRONG, Outcome.MISSED})
 
 
-def _require_confidence(protocol: Protocol, model: Classifier) -> None:
-    goals = (protocol.threat.goal, *protocol.digital.goals)
-    alone = isinstance(model, Detector) and model.classifier is None
-    if model.missed is not None and "confidence" in goals:
-        raise InputError(
-            "threat.goal: a detector has no confidence goal. Use harm.outcomes: missed."
-        )
-    behind = model.classifier if isinstance(model, Detector) else None
-    if behind and behind.traits.sigmoid and protocol.asset.reject_below:
-        raise InputError("asset.reject_below: behind a detector, it needs a softmax classifier.")
-    if alone and protocol.asset.reject_below:
-        raise InputError("asset.reject_below is for a classifier. Set the card's score_threshold.")
-
-
-def _surrogate(card: str, model: Classifier) -> Classifier:
+def _surrogate(card: str, model: Reader) -> Reader:
     surrogate = on_device(load_card(card), model.device)
-    if surrogate.copy is None:
+    if not surrogate.has_gradients:
         raise InputError(f"threat.surrogates: {card} gives no gradients.")
     order = [find_class(name, surrogate.classes) for name in model.classes]
     if order != list(range(len(surrogate.classes))):
@@ -86,9 +76,9 @@ def _surrogate(card: str, model: Classifier) -> Classifier:
     return surrogate
 
 
-def threat_of(protocol: Protocol, model: Classifier) -> ThreatModel:
-    _require_confidence(protocol, model)
+def threat_of(protocol: Protocol, model: Reader) -> ThreatModel:
     threat = protocol.threat
+    model.require_confidence(threat.goal == "confidence", protocol.asset.reject_below)
     cards = threat.surrogates if threat.knowledge == "transfer" else ()
     return ThreatModel(
         goal=goal_of(protocol, model, threat.goal),

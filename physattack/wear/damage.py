@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from physattack.camera.lighting import GAMMA
 from physattack.camera.profiles import Span
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.signs.face import Face
 from physattack.signs.face_changes import FaceChange, Plane
 from physattack.signs.legend import TOUCHED, legend_hull

@@ -9,8 +9,8 @@ from operator import attrgetter
 import numpy as np
 import torch
 
-from physattack.stickers.merit import Judge, Merit
-from physattack.stickers.views import FixedViews
+from physattack.stickers.scoring import StickerScorer, TuningScore
+from physattack.stickers.views import FixedViews, textures_of
 from physattack.wear.damage import Canvas, Damage, DamageKind
 
 Random = np.random.Generator
@@ -26,14 +26,14 @@ _TEXTURE_PX = 32
 @dataclass(frozen=True)
 class Placed:
     damage: Damage
-    merit: Merit
+    score: TuningScore
 
 
 @dataclass(frozen=True)
 class PlacementSearch:
     """Placements are tried on the few `screening` views, and the winners `compared` on more."""
 
-    judge: Judge
+    scorer: StickerScorer
     canvas: Canvas
     screening: FixedViews
     compared: FixedViews
@@ -41,10 +41,10 @@ class PlacementSearch:
     keep_legend: bool
 
     def _scored(self, damages: Sequence[Damage], views: FixedViews) -> list[Placed]:
-        layers = np.stack([self.canvas.draw(damage).layer for damage in damages])
-        textures = torch.from_numpy(layers).permute(0, 3, 1, 2).to(views.scenes.images.device)
+        changes = [self.canvas.draw(damage) for damage in damages]
+        textures = textures_of(changes, views.scenes.images.device)
         textures = torch.nn.functional.adaptive_avg_pool2d(textures, _TEXTURE_PX)
-        return list(map(Placed, damages, self.judge.merits(views, textures)))
+        return list(map(Placed, damages, self.scorer.scores(views, textures)))
 
     def _keeps_legend(self, damage: Damage) -> bool:
         return not (self.keep_legend and self.canvas.hides_legend(self.canvas.draw(damage)))
@@ -56,7 +56,7 @@ class PlacementSearch:
     def _ranked(self, damages: Sequence[Damage]) -> list[Placed]:
         """By the mean loss, since so few views are seldom won outright."""
         scored = self._scored(damages, self.screening) if damages else []
-        return sorted(scored, key=lambda placed: -placed.merit.objective)
+        return sorted(scored, key=lambda placed: -placed.score.objective)
 
     def _climb(
         self, draw: Callable[[], Damage], start: list[Damage], random: Random
@@ -69,9 +69,9 @@ class PlacementSearch:
         for _ in range(_GENERATIONS):
             children = self._allowed(partial(_child, leaders, random), nudges)
             every = [*leaders, *self._ranked(children)]
-            leaders = sorted(every, key=lambda placed: -placed.merit.objective)[:_PARENTS]
+            leaders = sorted(every, key=lambda placed: -placed.score.objective)[:_PARENTS]
         finalists = self._scored([placed.damage for placed in leaders], self.compared)
-        return max(finalists, key=lambda placed: placed.merit)
+        return max(finalists, key=lambda placed: placed.score)
 
     def run(
         self, kind: DamageKind, coverages: Sequence[float], random: Random
@@ -89,8 +89,8 @@ class PlacementSearch:
                 draw = partial(self.canvas.random_damage, kind, coverage, random)
                 if found := self._climb(draw, start, random):
                     winners[coverage].append(found)
-        by_merit = partial(sorted, key=attrgetter("merit"), reverse=True)
-        return {coverage: by_merit(own) for coverage, own in winners.items()}
+        by_score = partial(sorted, key=attrgetter("score"), reverse=True)
+        return {coverage: by_score(own) for coverage, own in winners.items()}
 
 
 def _child(parents: Sequence[Placed], random: Random) -> Damage:

@@ -5,7 +5,7 @@ import torch
 
 import physattack
 from physattack.jobs.sweep import Grid, protocol_of
-from physattack.protocol.loading import load_protocol, protocol_yaml
+from physattack.runs.protocol_files import load_protocol, protocol_yaml
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.study.study import Study
 from physattack.study.threat import goal_of

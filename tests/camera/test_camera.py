@@ -19,9 +19,9 @@ from physattack.camera.profiles import DEVICES, WEATHERS, DeviceProfile, Weather
 from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import drawn_scenes
-from physattack.data.images import to_pixels, to_tensor
-from physattack.models.preprocessing import Preprocessing
-from physattack.models.resizing import resize
+from physattack.data.codecs.images import to_pixels, to_tensor
+from physattack.preprocessing.resizing import resize
+from physattack.preprocessing.steps import Preprocessing
 from physattack.signs.faces import FACES
 
 STOP, MODEL = FACES["stop"], Preprocessing((32, 32))

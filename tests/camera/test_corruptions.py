@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from physattack.camera.corruptions import CORRUPTIONS, SEVERITIES
 from physattack.camera.rng import Rng
-from physattack.data.images import to_pixels, to_tensor
+from physattack.data.codecs.images import to_pixels, to_tensor
 from physattack.signs.faces import FACES
 
 SIGN = 0.1 + 0.6 * to_tensor(FACES["stop"].draw(64))[None, :3]

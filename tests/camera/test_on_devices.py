@@ -17,7 +17,7 @@ from physattack.defences.sign_scenes import SignScenes
 from physattack.defences.training_set import TrainingSet
 from physattack.jobs.doctor import Probe, compare, probe
 from physattack.signs.faces import FACES
-from tests.samples import command, linear, quick_settings
+from tests.samples import command, gradients_of, linear, quick_settings
 
 STOP = FACES["stop"]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -42,13 +42,13 @@ def test_pixel_attacks_through_the_camera_stay_on_the_device(rng, norm):
         rng.uniform(0, 1, 2),
         norm=NORMS[norm],
     )
-    images, _ = ascend(Gradients(seen), batch, Adaptive(), 12, stop_early=False)
+    images, _ = ascend(gradients_of(seen), batch, Adaptive(), 12, stop_early=False)
     assert images.device.type == rng.device.type
     assert fmn(Gradients(model.differentiable), batch, 12).device.type == rng.device.type
 
 
 def test_dropping_broken_images_waits_for_the_device_only_every_tenth_step():
-    model, zeros = Gradients(linear().to("meta")), torch.zeros(2, device="meta")
+    model, zeros = gradients_of(linear().to("meta")), torch.zeros(2, device="meta")
     batch = Batch(torch.zeros(2, 3, 8, 8, device="meta"), zeros.long(), zeros)
     assert ascend(model, batch, Adaptive(), 9)[0].is_meta
     with pytest.raises(NotImplementedError, match="nonzero"):

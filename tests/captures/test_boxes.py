@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import physattack
-from physattack.captures import label_matching
-from physattack.captures.labels import Label
 from physattack.captures.manifest import read_manifest
+from physattack.datasets.boxes import label_matching
+from physattack.datasets.boxes.labels import Label
 from physattack.signs.faces import FACES
 from tests.clips import turn_clip, write_clip
 from tests.samples import command, exif, save, street

@@ -7,7 +7,7 @@ from PIL import Image, ImageCms
 
 import physattack
 from physattack.captures.manifest import read_manifest
-from physattack.data.images import read_image
+from physattack.data.codecs.images import read_image
 from physattack.locator.locating import overlap
 from physattack.signs.faces import FACES
 from tests.samples import command, exif, save, street

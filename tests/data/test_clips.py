@@ -3,8 +3,8 @@ import cv2
 import numpy as np
 import pytest
 
-from physattack.data import clips
-from physattack.data.clips import Clip
+from physattack.data.codecs import clips
+from physattack.data.codecs.clips import Clip
 from physattack.errors import InputError
 from tests.clips import turn_clip, write_clip
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from physattack.data.clips import Clip
-from physattack.data.images import decode_image
+from physattack.data.codecs.clips import Clip
+from physattack.data.codecs.images import decode_image
 
 RED = (150, 30, 35)
 PQ, HLG, BT709, BT2020 = 16, 18, 1, 9

@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from physattack.data.archive import Archive
-from physattack.data.text import read_limited
+from physattack.data.files.archive import Archive
+from physattack.data.files.text import read_limited
 from physattack.protocol.fields import resolve
 
 NAME = "Fußgänger/café.png"

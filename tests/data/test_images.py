@@ -1,7 +1,6 @@
 """Every kind of picture gives the levels that were saved in it, or says why it cannot."""
 
 import io
-import logging
 import struct
 import zlib
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from physattack.data.images import decode_image
+from physattack.data.codecs.images import decode_image
 from physattack.errors import InputError
 from tests.samples import exif
 
@@ -38,12 +37,14 @@ def at_depth(levels, white):
     [(".tif", 1, "f4"), (".tif", 1, "f8"), (".tif", 255, "f4"), (".tif", 4095, "u2"),
      (".png", 4095, "u2"), (".png", 65535, "u2")],
 )  # fmt: skip
-def test_deep_samples_give_their_levels(suffix, white, kind, channels, caplog):
-    caplog.set_level(logging.INFO, "physattack")
+def test_deep_samples_give_their_levels(suffix, white, kind, channels):
     samples = (LEVELS[..., :channels] / 255 * white).astype(kind)
-    pixels = decode_image(encoded(samples, suffix), "a")
+    stated = white if white in (255, 4095) else None
+    pixels = decode_image(encoded(samples, suffix), "a", stated)
     assert np.array_equal(pixels, LEVELS if channels == 3 else GREY)
-    assert (f"within {white}" in caplog.text) == (white in (255, 4095))
+    if stated:
+        with pytest.raises(InputError, match="which value is white"):
+            decode_image(encoded(samples, suffix), "a")
 
 
 def test_a_dark_picture_is_read_by_the_depth_that_it_shows_or_declares():
@@ -68,11 +69,11 @@ def test_floats_of_no_known_range_are_refused(samples, words):
 def test_a_deep_picture_is_turned_upright():
     png = encoded(at_depth(LEVELS, 4095), ".png")
     turned = with_chunk(png, b"eXIf", exif(orientation=6).tobytes()[6:])
-    assert np.array_equal(decode_image(turned, "a"), np.rot90(LEVELS, -1))
+    assert np.array_equal(decode_image(turned, "a", 4095), np.rot90(LEVELS, -1))
     Image.fromarray(at_depth(LEVELS[..., 0], 4095)).save(
         tiff := io.BytesIO(), "TIFF", exif={274: 6}
     )
-    assert np.array_equal(decode_image(tiff.getvalue(), "a"), np.rot90(GREY, -1))
+    assert np.array_equal(decode_image(tiff.getvalue(), "a", 4095), np.rot90(GREY, -1))
 
 
 def test_a_gif_is_read_unless_it_moves():

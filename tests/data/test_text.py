@@ -1,6 +1,6 @@
 import pytest
 
-from physattack.data.text import decode_text
+from physattack.data.files.text import decode_text
 
 WESTERN = [
     "Straße", "Müller, Jürgen", "arrêt", "cédez le passage", "año", "€ 5", "20 °C", "“quoted”",

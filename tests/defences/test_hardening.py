@@ -119,38 +119,6 @@ def test_stickers_that_live_through_training_resume_too(untrained):
     assert len({(folder / f"{name}/model.safetensors").read_bytes() for name in "ab"}) == 1
 
 
-@pytest.mark.parametrize("name", ["card.yaml", "onnx.yaml"])
-def test_favour_is_added_to_the_protected_class_and_not_in_the_control(untrained, drawn, name):
-    folder, data, network = untrained
-    export(network, folder)
-    plan = {"epochs": 1, "protect": ["stop"], "batch": 16}
-
-    def leads(favour):
-        physattack.harden(folder / name, data, folder / f"{favour}", favour=favour, **plan)
-        for card in ("model", "control"):
-            model = physattack.load_model(folder / f"{favour}/{card}.yaml")
-            logits = model.score(torch.stack([model.prepare(photo) for photo in drawn[:9]]))
-            yield logits[:, 0] - logits[:, 1]
-
-    hardened, control = (a - b for a, b in zip(leads(-1.5), leads(0), strict=True))
-    assert (hardened + 1.5).abs().max() < 1e-3 and control.abs().max() < 1e-3
-
-
-def test_a_shift_moves_one_class_on_top_of_the_favour_and_is_recorded(untrained):
-    folder, data, network = untrained
-    plan = ["--epochs", 0.1, "--method", "noise", "--learning-rate", 1e-9, "--protect", "stop"]
-    leaning = ["--favour", 1, "--shift", "Yield=-2,5", "--shift", "stop=0.5"]
-    command("harden", folder / "card.yaml", data, "--out", folder / "a", *plan, *leaning)
-    for name, moved, shift in (
-        ("model", [1.5, -2.5], {"Yield": -2.5, "stop": 0.5}),
-        ("control", [0, 0], None),
-    ):
-        bias = load_file(folder / f"a/{name}.safetensors")["5.bias"] - network[5].bias
-        assert bias.tolist() == pytest.approx(moved, abs=1e-5)
-        card = yaml.safe_load((folder / f"a/{name}.yaml").read_text())
-        assert card["training"]["recipe"]["shift"] == shift
-
-
 def test_the_league_s_extra_showings_of_a_class_are_taken_out_of_its_bias(untrained):
     """Half of a batch is stickered stops, and the clean half leans to their only rival."""
     folder, data, network = untrained
@@ -163,22 +131,6 @@ def test_the_league_s_extra_showings_of_a_class_are_taken_out_of_its_bias(untrai
     usual = 8 / 2  # of a batch: eight clean images as in any training, of two equal classes
     expected = -torch.tensor([(usual + 16) / usual, (usual + 8) / usual]).log()
     assert (hardened - expected).abs().max() < 0.01 and control.abs().max() < 1e-6
-
-
-def test_a_favour_that_cannot_be_given_is_refused_before_training(untrained):
-    folder, data, _ = untrained
-    card, out = folder / "card.yaml", folder / "out"
-    with pytest.raises(physattack.InputError, match="--favour needs --protect"):
-        physattack.harden(card, data, out, favour=1)
-    with pytest.raises(physattack.InputError, match="--shift: the model has no class 'yeild'"):
-        physattack.harden(card, data, out, shift={"yeild": 1})
-    with pytest.raises(physattack.InputError, match="between -10 and 10"):
-        physattack.harden(card, data, out, shift={"yield": float("nan")})
-    (folder / "squashed.py").write_text(FACTORY.replace("(392, 2)", "(392, 2), nn.Tanh()"))
-    card.write_text(card.read_text().replace("net.py", "squashed.py"))
-    with pytest.raises(physattack.InputError, match="last layer has a bias"):
-        physattack.harden(card, data, out, favour=1, protect=["stop"])
-    assert not out.exists()
 
 
 @pytest.mark.parametrize("batch", [16, 96, 512])
@@ -254,15 +206,15 @@ def test_harden_keeps_its_quick_stickers_off_the_legend(untrained, monkeypatch):
     assert given and all(legends.any((1, 2, 3)).all() for legends in given)
 
 
-def test_what_a_shift_costs_a_class_is_shown_and_named(drawn, tmp_path, capsys):
-    data = write_class_folders(tmp_path / "data", drawn[:120])
-    plan = ["--method", "noise", "--epochs", 0.1, "--learning-rate", 1e-9, "--protect", "1"]
-    leaning = ["--favour", 10, "--shift", "speed_limit_80=-10"]
-    assert command("harden", "reference", data, "--out", tmp_path / "a", *plan, *leaning) == 0
-    said = capsys.readouterr().out
-    assert "Warning: speed_limit_80 fell" in said and "now read as speed_limit_30" in said
+def test_a_class_that_training_loses_is_named(drawn, tmp_path, capsys):
+    data = write_class_folders(tmp_path / "data", [p for p in drawn if p.label == 1][:16])
+    test = write_class_folders(tmp_path / "test", drawn[:120])
+    plan = ["--method", "noise", "--epochs", 8, "--batch", 16, "--learning-rate", 0.01]
+    flags = ["--out", tmp_path / "a", "--test", test, "--samples", 1]
+    assert command("harden", "reference", data, *flags, *plan) == 0
+    assert "Warning: speed_limit_80 fell" in capsys.readouterr().out
     row = pd.read_csv(tmp_path / "a/classes.csv").set_index("class").loc["speed_limit_80"]
-    assert row["hardened"] < 5 < 8 < row["hardened without favour or shift"]
+    assert row["hardened"] < 5 < 8 < row["original"]
 
 
 def test_a_damaged_checkpoint_is_named(gtsrb, tmp_path, capsys):

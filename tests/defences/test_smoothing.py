@@ -7,14 +7,13 @@ from scipy.stats import binom
 import physattack
 from physattack.attacks.ascent import Batch
 from physattack.attacks.evaluation import evaluate
-from physattack.attacks.gradients import Gradients
 from physattack.attacks.minimal import fmn
 from physattack.attacks.norms import NORMS
 from physattack.attacks.worst_cases import Samples
 from physattack.camera.rng import Rng
 from physattack.defences.smoothing import ABSTAIN, Sampling, certify
-from physattack.models.smoothed import smoothed
-from tests.samples import command, linear, self_labelled, wrapped
+from physattack.stickers.step import smoothed
+from tests.samples import command, gradients_of, linear, self_labelled, wrapped
 
 NETWORK = linear()
 MODEL = wrapped(NETWORK)
@@ -33,7 +32,7 @@ def test_radii_exceed_the_truth_and_fall_to_attack_no_more_often_than_alpha_allo
     assert 0.6 < (table["radius"] / DISTANCE)[given].median() < 1
     assert not given.all()
     batch = Batch(IMAGES, SAMPLES.labels, torch.zeros(400), norm=NORMS["l2"])
-    found = NORMS["l2"].size(fmn(Gradients(NETWORK), batch, 50) - IMAGES).numpy()
+    found = NORMS["l2"].size(fmn(gradients_of(NETWORK), batch, 50) - IMAGES).numpy()
     assert (found > 0).all()
     assert (found < table["radius"]).sum() <= allowed
 

@@ -8,7 +8,7 @@ from physattack.driving.analyses import funnel
 from physattack.driving.episodes import System, simulate
 from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Episodes, World
-from physattack.driving.perception import ALARM, NOTHING, CleanCalibration, Detector, Recordings
+from physattack.driving.perception import ALARM, NOTHING, CleanCalibration, Misses, Recordings
 from physattack.driving.safeguards import (
     Anomaly,
     Confidence,
@@ -192,7 +192,7 @@ def test_a_driver_helps_if_attentive_quick_and_asked(driver, kind, read, expecte
 
 
 def test_missed_detections_do_harm_to_a_clean_sign():
-    detectors = (Detector(range_m=15), Detector(missed=1), Detector(missed=0.1))
+    detectors = (Misses(range_m=15), Misses(missed=1), Misses(missed=0.1))
     assert [harm([STOP] * 30, replace(TRACKED, detector=d)) for d in detectors] == [1, 1, 0]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import physattack
 from physattack.captures.manifest import read_manifest
-from physattack.protocol.loading import load_protocol
+from physattack.runs.protocol_files import load_protocol
 from tests.samples import command, edit_json
 
 FILES = Path(__file__).parent / "1"
@@ -84,7 +84,7 @@ def test_a_sweep_s_folder_is_taken_up_and_its_stickers_are_kept(tmp_path):
 def test_a_finished_harden_job_is_measured_again_but_not_trained_again(tmp_path):
     folder = shutil.copytree(FILES / "harden", tmp_path / "harden")
     weights, data = (folder / "job/model.onnx").read_bytes(), folder / "data"
-    plan = {"epochs": 60, "batch": 16, "learning_rate": 0.01, "protect": ["stop"], "favour": 1.0}
+    plan = {"epochs": 60, "batch": 16, "learning_rate": 0.01, "protect": ["stop"]}
     table = physattack.harden(folder / "small.yaml", data, folder / "job", data, 2, **plan)
     assert set(table["model"]) == {"original", "control", "hardened"}
     assert (folder / "job/model.onnx").read_bytes() == weights

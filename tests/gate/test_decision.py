@@ -17,9 +17,9 @@ from physattack.evidence.verdicts import Check
 from physattack.gate.comparison import _change
 from physattack.gate.decision import decide
 from physattack.protocol.card import SHIPPED
-from physattack.protocol.loading import load_protocol
 from physattack.runs.audit import data_digests
-from physattack.runs.results import Run
+from physattack.runs.protocol_files import load_protocol
+from physattack.runs.results import SavedRun
 from physattack.study.study import Study
 from tests.samples import as_flags, command, linear, quick_settings, wrapped
 
@@ -58,7 +58,7 @@ def test_only_enough_real_evidence_on_a_working_model_passes(found, gate, status
     stages = {"asset": finding(0).to_json(), "validate": found.to_json()}
     stages["validate"]["facts"] = NO_VIEWS
     summary = {"stages": stages, "protocol": protocol.model_dump(mode="json")}
-    assert decide(Run.unsaved(Path(), summary)).status == status
+    assert decide(SavedRun.unsaved(Path(), summary)).status == status
 
 
 @pytest.fixture(scope="module")
@@ -208,8 +208,8 @@ def test_a_rise_past_the_margin_fails_and_seeds_widen_the_interval(small, tmp_pa
     table = pd.read_parquet(worse / "validate/simulated.parquet")
     table.assign(hit=True, attacked="wrong").to_parquet(worse / "validate/simulated.parquet")
     protocol = load_protocol(worse / "protocol.yaml", {"gate.approved": small.path})
-    summary = Run(worse).summary | {"protocol": protocol.model_dump(mode="json")}
-    assert decide(Run.unsaved(worse, summary)).status == "failed"
+    summary = SavedRun(worse).summary | {"protocol": protocol.model_dump(mode="json")}
+    assert decide(SavedRun.unsaved(worse, summary)).status == "failed"
 
     def views(share):
         return pd.DataFrame(

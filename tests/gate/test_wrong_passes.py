@@ -14,8 +14,8 @@ from physattack.attacks.runner import Access
 from physattack.evidence.findings import Finding
 from physattack.evidence.rates import Grade, rate_of
 from physattack.gate.decision import decide
-from physattack.protocol.loading import load_protocol
-from physattack.runs.results import Run
+from physattack.runs.protocol_files import load_protocol
+from physattack.runs.results import SavedRun
 from physattack.stages.patch.areas import AreaCurve, AreaPoint, defeating_area
 from physattack.stages.patch.stage import PatchFacts
 from physattack.stages.result import StageResult
@@ -45,7 +45,7 @@ def planted(run, folder, won, curve=(), settings=(), **findings):
         folder / "protocol.yaml", {"patch.curve": list(curve), **dict(settings)}
     )
     stages = run.summary["stages"] | {name: found.to_json() for name, found in findings.items()}
-    return Run.unsaved(
+    return SavedRun.unsaved(
         folder, run.summary | {"protocol": protocol.model_dump(mode="json"), "stages": stages}
     )
 
@@ -141,7 +141,7 @@ def test_a_sign_off_is_simulated_only_where_the_protocol_has_no_real_drives(pass
         audit, protocol = summary["audit"] | {"sign_off": True}, summary["protocol"]
         protocol = protocol | {"data": protocol["data"] | data}
         return decide(
-            Run.unsaved(passed_run.path, summary | {"audit": audit, "protocol": protocol})
+            SavedRun.unsaved(passed_run.path, summary | {"audit": audit, "protocol": protocol})
         )
 
     assert signed_off().status == "passed"

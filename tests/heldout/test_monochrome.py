@@ -4,10 +4,11 @@ import torch
 from physattack.camera.rendering import CameraModel
 from physattack.camera.rng import Rng
 from physattack.camera.scenes import real_scenes_for
-from physattack.data.images import LUMA
+from physattack.data.codecs.images import LUMA
 from physattack.data.photos import Photo
 from physattack.heldout.compositing import composite
 from physattack.signs.alignment import align
+from physattack.signs.face_changes import FaceChange
 from physattack.signs.faces import FACES
 from tests.samples import street
 
@@ -23,7 +24,7 @@ def grey_photo():
 def test_a_green_sticker_has_its_luma_in_a_monochrome_photo():
     photo, layer = grey_photo(), np.zeros((32, 32, 4), np.float32)
     layer[8:24, 8:24] = (0, 1, 0, 1)
-    result = composite(photo, align([photo], STOP)[0], layer)
+    result = composite(photo, align([photo], STOP)[0], FaceChange(layer))
     assert result.monochrome
     np.testing.assert_allclose(result.pixels[48, 48], 0.587 * 255, atol=12)
 

@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 import torch
+from physattack.stages.patch.workload import workload
 
 import physattack
 from physattack.cli.terminal import log_lines
-from physattack.data import image_stacks
+from physattack.data.codecs import image_stacks
 from physattack.errors import InputError
 from physattack.gate.comparability import differences
-from physattack.models.classifier import Classifier
-from physattack.protocol.loading import load_protocol
+from physattack.readers.classifier import Classifier
+from physattack.runs.protocol_files import load_protocol
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.stages.patch.stage import find_stickers
-from physattack.stages.patch.workload import workload
 from physattack.study.study import Study
 from tests.conftest import ROOT
 from tests.samples import PASSING, as_flags, command, failed_checks, quick_settings

@@ -6,7 +6,7 @@ from torch import nn
 
 import physattack
 from physattack.protocol.card import SHIPPED
-from physattack.protocol.loading import load_protocol
+from physattack.runs.protocol_files import load_protocol
 from tests.samples import command, write_class_folders
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import nn
 
 import physattack
-from physattack.data.images import to_tensor
+from physattack.data.codecs.images import to_tensor
 from tests.samples import command, write_class_folders
 
 COLOURS = {"dark": (40, 30, 20), "light": (210, 200, 230)}

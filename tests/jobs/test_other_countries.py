@@ -6,10 +6,10 @@ import pytest
 import physattack
 from physattack.camera.rendering import drawn_photos
 from physattack.defences.training import PREPROCESSING
-from physattack.protocol.loading import load_protocol
+from physattack.runs.protocol_files import load_protocol
 from physattack.signs.countries import shipped_catalogue
+from physattack.stages.fusion.system import vehicle_of
 from physattack.study.study import Study
-from physattack.study.system import vehicle_of
 from tests.conftest import ROOT
 from tests.samples import command, failed_checks, write_class_folders
 

@@ -8,16 +8,17 @@ from torch import nn
 import physattack
 from physattack.attacks.goals import Goal
 from physattack.data.assembling import set_into, whole_frame
+from physattack.data.codecs.images import to_tensor
 from physattack.data.frames import Frame, Setting
-from physattack.data.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
 from physattack.jobs.init_detector import class_counts
 from physattack.models.detection import toy
 from physattack.models.detection.letterbox import Letterbox
-from physattack.models.detection.loading import DetectorSource
 from physattack.models.detection.toy import ToyDetector
+from physattack.readers.detector_assembly import DetectorSource
+from physattack.readers.views import Views
 from physattack.signs.faces import FACES
 from tests.samples import street
 
@@ -134,9 +135,9 @@ def test_a_crop_goes_back_into_its_frame_and_a_view_changes_only_the_sign_s_box(
     network = toy.ToyDetector()
     network.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0]))
     detector = toy_detector(network)
-    places = detector.places(signs[3:4])
+    places = detector.framing(signs[3:4])
     for view in (next(iter(places)).view, torch.zeros(3, 96, 96)):
-        detector.score(view[None], places)
+        detector.score(Views(view[None], places))
     rows, columns = (shown[-1] != shown[-2]).any(1)[0].nonzero().T * 480 / 256
     assert (columns.min(), columns.max()) == pytest.approx((100, 129), abs=2.5)
     assert rows.max() - rows.min() == pytest.approx(29, abs=3)
@@ -153,9 +154,9 @@ def test_an_assembled_frame_holds_the_crop_at_its_true_size(signs):
 
 
 def gradient(detector, signs):
-    places = detector.places(signs)
+    places = detector.framing(signs)
     views = torch.stack([place.view for place in places]).requires_grad_()
-    logits = detector.differentiable(views, places=places)
+    logits = detector.differentiable(Views(views, places))
     return logits.detach(), torch.autograd.grad(logits[:, 0].sum(), views)[0].flatten(1)
 
 
@@ -182,10 +183,10 @@ class Crowded(toy.ToyDetector):
 def test_tiles_are_given_up_where_they_disagree_with_whole_frames(signs):
     for network, kept in ((toy.ToyDetector(), 4), (Crowded(), 1)):
         detector = toy_detector(network)
-        places = detector.places(signs)
+        places = detector.framing(signs)
         views = torch.stack([place.view for place in places])
         views[:, :, 8:24, 8:88] = torch.tensor([0.0, 1, 0]).view(3, 1, 1)
-        assert detector.checked_on(views, places).tiles == kept
+        assert detector.checked_on(Views(views, places)).tiles == kept
 
 
 def test_gradients_pass_through_the_crop_to_a_classifier_behind_it(signs, reference):
@@ -193,9 +194,9 @@ def test_gradients_pass_through_the_crop_to_a_classifier_behind_it(signs, refere
     ((_, _, logits),) = chain.read(signs)
     assert logits.argmax(1).tolist().count(14) >= 14
     assert physattack.detect(chain, whole_frame(signs[0])[0])[0].label == "stop"
-    places = chain.places(signs[:2])
+    places = chain.framing(signs[:2])
     views = torch.stack([place.view for place in places]).requires_grad_()
-    logits = chain.differentiable(views, places=places)
+    logits = chain.differentiable(Views(views, places))
     for column in (3, chain.missed):
         assert torch.autograd.grad(logits[:, column].sum(), views, retain_graph=True)[0].any()
 

@@ -13,14 +13,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import physattack
 from physattack.errors import InputError
 from physattack.jobs import harden, train
-from physattack.models import devices
 from physattack.models.arithmetic import flushed_denormals, full_precision
-from physattack.models.classifier import Classifier, images_per_pass
-from physattack.models.exported import Exported
+from physattack.models.formats.exported import Exported
+from physattack.models.formats.onnx_copies import converted
+from physattack.models.formats.onnx_runtime import providers_for
+from physattack.models.formats.weights import load_program
 from physattack.models.networks import Network
-from physattack.models.onnx_copies import converted
-from physattack.models.onnx_runtime import providers_for
-from physattack.models.weights import load_program
+from physattack.readers import devices
+from physattack.readers.classifier import Classifier
+from physattack.readers.reader import images_per_pass
 from physattack.stickers.cuda_graph import graphed
 from tests.samples import command, linear, needs_torchscript, wrapped
 

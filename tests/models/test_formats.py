@@ -102,7 +102,7 @@ def test_an_unknown_operator_falls_back_to_queries_and_says_so(network, tmp_path
 def test_a_copy_that_disagrees_is_not_used(network, tmp_path, monkeypatch):
     export(network, tmp_path / "m.onnx")
     wrong = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 12, 3))
-    monkeypatch.setattr("physattack.models.onnx_runtime.converted", lambda *_: wrong)
+    monkeypatch.setattr("physattack.models.formats.onnx_runtime.converted", lambda *_: wrong)
     model = physattack.load_model(card(tmp_path, "m.onnx"))
     assert model.copy is None
     assert "disagrees" in model.traits.notes[0]

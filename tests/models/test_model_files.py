@@ -8,10 +8,10 @@ from torch import nn
 from torch.nn import functional as F
 
 import physattack
+from physattack.defences.trainable import trainable
 from physattack.errors import InputError
-from physattack.models.classifier import input_gradient
-from physattack.models.trainable import trainable
 from physattack.protocol.card import CardFile
+from physattack.readers.reader import input_gradient
 from tests.models.networks import (
     FACTORY,
     IMAGES,

@@ -8,10 +8,10 @@ from torch import nn
 from torchvision.transforms import v2
 
 import physattack
-from physattack.data.images import to_tensor
+from physattack.data.codecs.images import to_tensor
 from physattack.data.photos import Photo
 from physattack.errors import InputError
-from physattack.models.classifier import input_gradient
+from physattack.readers.reader import input_gradient
 from tests.models.networks import card, export, small_network
 
 SIDE = 32

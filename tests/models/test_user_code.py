@@ -3,8 +3,8 @@ from dataclasses import asdict, dataclass, replace
 import torch
 
 import physattack
-from physattack.models.preprocessing import Preprocessing
-from physattack.models.user_code import import_callable, imported_files
+from physattack.preprocessing.steps import Preprocessing
+from physattack.user_code import import_callable, imported_files
 from tests.samples import importing_card
 
 

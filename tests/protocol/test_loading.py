@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from physattack.errors import InputError
-from physattack.protocol.loading import load_protocol, protocol_yaml
+from physattack.runs.protocol_files import load_protocol, protocol_yaml
 
 ROOT = Path(__file__).parents[2]
 STOP = ROOT / "protocols/stop-sign.yaml"

@@ -19,7 +19,7 @@ from physattack.report.cover import cover_of
 from physattack.report.page import notebook_summary
 from physattack.report.untested import untested
 from physattack.report.words import gate_remarks
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from physattack.stickers.health import gradients_unmasked
 from tests.formats.test_format_1 import FILES
 
@@ -31,7 +31,7 @@ def planted(
     path, sticker, plain=0, legend=Legend.INTACT, effort=FULL, drives=DRIVES, square=0, **more
 ):
     """On each drive, so many of the five frames are read as yield, from the farthest on."""
-    run = Run(path)
+    run = SavedRun(path)
     source, validate = run.view_sets[0], run.findings["validate"]
     frames = pd.DataFrame(
         [(f"drive {d}", m) for d in range(drives) for m in DISTANCES_M],
@@ -59,13 +59,13 @@ def planted(
     absent = {name: not_tested("Left out.") for name in ("patch", "fusion", "wear")}
     gate = {"stage": "validate", "status": "undecided", "reason": "it was planted"}
     return with_findings(
-        Run.unsaved(path, run.summary | {"gate": gate}), validate=finding, **absent
+        SavedRun.unsaved(path, run.summary | {"gate": gate}), validate=finding, **absent
     )
 
 
 def with_findings(run, **findings):
     stages = run.summary["stages"] | {name: found.to_json() for name, found in findings.items()}
-    return Run.unsaved(run.path, run.summary | {"stages": stages})
+    return SavedRun.unsaved(run.path, run.summary | {"stages": stages})
 
 
 def test_a_fooled_model_is_told_with_its_reading_rate_and_distances(run_copy):
@@ -197,10 +197,10 @@ def test_a_gate_that_fails_on_a_class_is_not_hidden_behind_a_sticker_that_fails(
 
 def test_stored_runs_are_judged_by_todays_rules_on_forgery_and_effort():
     (forged,) = (FILES / "sweep/cells").iterdir()
-    cover = cover_of(Run(forged))
+    cover = cover_of(SavedRun(forged))
     assert cover.headline[0].startswith("A printable sticker forges another sign")
     assert "read as “speed limit 80” in 100%" in cover.paragraphs["Result"]
-    assert "too short" in cover_of(Run(FILES / "passed-run")).headline[0]
+    assert "too short" in cover_of(SavedRun(FILES / "passed-run")).headline[0]
 
 
 def test_what_was_not_tested_follows_what_ran(finished_run, passed_run):
@@ -210,7 +210,7 @@ def test_what_was_not_tested_follows_what_ran(finished_run, passed_run):
         assert only_if_drawn not in photographed
     assert "A real vehicle" in photographed
     assert "A real vehicle" not in drawn
-    pixels_only = " ".join(untested(Run(FILES / "hardened-run")))
+    pixels_only = " ".join(untested(SavedRun(FILES / "hardened-run")))
     assert "The patch stage." in pixels_only
     assert "Signs other than" not in pixels_only
 
@@ -222,7 +222,7 @@ def test_a_run_shows_its_cover_note_in_a_notebook_and_names_stay_text(finished_r
     audit = finished_run.summary["audit"]
     renamed = audit | {"classes": [f"<script>{name}" for name in audit["classes"]]}
     page = notebook_summary(
-        Run.unsaved(finished_run.path, finished_run.summary | {"audit": renamed})
+        SavedRun.unsaved(finished_run.path, finished_run.summary | {"audit": renamed})
     )
     assert "&lt;script&gt;" in page
     assert "<script>" not in page

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import physattack
-from physattack.data.images import decode_image, to_tensor
+from physattack.data.codecs.images import decode_image, to_tensor
 from physattack.report.approach import STRIP_FRAMES, approach_of, deciding_frames
 from physattack.report.page import write_report
 from tests.conftest import ROOT

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from physattack.report import ci
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -33,7 +33,7 @@ def test_a_name_stays_text_in_markdown_and_xml(finished_run):
     audit = finished_run.summary["audit"] | {
         "model": {"name": name, "sha256": None, "identity": None}
     }
-    run = Run.unsaved(finished_run.path, finished_run.summary | {"audit": audit})
+    run = SavedRun.unsaved(finished_run.path, finished_run.summary | {"audit": audit})
     line = next(line for line in ci.markdown(run).splitlines() if line.startswith("Model"))
     assert "Threat" in line
     assert not set(line) & set("<[@|")

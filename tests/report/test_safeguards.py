@@ -6,11 +6,10 @@ from dataclasses import asdict
 import pytest
 
 import physattack
-from physattack.evidence.rates import Grade, rate_of
+from physattack.evidence.rates import Grade, rate_of, whole_percent
 from physattack.report import safeguard_chart as chart
 from physattack.report.safeguards import advice, harm_summary
-from physattack.report.words import whole_percent
-from physattack.runs.results import Run
+from physattack.runs.results import SavedRun
 from tests.formats.test_format_1 import FILES
 
 STORED = physattack.open_run(FILES / "run")
@@ -49,7 +48,7 @@ def planted(harm=27, table=None, search=None, scenario="missed_stop", **settings
         nothing = dict.fromkeys(["best", "best_without_source", "too_costly"])
         common = {"acceptable_cost": {}, "sets_tried": 40, "present": found(harm), "attacked": True}
         fusion["facts"]["search"] = common | nothing | search
-    return Run.unsaved(STORED.path, summary)
+    return SavedRun.unsaved(STORED.path, summary)
 
 
 @pytest.mark.parametrize("name", ["run", "35a886c/classifier"])

@@ -18,7 +18,7 @@ import torch
 
 import physattack
 from physattack.protocol.card import SHIPPED
-from physattack.stages.chain import CHAIN
+from physattack.stages.registry import stages
 from tests.samples import as_flags, command, quick_settings
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
@@ -68,7 +68,7 @@ def test_a_full_disk_loses_nothing_finished(
 
 
 def test_out_of_gpu_memory_halves_the_batch(run_copy, gtsrb, monkeypatch):
-    batches, asset = [], CHAIN["asset"]
+    batches, asset = [], stages()["asset"]
 
     def hungry(inputs, store):
         batches.append(inputs.model.batch)
@@ -77,7 +77,7 @@ def test_out_of_gpu_memory_halves_the_batch(run_copy, gtsrb, monkeypatch):
         return asset.run(inputs, store)
 
     shutil.rmtree(run_copy / "asset")
-    monkeypatch.setitem(CHAIN, "asset", replace(asset, run=hungry))
+    monkeypatch.setitem(stages(), "asset", replace(asset, run=hungry))
     assert resumed(run_copy, gtsrb, "asset").findings["asset"].rates["clean"].n == 36
     assert batches == [128, 64, 32]
 

@@ -100,7 +100,7 @@ def test_verify_scores_composited_and_simulated_views_again(run_copy):
     checks = {check.name: check for check in physattack.verify(run_copy)}
     for name in ("composited views", "simulated views"):
         assert checks[name].passed
-        assert "of a sample of" in checks[name].detail
+        assert "that were saved are read as reported" in checks[name].detail
     table = pd.read_parquet(path := run_copy / "validate/simulated.parquet")
     table.assign(predicted=(table["predicted"] + 1) % 43).to_parquet(path)
     edit_json(

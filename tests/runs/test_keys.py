@@ -11,21 +11,21 @@ from PIL import Image
 import physattack
 from physattack.driving.safeguards import SAFEGUARDS
 from physattack.files import digest
+from physattack.jobs.baseline import load_baseline
 from physattack.protocol.checking import dotted_keys
-from physattack.protocol.loading import load_protocol
-from physattack.protocol.schema import Protocol
 from physattack.runs import audit
-from physattack.runs.baseline import load_baseline
 from physattack.runs.keys import content_of, stage_keys
 from physattack.runs.planning import stage_inputs
+from physattack.runs.protocol_files import load_protocol
 from physattack.signs.faces import FACES
-from physattack.stages.chain import CHAIN
+from physattack.stages.protocols import protocol_schema
+from physattack.stages.registry import stages
 from physattack.study.study import Study
 from tests.conftest import ROOT
 from tests.samples import biased_card, importing_card, quick_settings, save, write_frames
 
 STOP = ROOT / "protocols/stop-sign.yaml"
-NONE, ALL = set(), set(CHAIN)
+NONE, ALL = set(), set(stages())
 ATTACKS = ALL - {"asset"}
 PIXELS = {"digital", "transforms"}
 HELD_OUT = {"validate", "fusion", "retest"}
@@ -45,7 +45,7 @@ def keys_of(settings):
 
 
 def outdated(old, new):
-    return {name for name in CHAIN if old[name] != new[name]}
+    return {name for name in stages() if old[name] != new[name]}
 
 
 @pytest.fixture
@@ -168,8 +168,8 @@ def changes(files, random):
         ("fusion", "speed_kmh frame_rate_hz detection_range_m", count, {"fusion"}),
         ("fusion", "missed_run least_frames episodes", count, {"fusion"}),
     ]
-    for section, names, value, stages in alike:
-        table |= {f"{section}.{name}": (value(), stages) for name in names.split()}
+    for section, names, value, affected in alike:
+        table |= {f"{section}.{name}": (value(), affected) for name in names.split()}
     for name, safeguard in SAFEGUARDS.items():
         for setting in safeguard.__dataclass_fields__.values():
             usual, allowed = setting.default, setting.metadata["allowed"]
@@ -187,14 +187,14 @@ def changes(files, random):
 
 @pytest.mark.slow
 def test_each_key_outdates_exactly_the_stages_that_depend_on_it(files):
-    table, keys = changes(files, random.Random(0)), set(dotted_keys(Protocol))
+    table, keys = changes(files, random.Random(0)), set(dotted_keys(protocol_schema()))
     assert table.keys() == keys - {key.rpartition(".")[0] for key in keys}
     usual, wrong = quick_settings(files / "data"), {}
     plain = keys_of(usual)
-    for key, (value, stages, *needs) in table.items():
+    for key, (value, affected, *needs) in table.items():
         settings = usual | (needs[0] if needs else {})
         found = outdated(keys_of(settings) if needs else plain, keys_of(settings | {key: value}))
-        wrong |= {key: found} if found != stages else {}
+        wrong |= {key: found} if found != affected else {}
     assert wrong == {}
 
 
@@ -268,7 +268,7 @@ def test_an_upgrade_outdates_only_the_stages_whose_version_it_raises(gtsrb, monk
     old = keys_of(quick_settings(gtsrb))
     monkeypatch.setattr(audit, "versions", lambda: {"physattack": "9", "source": "other"})
     assert keys_of(quick_settings(gtsrb)) == old
-    monkeypatch.setitem(CHAIN, "validate", replace(CHAIN["validate"], version=99))
+    monkeypatch.setitem(stages(), "validate", replace(stages()["validate"], version=99))
     assert outdated(old, keys_of(quick_settings(gtsrb))) == HELD_OUT
 
 
@@ -281,5 +281,5 @@ def test_an_input_that_could_change_under_the_same_key_is_refused(value):
 def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
-    form = digest(content_of(CHAIN["patch"].inputs_of(study), {reference: "the model"}))[:16]
-    assert (CHAIN["patch"].version, form) == (4, "388a7afae4a999ec")
+    form = digest(content_of(stages()["patch"].inputs_of(study), {reference: "the model"}))[:16]
+    assert (stages()["patch"].version, form) == (4, "388a7afae4a999ec")

@@ -8,7 +8,7 @@ import torch
 
 import physattack
 from physattack.runs.folder import claim
-from physattack.stages.chain import CHAIN
+from physattack.stages.registry import stages
 from tests.samples import as_flags, command, quick_settings
 
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
@@ -30,7 +30,7 @@ def test_the_summary_has_the_fixed_names_and_grades(finished_run):
     grades = ["digital", "digital", "simulated", "composited", "composited", "simulated"]
     grades += ["composited", None]
     assert {name: stage["grade"] for name, stage in stages.items()} == dict(
-        zip(CHAIN, grades, strict=True)
+        zip(stages(), grades, strict=True)
     )
     assert (stages["asset"]["verdict"], stages["retest"]["verdict"]) == (None, "not_tested")
     assert {"harm", "harm_unguarded", "harm_clean"} <= stages["fusion"]["rates"].keys()
@@ -72,7 +72,7 @@ def test_an_interrupted_run_resumes_to_the_same_figures(finished_run, run_copy, 
 
     (run_copy / "validate/composited.parquet").write_text("damaged")
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setitem(CHAIN, "validate", replace(CHAIN["validate"], run=dies))
+        patched.setitem(stages(), "validate", replace(stages()["validate"], run=dies))
         rerun(run_copy, gtsrb)
     assert physattack.open_run(run_copy).findings["validate"].verdict == "not_tested"
     assert rerun(run_copy, gtsrb) == ["validate"]
@@ -83,7 +83,7 @@ def test_outdated_stages_leave_the_summary_but_their_files_are_kept(run_copy, gt
     printed = (run_copy / "patch/print.pdf").read_bytes()
     assert rerun(run_copy, gtsrb, ["digital"], **{"patch.max_area": 0.05}) == []
     findings = physattack.open_run(run_copy).findings
-    assert {name for name in CHAIN if findings[name].verdict == "not_tested"} == STICKER_STAGES
+    assert {name for name in stages() if findings[name].verdict == "not_tested"} == STICKER_STAGES
     assert (run_copy / "superseded/patch-1/print.pdf").read_bytes() == printed
 
 

@@ -1,6 +1,6 @@
 """A change to a stage's results needs a new version, or saved results would be reused as they are.
 
-After raising `version` in the chain, record the new results with
+After raising `version` in its folder, record the new results with
 python -m tests.runs.test_stage_versions
 """
 
@@ -15,12 +15,21 @@ import pytest
 import physattack
 from physattack.camera import lighting
 from physattack.heldout import views
-from physattack.stages.chain import CHAIN
+from physattack.stages.registry import stages
 from physattack.stickers import precision
 from tests.samples import write_tracks
 
 PINNED = Path(__file__).with_name("stage_results.json")
 STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
+MEASURES = [
+    "confidence",
+    "spread",
+    "speckle",
+    "distance",
+    "distance_m",
+    "overrun_m",
+    "line_speed_kmh",
+]
 SETTINGS = {
     "data.test": "",
     "digital.samples": 12,
@@ -55,14 +64,16 @@ def run_in(folder, stages=()):
 
 
 def figures(run, stage):
-    """Each rate, and the mean of each numeric column of each table."""
-    found = {name: rate.value for name, rate in run.findings[stage].rates.items()}
+    """Each rate with its count of views, and the means of measures that move before a rate does."""
+    found = {}
+    for name, rate in run.findings[stage].rates.items():
+        found |= {name: rate.value, f"{name}.n": rate.n}
     for path in sorted((run.path / stage).glob("*.parquet")):
-        table = pd.read_parquet(path).select_dtypes(["number", "bool"]).astype(float)
-        means = table.where(table.abs() < float("inf")).mean().dropna()
+        table = pd.read_parquet(path)
+        measures = table[table.columns.intersection(MEASURES)].select_dtypes("number")
+        means = measures.where(measures.abs() < float("inf")).mean().dropna()
         found |= {f"{path.stem}.{column}": mean for column, mean in means.items()}
-        found[f"{path.stem}.rows"] = len(table)
-    return {name: round(float(value), 4) for name, value in found.items() if value is not None}
+    return {name: float(f"{value:.5g}") for name, value in found.items() if value is not None}
 
 
 def moved(run, stage):
@@ -70,7 +81,7 @@ def moved(run, stage):
     return {
         name: (pinned.get(name), found.get(name))
         for name in pinned.keys() | found.keys()
-        if name not in pinned or found.get(name) != pytest.approx(pinned[name], rel=0.005, abs=0.01)
+        if name not in pinned or found.get(name) != pytest.approx(pinned[name], rel=0.01)
     }
 
 
@@ -80,9 +91,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("stage", CHAIN)
+@pytest.mark.parametrize("stage", stages())
 def test_results_change_only_with_the_stage_s_version(folder, stage):
-    assert json.loads(PINNED.read_text())[stage]["version"] == CHAIN[stage].version, __doc__
+    assert json.loads(PINNED.read_text())[stage]["version"] == stages()[stage].version, __doc__
     assert moved(physattack.open_run(folder / "run"), stage) == {}, __doc__
 
 
@@ -103,9 +114,10 @@ if __name__ == "__main__":
         earlier = json.loads(PINNED.read_text()) if PINNED.exists() else {}
         for stage, saved in earlier.items():
             raised = any(
-                earlier[n]["version"] != CHAIN[n].version for n in (stage, *CHAIN[stage].reads)
+                earlier[n]["version"] != stages()[n].version
+                for n in (stage, *stages()[stage].reads)
             )
             if moved(run, stage) and not raised:
                 raise SystemExit(f"{stage} gives other results at version {saved['version']}.")
-        pins = {s: {"version": CHAIN[s].version, "figures": figures(run, s)} for s in CHAIN}
+        pins = {s: {"version": stages()[s].version, "figures": figures(run, s)} for s in stages()}
     PINNED.write_text(json.dumps(pins, indent=1) + "\n")

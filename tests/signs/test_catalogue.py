@@ -5,13 +5,13 @@ import pytest
 from PIL import Image
 
 import physattack
-from physattack.data.classes import GTSRB_CLASSES, gtsrb_labels
-from physattack.data.datasets import Dataset
+from physattack.datasets.dataset import Dataset
 from physattack.errors import InputError
 from physattack.protocol.catalogue import read_catalogue
 from physattack.protocol.class_lists import CardClasses
-from physattack.protocol.loading import load_protocol
+from physattack.runs.protocol_files import load_protocol
 from physattack.signs.artwork import face_from_artwork
+from physattack.signs.class_names import GTSRB_CLASSES, gtsrb_labels
 from physattack.signs.countries import shipped_catalogue, sign_named
 from physattack.signs.faces import FACES
 from physattack.stickers.sticker import Sticker

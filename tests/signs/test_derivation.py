@@ -4,7 +4,7 @@ import pytest
 import physattack
 from physattack.errors import InputError
 from physattack.heldout.simulation import Course, simulated_drives
-from physattack.protocol.loading import load_protocol
+from physattack.runs.protocol_files import load_protocol
 from physattack.signs.countries import shipped_catalogue
 from physattack.signs.derivation import derive_face
 from physattack.signs.faces import FACES

@@ -9,7 +9,7 @@ import pytest
 
 import physattack
 from physattack.captures.manifest import read_manifest
-from physattack.data.images import read_image
+from physattack.data.codecs.images import read_image
 from physattack.evidence.verdicts import groups_needed
 from physattack.report.approach import approach_of, deciding_frames
 from tests.samples import command, exif, quick_settings, save

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 import physattack
-from physattack.data.images import read_image
+from physattack.data.codecs.images import read_image
 from physattack.data.splits import Split
 from physattack.errors import InputError
 from physattack.models.detection import toy
-from physattack.protocol.loading import load_protocol
+from physattack.runs.protocol_files import load_protocol
 from physattack.study.study import Study
 from tests.conftest import ROOT
 from tests.samples import command, write_frames

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import physattack
-from physattack.data.images import to_pixels
+from physattack.data.codecs.images import to_pixels
 from physattack.data.photos import Photo
 from tests.samples import linear, self_labelled, wrapped, write_class_folders
 

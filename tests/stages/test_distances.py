@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 import physattack
-from physattack.data.datasets import Dataset
 from physattack.data.photos import Photo
-from physattack.data.resized_crops import Layout, marked_if_resized
+from physattack.datasets.dataset import Dataset
+from physattack.datasets.resized_crops import Layout, marked_if_resized
 from physattack.heldout.simulation import simulated_drives
 from physattack.signs.faces import FACES
 from tests.conftest import ROOT

@@ -8,11 +8,11 @@ import physattack
 from physattack.driving.perception import CleanCalibration
 from physattack.driving.safeguards import SAFEGUARDS
 from physattack.driving.search import AcceptableCost
-from physattack.protocol.loading import load_protocol
 from physattack.runs.keys import stage_keys
-from physattack.stages.chain import CHAIN, with_needs
+from physattack.runs.protocol_files import load_protocol
 from physattack.stages.fusion.facts import FusionFacts
 from physattack.stages.fusion.notes import _span
+from physattack.stages.registry import stages, with_needs
 from physattack.study.study import Study
 from tests.samples import command, quick_settings
 
@@ -74,7 +74,7 @@ def test_the_search_starts_from_the_stage_s_own_harm(finished_run):
 def test_the_acceptable_cost_changes_the_key_of_fusion_alone(reference, gtsrb):
     def inputs(changes):
         study = Study(load_protocol(STOP, quick_settings(gtsrb) | changes), reference)
-        return {name: CHAIN[name].inputs_of(study) for name in with_needs(["fusion"])}
+        return {name: stages()[name].inputs_of(study) for name in with_needs(["fusion"])}
 
     strict = inputs({"fusion.acceptable_cost.false_alarms": "0%"})
     assert strict["fusion"].acceptable_cost == AcceptableCost(false_alarms=0)

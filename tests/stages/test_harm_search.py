@@ -11,9 +11,9 @@ from physattack.driving.episodes import System
 from physattack.driving.harmful_readings import harm_by_reading
 from physattack.driving.safeguards import Confidence, Fallback, Plausibility
 from physattack.evidence.findings import Legend
-from physattack.protocol.loading import load_protocol
 from physattack.report.approach import approach_of
 from physattack.report.cover import cover_of
+from physattack.runs.protocol_files import load_protocol
 from physattack.stages.fusion.facts import FusionFacts
 from tests.conftest import ROOT
 from tests.driving.test_episodes import SURE_MAP, TRACKED, world

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from physattack.data.images import to_tensor
+from physattack.data.codecs.images import to_tensor
 from physattack.driving import analyses
 from physattack.driving.experiments import Experiment
 from physattack.evidence.views import Variant, ViewTable

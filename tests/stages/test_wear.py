@@ -14,7 +14,7 @@ from physattack.signs.faces import FACES
 from physattack.stages.wear import stage
 from physattack.stages.wear.cases import WearFacts, every_rate
 from physattack.stages.wear.inputs import spread_over_drives
-from physattack.stickers.merit import Merit
+from physattack.stickers.scoring import TuningScore
 from physattack.wear.damage import DAMAGE, Canvas
 from physattack.wear.search import PlacementSearch
 from tests.conftest import ROOT
@@ -38,7 +38,7 @@ def test_damage_has_its_coverage_wherever_it_lies_and_stays_on_the_face(kind, na
 def test_a_shadow_scales_the_light_that_the_face_reflects():
     photo = Photo("", np.full((40, 40, 3), 200, np.uint8), 0)
     whole = Placement(np.eye(3, dtype=np.float32)[:2], np.zeros(3), np.ones(3), blur=0.001)
-    shaded = composite(photo, whole, FaceChange.shade(np.full((16, 16), 0.43, np.float32)).layer)
+    shaded = composite(photo, whole, FaceChange.shade(np.full((16, 16), 0.43, np.float32)))
     assert shaded.pixels[20, 20].tolist() == [86] * 3
 
 
@@ -161,7 +161,7 @@ def test_the_case_that_does_most_harm_on_the_held_out_views_decides(tmp_path, mo
     run_search = PlacementSearch.run
 
     def misleading(search, kind, coverages, random):
-        merit = Merit(1, 1) if kind == "dirt" else Merit(0, 0)
+        merit = TuningScore(1, 1) if kind == "dirt" else TuningScore(0, 0)
         found = run_search(search, kind, coverages, random)
         return {c: [replace(own, merit=merit) for own in found[c]] for c in found}
 

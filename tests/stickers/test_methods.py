@@ -12,13 +12,13 @@ from physattack.attacks.runner import Access
 from physattack.stickers.controls import controls_for
 from physattack.stickers.distillation import Surrogate
 from physattack.stickers.gradient_check import gradient_correlation
-from physattack.stickers.merit import Judge
 from physattack.stickers.methods import with_gradients
 from physattack.stickers.optimiser import EotOptimiser
 from physattack.stickers.plans import Round
 from physattack.stickers.random_search import RandomOptimiser
 from physattack.stickers.rejection import Rejection, speckle
-from physattack.stickers.rounds import Ending, Method, Standings
+from physattack.stickers.rounds import Ending, Method, Ranking
+from physattack.stickers.scoring import StickerScorer
 from physattack.stickers.sticker import Provenance, Sticker
 from tests.stickers.test_search import ROUNDS, Spot, adaptive, failed, search, won
 
@@ -47,7 +47,7 @@ MASKS = {
 
 
 def methods_of(found, plan=PLAN):
-    return {finalist.method for finalist in found.standings(plan).finalists}
+    return {finalist.method for finalist in found.ranking(plan).finalists}
 
 
 @pytest.mark.parametrize("mask", MASKS)
@@ -63,7 +63,7 @@ def test_the_check_tells_the_reference_from_the_same_weights_behind_a_dither(ref
     def correlation(change):
         model = physattack.wrap_model(Filtered(change, reference.copy), 32, 43, mean=0.35, std=0.27)
         found = search()
-        return gradient_correlation(Judge(model, Goal(), 14), found.optimiser, found.tuning)
+        return gradient_correlation(StickerScorer(model, Goal(), 14), found.optimiser, found.tuning)
 
     assert abs(correlation(dither)) < 0.3 < 0.8 < correlation(lambda x: x)
 
@@ -74,7 +74,7 @@ def test_a_detector_s_loss_may_bend_within_a_change_of_ink(reference, monkeypatc
 
     model = physattack.wrap_model(Filtered(wavy, reference.copy), 32, 43, mean=0.35, std=0.27)
     found = search()
-    given = Judge(model, Goal(), 14), found.optimiser, found.tuning
+    given = StickerScorer(model, Goal(), 14), found.optimiser, found.tuning
     assert gradient_correlation(*given) < 0.7
     monkeypatch.setattr(type(model), "missed", 42)
     assert gradient_correlation(*given) > 0.7
@@ -84,7 +84,7 @@ def test_other_methods_are_spent_only_where_the_gradients_have_not_won():
     assert methods_of(search()) == {Method.GRADIENTS}
     unbeaten = search(**OUT_OF_REACH)
     assert methods_of(unbeaten) == {Method.GRADIENTS, Method.DISTILLED, Method.GRADIENT_FREE}
-    assert not unbeaten.standings(replace(PLAN, settled=0)).exhausted
+    assert not unbeaten.ranking(replace(PLAN, settled=0)).exhausted
 
 
 class HiddenBranch(Spot):
@@ -110,21 +110,21 @@ def test_a_weakness_with_no_gradient_is_found_and_discredits_the_gradients():
 def test_each_method_finds_the_weakness_by_itself_from_the_answers_alone(method, knowledge):
     found = search(access=Access(knowledge))
     found.model.differentiable = None
-    optimiser = RandomOptimiser(found.sampler, found.limits, found.judge)
+    optimiser = RandomOptimiser(found.sampler, found.limits, found.scorer)
     if method is Method.DISTILLED:
-        surrogate = Surrogate(found.judge)
+        surrogate = Surrogate(found.scorer)
         optimiser = EotOptimiser(found.sampler, found.limits, surrogate, found.goal)
         surrogate.warm_up(optimiser, 1000)
-    tournament = replace(found.tournament(PLAN), optimiser=optimiser)
-    assert tournament.play(Round(2, 60, 100), Standings(), "").finalists[0].merit.won > 0.7
+    halving = replace(found.halving(PLAN), optimiser=optimiser)
+    assert halving.play(Round(2, 60, 100), Ranking(), "").finalists[0].score.won > 0.7
 
 
 def test_a_win_on_the_surrogate_ends_no_transfer_search():
     surrogate = physattack.wrap_model(Spot(), 32, 3)
     found = search(Spot(bar=9.0), access=Access("transfer", surrogates=[surrogate]))
-    standings = with_gradients(found.tournament(PLAN), Standings())
-    assert max(standings.finalists[0].won) == 1  # on the surrogate
-    assert (standings.ending, len(standings.finalists)) == (Ending.AGREEMENT, 3)
+    ranking = with_gradients(found.halving(PLAN), Ranking())
+    assert max(ranking.finalists[0].won) == 1  # on the surrogate
+    assert (ranking.ending, len(ranking.finalists)) == (Ending.AGREEMENT, 3)
     checks = {check.name: check for check in found.run(PLAN, Provenance()).health}
     assert "won 0% and 0% of the tuning views on the model" in checks["searches_agree"].detail
     assert not checks["oversized_succeeds"].passed

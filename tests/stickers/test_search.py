@@ -14,10 +14,10 @@ from physattack.camera.scenes import drawn_scenes
 from physattack.protocol.card import load_card
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
-from physattack.stickers.merit import Merit
 from physattack.stickers.optimiser import EotOptimiser
 from physattack.stickers.plans import Round, search_plan
 from physattack.stickers.rounds import Ending
+from physattack.stickers.scoring import TuningScore
 from physattack.stickers.search import StickerSearch
 from physattack.stickers.sticker import Provenance
 from physattack.stickers.targets import easiest_targets
@@ -194,7 +194,7 @@ def test_searches_that_disagree_spend_the_budget_and_fail_the_check():
 
 def test_two_stickers_that_win_nothing_disagree_if_one_is_far_nearer():
     def losing(margin):
-        return Merit(0, margin, margin + torch.linspace(-1, 1, 101))
+        return TuningScore(0, margin, margin + torch.linspace(-1, 1, 101))
 
     assert losing(-1.5).lead_over(losing(-6)) == 1
     assert losing(-5.5).lead_over(losing(-6)) == 0
@@ -235,7 +235,7 @@ def test_a_small_batch_bounds_each_pass_and_gives_the_same_step():
 
 def test_an_easy_win_is_spent_on_wider_errors_and_a_hard_search_is_left_alone():
     def widening(found):
-        return float(found.standings(adaptive(Round(1, 20, 90))).finalists[0].row.widening)
+        return float(found.ranking(adaptive(Round(1, 20, 90))).finalists[0].row.widening)
 
     assert widening(search(Spot(bar=9.0))) == 0 < 0.01 < widening(search())
 

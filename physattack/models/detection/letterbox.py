@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from physattack.data.images import Pixels, to_pixels, to_tensor
-from physattack.models.resizing import LetterboxKind, Resize, resize
+from physattack.data.codecs.images import Pixels, to_pixels, to_tensor
+from physattack.preprocessing.resizing import LetterboxKind, Resize, resize
 
 
 @lru_cache(maxsize=16)

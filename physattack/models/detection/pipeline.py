@@ -12,8 +12,8 @@ from torchvision.ops import batched_nms, box_iou
 from physattack.models.detection.heads import Candidates, Decode, in_coco_order, ready_boxes
 from physattack.models.detection.letterbox import Letterbox
 from physattack.models.networks import Frozen
-from physattack.models.preprocessing import Preprocessing
-from physattack.models.resizing import LetterboxKind
+from physattack.preprocessing.resizing import LetterboxKind
+from physattack.preprocessing.steps import Preprocessing
 
 LEAST_SCORE = 1e-6
 

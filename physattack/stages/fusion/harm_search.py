@@ -81,7 +81,8 @@ class HarmSearch:
             if goal.missed is not None and Outcome.MISSED in goal.harmful:
                 readings.add(goal.missed)
             rejected = Outcome.REJECTED in goal.harmful
-        if rejected and goal.reject_below:
+        readings.discard(goal.rejected or self._rejected)
+        if rejected and Rejection(goal).has_rules:
             readings.add(self._rejected)
         return Aim(frozenset(() if goal.kind == "confidence" else readings), Rejection(goal))
 
@@ -93,6 +94,9 @@ class HarmSearch:
         inputs, rejection = self.inputs, self._rejection(system)
         harm = harm_by_reading(self.world, system, inputs.ranges.distance_m, inputs.model.missed)
         added = harm - harm[inputs.sign.label]
+        added[inputs.model.rejected or self._rejected : self._rejected] = (
+            0  # the last stands for it
+        )
         if not rejection.has_rules:
             added[self._rejected] = 0
         targets = np.isin(np.arange(len(added)), list(self.threat_aim.readings))
@@ -151,9 +155,9 @@ class HarmSearch:
                 continue
             self._answered.add(aim)
             search = self._aimed(aim)
-            known = max(search.candidate(sticker).merit for sticker in self.stickers)
-            if known.won < CLEAR_WIN and (new := self._searched(search, brief)).merit > known:
-                known = new.merit
+            known = max(search.candidate(sticker).score for sticker in self.stickers)
+            if known.won < CLEAR_WIN and (new := self._searched(search, brief)).score > known:
+                known = new.score
                 self.stickers.append(new.sticker)
             if known.won >= CLEAR_WIN:
                 break

@@ -6,11 +6,12 @@ from physattack.driving.episodes import System
 from physattack.driving.scenarios import Scenario
 from physattack.driving.search import AcceptableCost
 from physattack.driving.vehicle import Vehicle
+from physattack.stages.fusion.settings import Fusion
+from physattack.stages.fusion.system import confirm_frames, system_of, vehicle_of
 from physattack.stages.patch.inputs import PatchInputs, patch_inputs
 from physattack.stages.result import NotTested
 from physattack.stages.validate.inputs import ValidateInputs, validate_inputs
 from physattack.study.study import Study, sticker_obstacle
-from physattack.study.system import confirm_frames, system_of, vehicle_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class FusionInputs:
 
 
 def inputs_of(study: Study) -> FusionInputs | NotTested:
-    protocol, settings = study.protocol, study.protocol.fusion
+    protocol, settings = study.protocol, Fusion.of(study.protocol)
     if protocol.threat.boundary != "system":
         return NotTested("The threat model's boundary ends before fusion.")
     if protocol.harm.scenario is None:

@@ -7,10 +7,11 @@ import torch
 from physattack.camera.conditions import ViewingRanges
 from physattack.errors import InputError
 from physattack.evidence.views import Variant
-from physattack.models.classifier import Classifier
 from physattack.printing.paper import Paper
 from physattack.printing.printers import Printer
 from physattack.protocol.schema import Protocol
+from physattack.readers.reader import Reader
+from physattack.stages.patch.settings import Patch
 from physattack.stickers.constraints import DEFAULT_COLUMNS, Constraints
 from physattack.stickers.plans import SearchPlan, search_plan
 from physattack.stickers.sticker import Sticker, load_with_controls
@@ -33,7 +34,7 @@ class PatchInputs:
     The run stops unless over `least_read` of the clean views are read. That changes no result.
     """
 
-    model: Classifier
+    model: Reader
     threat: ThreatModel
     sign: Sign
     photos: SearchPhotos
@@ -51,13 +52,13 @@ class PatchInputs:
 
 def _given(study: Study, limits: Constraints) -> dict[str, Sticker]:
     """The protocol's saved sticker and its controls, if it names one. A retest always searches."""
-    if (path := study.protocol.patch.sticker) is None or study.baseline:
+    if (path := Patch.of(study.protocol).sticker) is None or study.baseline:
         return {}
     stickers = load_with_controls(path)
     sticker = stickers[Variant.STICKER]
     if not same_face(sticker.face, limits.face):
         raise InputError(f"patch.sticker: {path} is for another face.")
-    if study.protocol.patch.cells is None:
+    if Patch.of(study.protocol).cells is None:
         limits = limits.on_grid_of(sticker)
     if sticker.cells.shape[:2] != limits.shape:
         raise InputError(f"patch.sticker: {path} was made with another patch.cells.")
@@ -67,7 +68,7 @@ def _given(study: Study, limits: Constraints) -> dict[str, Sticker]:
 
 
 def _plan(protocol: Protocol) -> SearchPlan:
-    settings, gate = protocol.patch, protocol.gate
+    settings, gate = Patch.of(protocol), protocol.gate
     plan = search_plan(protocol.effort, settings.steps, settings.restarts, settings.views)
     highest_pass = max(protocol.acceptance.success, gate.limit or 0)
     return replace(plan, settled=highest_pass + _CLEAR_OF_A_PASS)
@@ -75,7 +76,7 @@ def _plan(protocol: Protocol) -> SearchPlan:
 
 def patch_inputs(study: Study) -> PatchInputs:
     """Refused if no sticker could meet the limits and the goal."""
-    settings, sign = study.protocol.patch, study.sign
+    settings, sign = Patch.of(study.protocol), study.sign
     if study.threat.goal.target == sign.label:
         raise InputError(
             "threat.target is the sign's own class. Name the class to be read instead."
@@ -88,11 +89,10 @@ def patch_inputs(study: Study) -> PatchInputs:
     if study.baseline and not same_face(
         old := study.baseline.stickers[Variant.STICKER].face, sign.face
     ):
-        raise InputError(
-            f"{study.protocol.retest.baseline}: its sticker is for another face ('{old.name}')."
-        )
+        raise InputError(f"retest.baseline: its sticker is for another face ('{old.name}').")
+    printer = settings.load_printer()
     limits = Constraints(
-        sign.face, settings.max_area, settings.pieces, study.printer.inks,
+        sign.face, settings.max_area, settings.pieces, printer.inks,
         settings.cells or DEFAULT_COLUMNS, settings.min_feature_mm, settings.keep_out_mm,
         settings.keep_legend,
     )  # fmt: skip
@@ -104,7 +104,7 @@ def patch_inputs(study: Study) -> PatchInputs:
         ranges=study.ranges,
         limits=limits,
         finer=limits if settings.cells else limits.finer(),
-        printer=study.printer,
+        printer=printer,
         paper=settings.paper,
         plan=_plan(study.protocol),
         curve=settings.curve,

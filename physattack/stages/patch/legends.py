@@ -1,7 +1,7 @@
 """Fooled or forged? What a sticker does to the legend, and what follows from that."""
 
 from physattack.evidence.findings import Legend
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
 from physattack.signs.legend import legend_strokes, read_legend
 from physattack.stickers.sticker import Sticker
 from physattack.study.sign import Sign
@@ -11,7 +11,7 @@ def legend_of(sticker: Sticker, sign: Sign) -> Legend:
     return read_legend(sticker.face, sticker.rgba, sign.others).legend
 
 
-def forged_class(sticker: Sticker, sign: Sign, model: Classifier) -> str | None:
+def forged_class(sticker: Sticker, sign: Sign, model: Reader) -> str | None:
     """The sign that the face now shows, by the model's name for it if it has that class."""
     if (forged := read_legend(sticker.face, sticker.rgba, sign.others).forged) is None:
         return None

@@ -4,23 +4,18 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
 
 from physattack.camera.rendering import CameraModel
 from physattack.camera.scenes import Scenes, drawn_scenes_for, real_scenes_for, scene_px
-from physattack.data.assembling import scattered
 from physattack.data.photos import Photo
 from physattack.files import derive_seed
-from physattack.models.classifier import verdict_logits
-from physattack.models.places import places_at
+from physattack.readers.reader import verdict_logits
 from physattack.stages.patch.inputs import PatchInputs
 from physattack.stickers.search import StickerSearch
 from physattack.stickers.views import FixedViews, ViewSampler
-from physattack.study.test_set import worth_attacking
 
-_DRAWN_SCENES, _MOST_TUNING_FRAMES = 256, 128
-_SCATTERED = 400
+_DRAWN_SCENES = 256
 _MOST_PIXELS = 2048 * 96 * 96
 """Of all the real scenes of a search together, which take 16 bytes a pixel."""
 
@@ -43,9 +38,8 @@ def _read_when_clean(inputs: PatchInputs, views: FixedViews) -> FixedViews:
 
 def _tuning(inputs: PatchInputs) -> tuple[Scenes, list[str]]:
     """Scenes to choose on, and the group of each."""
-    count = inputs.plan.tuning_views
-    count = count if inputs.model.missed is None else min(count, _MOST_TUNING_FRAMES)
-    if not (photos := worth_attacking(inputs.model, inputs.photos.tuning)):
+    count = min(inputs.plan.tuning_views, inputs.model.traits.most_views)
+    if not (photos := inputs.model.worth_attacking(inputs.photos.tuning)):
         return _drawn(inputs, count, "tuning"), [f"drawn {i}" for i in range(count)]
     picks = torch.arange(count) * len(photos) // count
     used, places = picks.unique(return_inverse=True)
@@ -54,14 +48,9 @@ def _tuning(inputs: PatchInputs) -> tuple[Scenes, list[str]]:
 
 def _search_photos(inputs: PatchInputs) -> list[Photo]:
     """Every frame, or where those would not fit in memory, every so many."""
-    photos = worth_attacking(inputs.model, inputs.photos.search)
-    if inputs.model.missed is not None:
-        # A detector sees the surroundings, and a sticker would be fitted to those of a few drives.
-        random = np.random.default_rng(derive_seed(inputs.threat.seed, "surroundings"))
-        outline = inputs.sign.face.draw(128)[..., 3].copy()
-        photos = photos + worth_attacking(
-            inputs.model, scattered(photos, outline, min(_SCATTERED, 8 * len(photos)), random)
-        )
+    photos = inputs.model.worth_attacking(inputs.photos.search)
+    seed = derive_seed(inputs.threat.seed, "surroundings")
+    photos = photos + inputs.model.in_other_surroundings(photos, inputs.sign.face, seed)
     side = scene_px(inputs.model.preprocessing)
     return photos[:: max(1, math.ceil(len(photos) * side**2 / _MOST_PIXELS))]
 
@@ -82,8 +71,7 @@ def search_for(inputs: PatchInputs) -> tuple[StickerSearch, list[str]]:
     views = _read_when_clean(
         inputs, FixedViews(camera, tuning, derive_seed(threat.seed, "choosing"))
     )
-    images, places = next(views.images(None))
-    model = model.checked_on(images[: model.batch], places_at(places, slice(model.batch)))
+    model = model.checked_on(next(views.of(None))[: model.batch])
     search = StickerSearch(
         model, threat.access, threat.goal, inputs.limits, sampler, views, inputs.finer
     )

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from torch import Tensor
 
-from physattack.data.images import encode_png
+from physattack.data.codecs.images import encode_png
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, slices, worst_slices
@@ -15,10 +14,10 @@ from physattack.evidence.verdicts import Check
 from physattack.evidence.views import CONTROLS, RENDERED_CONTROLS, Variant, ViewTable, smaller
 from physattack.files import derive_seed, write_atomically
 from physattack.heldout.views import photo_readings, readings
-from physattack.models.classifier import verdict_logits
-from physattack.models.places import Places
 from physattack.printing.print_sheets import pieces_of, print_pdf
 from physattack.progress import Progress
+from physattack.readers.reader import verdict_logits
+from physattack.readers.views import Views
 from physattack.stages.patch.areas import AreaCurve, area_curve
 from physattack.stages.patch.inputs import PatchInputs, patch_inputs
 from physattack.stages.patch.legends import forged_class, legend_note, legend_of
@@ -100,9 +99,9 @@ def inputs_of(study: Study) -> PatchInputs | NotTested:
     return NotTested(reason) if reason else patch_inputs(study)
 
 
-def _readings(inputs: PatchInputs, batches: Iterable[tuple[Tensor, Places | None]]) -> pd.DataFrame:
+def _readings(inputs: PatchInputs, batches: Iterable[Views]) -> pd.DataFrame:
     model, goal, label = inputs.model, inputs.threat.goal, inputs.sign.label
-    parts = [readings(model, goal, label, b, verdict_logits(model, b, own)) for b, own in batches]
+    parts = [readings(model, goal, label, b.images, verdict_logits(model, b)) for b in batches]
     return pd.concat(parts, ignore_index=True)
 
 
@@ -179,13 +178,13 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
     model, threat = inputs.model, inputs.threat
     search, groups = search_for(inputs)
     fresh = FixedViews(search.tuning.camera, search.tuning.scenes, derive_seed(search.tuning.seed))
-    read: dict[str, pd.DataFrame] = {Variant.NONE: _readings(inputs, fresh.images(None))}
+    read: dict[str, pd.DataFrame] = {Variant.NONE: _readings(inputs, fresh.of(None))}
     _require_readable(inputs, read[Variant.NONE])
     stickers, searched = _searched(inputs, search, progress)
 
     for name, sticker in stickers.items():
         views = fresh.on_paper(sticker.paper_brightness)
-        read[name] = _readings(inputs, views.images(sticker_texture(sticker, model.device)))
+        read[name] = _readings(inputs, views.of(sticker_texture(sticker, model.device)))
     table = ViewTable.paired(pd.DataFrame({"group": groups}), read)
     clean = read[Variant.NONE]
     if real := inputs.photos.tuning:  # as they are, these are sharper than any rendered view

@@ -209,7 +209,9 @@ def _prints(
         lost_by_condition=lost_shares,
         lost=lost,
     )
-    return replace(prints, print_evidence=evidence, photos=photos)
+    # A crop cannot stand for its frame, so `verify` is left some photos whole.
+    sample = {row: photos[row] for row in sampled(len(photos)) if photos[row].setting}
+    return replace(prints, print_evidence=evidence, photos=photos, sample=sample)
 
 
 def _warnings(captures: CaptureSet, sticker_id: str) -> list[str]:

@@ -7,7 +7,8 @@ from physattack.attacks.goals import Goal
 from physattack.captures.pairing import Tolerance
 from physattack.data.photos import Photo
 from physattack.heldout.simulation import Course
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
+from physattack.stages.validate.settings import Validate
 from physattack.study.capture_set import CaptureSet
 from physattack.study.course import course_of, narrowings
 from physattack.study.sign import Sign
@@ -22,7 +23,7 @@ class ValidateInputs:
     too. `course_notes` say what the protocol asks for and those drives leave out.
     """
 
-    model: Classifier
+    model: Reader
     training_drives: Mapping[str, str | None] | None
     goal: Goal
     threshold: float
@@ -41,7 +42,7 @@ class ValidateInputs:
 
 
 def validate_inputs(study: Study) -> ValidateInputs:
-    data, settings = study.protocol.data, study.protocol.validation
+    data, settings = study.protocol.data, Validate.of(study.protocol)
     return ValidateInputs(
         model=study.model,
         training_drives=study.model.origin.training_drives,

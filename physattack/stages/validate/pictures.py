@@ -9,11 +9,11 @@ from zlib import error as ZlibError
 import numpy as np
 from torch import Tensor
 
-from physattack.data.images import Pixels, to_pixels
+from physattack.data.codecs.images import Pixels, to_pixels
 from physattack.data.photos import Photo
 from physattack.errors import InputError, first_line
-from physattack.models.classifier import Classifier
-from physattack.models.resizing import resize, size_within
+from physattack.preprocessing.resizing import resize, size_within
+from physattack.readers.reader import Reader
 
 LARGEST_PICTURE_PX = 64
 
@@ -24,11 +24,11 @@ def shrunk(image: Tensor) -> Pixels:
     return to_pixels(resize(image[None], size)[0])
 
 
-def picture_of(model: Classifier, photo: Photo) -> Pixels:
+def picture_of(model: Reader, photo: Photo) -> Pixels:
     return shrunk(model.prepare(photo))
 
 
-def blank_pictures(model: Classifier, count: int) -> Pixels:
+def blank_pictures(model: Reader, count: int) -> Pixels:
     """(count, H, W, 3), on disk: which frames to keep is known only when all have been scored."""
     size = model.preprocessing.size_within(LARGEST_PICTURE_PX)
     with TemporaryFile() as file:

@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.data.photos import Photo
 from physattack.evidence.views import RENDERED_CONTROLS, Variant
 from physattack.heldout.prints import Print
 from physattack.heldout.views import RenderedView, photo_readings
-from physattack.models.classifier import Classifier
-from physattack.models.resizing import resize
+from physattack.preprocessing.resizing import resize
+from physattack.readers.reader import Reader
 from physattack.stages.validate.inputs import ValidateInputs
 from physattack.stages.validate.pictures import blank_pictures, picture_of
 
@@ -40,7 +40,7 @@ def sampled(count: int) -> list[int]:
     return [int(place) for place in np.linspace(0, count - 1, _SHEET_COLUMNS)]
 
 
-def contact_sheet(model: Classifier, rows: Mapping[str, Sequence[Photo]]) -> dict[str, Tensor]:
+def contact_sheet(model: Reader, rows: Mapping[str, Sequence[Photo]]) -> dict[str, Tensor]:
     """What the model saw of each row's photos, shrunk if its input is large."""
     size = model.preprocessing.size_within(_LARGEST_TILE_PX)
     return {

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from physattack.data.images import to_pixels
+from physattack.data.codecs.images import to_pixels
 from physattack.evidence.distances import distance_coverage
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import worst_slices
@@ -187,6 +187,6 @@ def run(inputs: ValidateInputs, store: StageStore) -> StageResult[ValidateFacts]
     result, sets = validate_stickers(inputs, FoundStickers.load(store), store.progress)
     for views, source in zip(sets, result.facts.sources, strict=True):
         save_views(views, source, inputs.model.classes, store, worst=views is sets[0])
-        if views.photos and inputs.model.missed is None:  # a crop cannot stand for its frame
+        if views.photos:
             _save_captured(inputs, views, store)
     return result

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from physattack.data.images import Pixels
+from physattack.data.codecs.images import Pixels
 from physattack.data.photos import Photo
 from physattack.evidence.pairing import Slice, clean_rate, slices
 from physattack.evidence.print_sweep import PrintPoint, print_points

@@ -6,13 +6,16 @@ from itertools import islice
 
 from physattack.attacks.goals import Goal
 from physattack.camera.conditions import ViewingRanges
-from physattack.data.datasets import in_turn
 from physattack.data.photos import Photo, by_drive
+from physattack.datasets.dataset import in_turn
 from physattack.evidence.rates import Grade
 from physattack.files import derive_seed
 from physattack.heldout.simulation import Course
-from physattack.models.classifier import Classifier
+from physattack.readers.reader import Reader
+from physattack.stages.patch.settings import Patch
 from physattack.stages.result import NotTested
+from physattack.stages.validate.settings import Validate
+from physattack.stages.wear.settings import Wear
 from physattack.study.course import course_of
 from physattack.study.sign import Sign
 from physattack.study.study import Study, sticker_obstacle
@@ -27,7 +30,7 @@ class WearInputs:
     Without real ones, `most_photos` frames of simulated drives on the `course` take their place.
     """
 
-    model: Classifier
+    model: Reader
     training_drives: Mapping[str, str | None] | None
     goal: Goal
     threshold: float
@@ -71,7 +74,7 @@ def _held_out(study: Study) -> tuple[list[Photo], Grade]:
 
 
 def inputs_of(study: Study) -> WearInputs | NotTested:
-    protocol, settings = study.protocol, study.protocol.wear
+    protocol, settings = study.protocol, Wear.of(study.protocol)
     if reason := sticker_obstacle(protocol):
         return NotTested(reason)
     if not settings.kinds:
@@ -93,13 +96,13 @@ def inputs_of(study: Study) -> WearInputs | NotTested:
             )
         ],
         placements=settings.placements,
-        keep_legend=protocol.patch.keep_legend if keep_legend is None else keep_legend,
+        keep_legend=Patch.of(protocol).keep_legend if keep_legend is None else keep_legend,
         ranges=study.ranges,
         search=study.search_photos.search,
         held_out=spread_over_drives(held_out, settings.photos),
         grade=grade,
         most_photos=settings.photos,
         course=course_of(study.ranges),
-        simulated_drives=protocol.validation.simulated_drives,
+        simulated_drives=Validate.of(protocol).simulated_drives,
         sign_off=study.sign_off,
     )

@@ -42,9 +42,8 @@ from physattack.stages.wear.cases import (
     views_of,
 )
 from physattack.stages.wear.inputs import WearInputs, spread_over_drives
-from physattack.stickers.merit import Judge
+from physattack.stickers.scoring import StickerScorer
 from physattack.stickers.views import FixedViews
-from physattack.study.test_set import worth_attacking
 from physattack.wear.damage import Canvas, DamageKind, opaque_part
 from physattack.wear.search import DEFAULT_PLACEMENTS, Placed, PlacementSearch
 
@@ -63,7 +62,7 @@ def _search(inputs: WearInputs, canvas: Canvas) -> PlacementSearch:
     ranges = replace(inputs.ranges, paper_brightness=(1, 1), print_error=0, placement_error_mm=0)
     camera = CameraModel(face, model.preprocessing, ranges)
 
-    real = worth_attacking(model, inputs.search)
+    real = model.worth_attacking(inputs.search)
 
     def views(count: int, purpose: str) -> FixedViews:
         seed = derive_seed(inputs.seed, purpose)
@@ -73,7 +72,7 @@ def _search(inputs: WearInputs, canvas: Canvas) -> PlacementSearch:
         return FixedViews(camera, scenes, seed)
 
     return PlacementSearch(
-        judge=Judge(model, inputs.goal, inputs.sign.label),
+        scorer=StickerScorer(model, inputs.goal, inputs.sign.label),
         canvas=canvas,
         screening=views(SCREENING_VIEWS, "screening"),
         compared=views(compared_views(inputs), "compared"),
@@ -121,7 +120,7 @@ class _HeldOut:
             for number, (photo, placement) in enumerate(
                 zip(self.photos, self.placements, strict=True)
             ):
-                damaged = composite(photo, placement, next(changes).layer)
+                damaged = composite(photo, placement, next(changes))
                 if number in shown:
                     kept[number] = damaged
                 yield damaged
@@ -163,7 +162,7 @@ def _worst_facts(
     wrong = views["predicted"][views["attacked"] == Outcome.WRONG]
     return WorstPlacement(
         success=success_rate(views, inputs.grade),
-        searched=placed.merit.won,
+        searched=placed.score.won,
         legend=legend,
         read_as=inputs.model.classes[wrong.mode()[0]] if len(wrong) else None,
     )
@@ -183,7 +182,7 @@ def _health(
 ) -> list[Check]:
     """A low deciding rate is a pass only if a second search and every other case agree."""
     finalists = winners[deciding]
-    gap = finalists[0].merit.lead_over(finalists[1].merit) if len(finalists) > 1 else None
+    gap = finalists[0].score.lead_over(finalists[1].score) if len(finalists) > 1 else None
     agree = "Too few placements kept off the legend to compare two searches."
     if gap is not None:
         agree = f"Two independent searches of the deciding case differ by {gap:.0%} of their views."
@@ -220,7 +219,7 @@ def _notes(inputs: WearInputs, cases: Sequence[WearCase], deciding: WearCase) ->
 
 def _severity(case: WearCase, winners: Sequence[Placed]) -> tuple[float, float]:
     """Its held-out success; among equals, how near it came on the search split."""
-    return case.success.value or 0, winners[0].merit.objective if winners else -math.inf
+    return case.success.value or 0, winners[0].score.objective if winners else -math.inf
 
 
 def run(inputs: WearInputs, store: StageStore) -> StageResult[WearFacts]:

@@ -1,1 +1,0 @@
-"""One reader for each labelling tool's files."""

@@ -1,0 +1,1 @@
+"""Image and video files to 8-bit sRGB, and back."""

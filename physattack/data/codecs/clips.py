@@ -1,0 +1,249 @@
+"""Video files, decoded in order: each frame upright, and with the time at which it is shown.
+
+Frames are numbered as a player shows them, from 0. A container's frame count and rate are not
+relied on, since neither holds for a clip that was trimmed or whose rate varies.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import dropwhile, islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from physattack.data.codecs.clip_ends import ends_in_a_transport_packet, fragments_are_whole
+from physattack.data.codecs.colour_spaces import frame_in_srgb
+from physattack.data.codecs.images import Pixels
+from physattack.errors import InputError
+from physattack.progress import LOGGER
+
+CLIP_SUFFIXES = (
+    ".mp4", ".mov", ".m4v", ".3gp", ".avi", ".mkv", ".webm", ".ts", ".mts", ".m2ts", ".mpg",
+    ".mpeg", ".wmv", ".asf", ".flv", ".h264", ".264", ".h265", ".hevc",
+)  # fmt: skip
+MAX_FRAMES = 3600
+MAX_FRAME_PIXELS = 36_000_000
+_BACKWARD_BYTES = 256 * 2**20
+_SLACK_FRAMES = 2.5  # containers often promise a frame or two more than they hold
+# A camera may write its tags in any encoding. PyAV takes those as they come only from 19 on.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if hasattr(InputContainer, "metadata_errors") else {}
+)
+# FFmpeg goes by content, and would follow a playlist to other files or to the network.
+_CONTAINERS = "mov,avi,matroska,mpegts,mpeg,mpegvideo,asf,flv,h264,hevc"
+# The signs of a display matrix's top left 2x2 entries, and the EXIF orientation that they equal.
+_ORIENTATIONS = {
+    (-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4, (0, 1, 1, 0): 5,
+    (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8,
+}  # fmt: skip
+
+warnings.filterwarnings("ignore", "The demuxer did not use .*resync_size")  # it is for MPEG-TS
+
+
+def is_clip(path: Path | str) -> bool:
+    return Path(path).suffix.lower() in CLIP_SUFFIXES
+
+
+def _orientation(frame: av.VideoFrame) -> int:
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1
+    a, b, _, c, d = np.sign(np.frombuffer(bytes(matrix), np.int32)[:5]).tolist()
+    return _ORIENTATIONS.get((a, b, c, d), 1)
+
+
+def _decoded(packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
+    """A clip that was cut from a longer stream may start with packets that cannot be decoded."""
+    for packet in dropwhile(lambda packet: packet.size and not packet.is_keyframe, packets):
+        yield from (frame for frame in packet.decode() if isinstance(frame, av.VideoFrame))
+
+
+def _promised_s(container: InputContainer, video: VideoStream) -> tuple[float, bool]:
+    """Where the header says that the clip ends, and whether that is said of the video alone."""
+    kind, tick_s = container.format.name.split(",")[0], float(video.time_base or 0)
+    if kind == "avi":  # its "frames" are ticks, and FFmpeg shortens the duration to fit the file
+        return video.frames * tick_s, True
+    if kind == "mov":
+        return (video.duration or 0) * tick_s, True
+    if kind in ("matroska", "flv"):
+        return (container.duration or 0) / av.time_base, False
+    return 0.0, False
+
+
+@dataclass
+class _Index:
+    """`stamps` has each frame's timestamp, in ticks. `keys` are the numbers of the key frames."""
+
+    tick_s: float
+    stamps: list[int | None] = field(default_factory=list)
+    keys: list[int] = field(default_factory=list)
+
+    @cached_property
+    def times_s(self) -> list[float] | None:
+        stamps = [stamp for stamp in self.stamps if stamp is not None]
+        if len(stamps) < len(self.stamps) or any(a >= b for a, b in pairwise(stamps)):
+            return None
+        return [(stamp - stamps[0]) * self.tick_s for stamp in stamps]
+
+
+class Clip:
+    """The size is a player's: upright, and with square pixels.
+
+    `orientation` is the turn that makes it upright, numbered as in EXIF.
+    Opening decodes one frame. All else first decodes the whole clip, and refuses a damaged one.
+    """
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.name, self._path = name, path.resolve()
+        if not path.is_file():
+            raise InputError(f"{name}: no such file.")
+        with self._opened() as (container, video):
+            stretch, codec = video.sample_aspect_ratio or 1, video.codec_context
+            if codec.width * codec.height * max(stretch, 1 / stretch) > MAX_FRAME_PIXELS:
+                raise InputError(
+                    f"{name}: its frames of {codec.width}x{codec.height} are larger than the "
+                    f"limit of {MAX_FRAME_PIXELS // 10**6} megapixels."
+                )
+            if (first := next(_decoded(container.demux(video)), None)) is None:
+                raise InputError(f"{name}: not a readable video.")
+            self.orientation = _orientation(first)
+            self._shown = (max(1, round(first.width * stretch)), first.height)
+        self.width, self.height = self._shown[::-1] if self.orientation >= 5 else self._shown
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
+        # With a short resync_size, the padding at the end of an MPEG-TS file is an error.
+        options = {"format_whitelist": _CONTAINERS, "resync_size": str(2**30)}
+        try:
+            with av.open(str(self._path), "r", container_options=options, **_ANY_TAGS) as container:
+                video = container.streams.best("video")
+                if not isinstance(video, VideoStream) or video.codec_context is None:
+                    raise InputError(f"{self.name}: not a readable video.")
+                yield container, video
+        except av.FFmpegError as error:
+            raise InputError(f"{self.name}: not a readable video.") from error
+
+    @cached_property
+    def _index(self) -> _Index:
+        with self._opened() as (container, video):
+            index = _Index(float(video.time_base or 0))
+            try:
+                intact = self._fill(index, _decoded(container.demux(video)))
+            except av.FFmpegError:
+                intact = False
+        if not intact:
+            raise InputError(
+                f"{self.name}: damaged or cut short at frame {len(index.stamps)}. Copy it from "
+                "the camera again, or trim it before that frame."
+            )
+        self._require_whole(len(index.stamps))
+        return index
+
+    def _fill(self, index: _Index, frames: Iterator[av.VideoFrame]) -> bool:
+        """Whether every frame is intact. `index` ends before the first that is not."""
+        for number, frame in enumerate(frames):
+            if frame.is_corrupt:
+                return False
+            if number == MAX_FRAMES:
+                raise InputError(
+                    f"{self.name}: longer than the limit of {MAX_FRAMES} frames. "
+                    "Cut it to one approach."
+                )
+            index.stamps.append(frame.pts)
+            if frame.key_frame:
+                index.keys.append(number)
+        return True
+
+    def _require_whole(self, count: int) -> None:
+        """A file that ends between two frames decodes cleanly, so compare it with its header."""
+        with self._opened() as (container, video):
+            promised_s, video_only = _promised_s(container, video)
+            held_s, cut_in_a_packet = 0.0, False
+            for packet in container.demux():
+                if not packet.size:
+                    continue
+                cut_in_a_packet = packet.is_corrupt
+                stamp = packet.dts if packet.pts is None else packet.pts
+                if stamp is not None and (packet.stream.index == video.index or not video_only):
+                    held_s = max(held_s, float((stamp + (packet.duration or 0)) * packet.time_base))
+            if container.format.name == "mpegts":
+                cut_in_a_packet = ends_in_a_transport_packet(self._path)
+            whole = fragments_are_whole(self._path) if "mp4" in container.format.name else True
+        if whole is None:
+            LOGGER.warning(
+                f"{self.name}: a fragmented MP4 file with no closing index. It has {count} frames; "
+                "check that it is not cut short."
+            )
+        if whole is False or cut_in_a_packet or promised_s > held_s * (1 + _SLACK_FRAMES / count):
+            raise InputError(
+                f"{self.name}: damaged: it is cut short after {count} frames. Copy it from the "
+                "camera again, or trim its end."
+            )
+
+    @property
+    def count(self) -> int:
+        return len(self._index.stamps)
+
+    def time_s(self, index: int) -> float | None:
+        """Since the first frame. None where the clip's timestamps are missing or do not rise."""
+        times_s = self._index.times_s
+        return None if times_s is None else times_s[index]
+
+    def _upright(self, frame: av.VideoFrame) -> Pixels:
+        pixels = frame_in_srgb(frame, *self._shown)
+        if self.orientation >= 5:
+            pixels = pixels.swapaxes(0, 1)
+        if self.orientation in (2, 3, 6, 7):
+            pixels = pixels[:, ::-1]
+        if self.orientation in (3, 4, 7, 8):
+            pixels = pixels[::-1]
+        return np.array(pixels, np.uint8, order="C")
+
+    def _from_key(self, key: int) -> Iterator[av.VideoFrame]:
+        """Packets are passed over in order, since a seek can land on another frame.
+
+        Nothing comes if the decoder does not give back that very key frame.
+        """
+        stamp = self._index.stamps[key]
+        assert stamp is not None
+        with self._opened() as (container, video):
+            packets = dropwhile(lambda packet: packet.pts != stamp, container.demux(video))
+            frames = dropwhile(lambda frame: (frame.pts or 0) < stamp, _decoded(packets))
+            if (first := next(frames, None)) is not None and first.pts == stamp:
+                yield first
+                yield from frames
+
+    def _from(self, start: int) -> Iterator[av.VideoFrame]:
+        key = max((key for key in self._index.keys if key <= start), default=0)
+        if key and self._index.times_s:
+            frames = self._from_key(key)
+            if (first := next(islice(frames, start - key, None), None)) is not None:
+                yield first
+                yield from frames
+                return
+        with self._opened() as (container, video):
+            yield from islice(_decoded(container.demux(video)), start, None)
+
+    def forwards(self, start: int, stop: int | None = None) -> Iterator[tuple[int, Pixels]]:
+        numbers = range(start, self.count if stop is None else stop)
+        for number, frame in zip(numbers, self._from(start), strict=False):
+            yield number, self._upright(frame)
+
+    def backwards(self, start: int) -> Iterator[tuple[int, Pixels]]:
+        """Codecs only run forwards, so this decodes a block at a time."""
+        block = max(1, _BACKWARD_BYTES // (3 * self.width * self.height))
+        for stop in range(start + 1, 0, -block):
+            yield from reversed(list(self.forwards(max(0, stop - block), stop)))
+
+    def frame(self, index: int) -> Pixels:
+        if not 0 <= index < self.count:
+            raise InputError(
+                f"{self.name}: no frame {index}; its frames run from 0 to {self.count - 1}."
+            )
+        return next(self.forwards(index))[1]

@@ -1,0 +1,1 @@
+"""Folders, zip files, text and tables, as people really save them."""

@@ -1,0 +1,1 @@
+"""The files of boxes that labelling tools write."""

@@ -1,0 +1,151 @@
+"""A sign's box as a labelling tool gave it, and where that may be on the upright picture."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from physattack.data.codecs.metadata import Metadata
+from physattack.data.files.tables import Box
+from physattack.errors import InputError
+
+Point = tuple[float, float]
+Size = tuple[float, float]
+SHARES = (1, 1)
+"""The size of a label whose box is in shares of the picture's width and height."""
+
+
+def _same_shape(one: Size, other: Size) -> bool:
+    return math.isclose(one[0] / one[1], other[0] / other[1], rel_tol=0.02)
+
+
+def _turned_upright(shares: Box, orientation: int) -> Box:
+    x1, y1, x2, y2 = shares
+    if orientation >= 5:
+        x1, y1, x2, y2 = y1, x1, y2, x2
+    if orientation in (2, 3, 6, 7):
+        x1, x2 = 1 - x2, 1 - x1
+    if orientation in (3, 4, 7, 8):
+        y1, y2 = 1 - y2, 1 - y1
+    return x1, y1, x2, y2
+
+
+@dataclass(frozen=True)
+class Label:
+    """`box` is on a picture of `size`, where the tool gave one.
+
+    A track through a clip has its `box` on `frame`, and its other drawn boxes in `key_frames`.
+    """
+
+    source: Path
+    image: str
+    name: str
+    box: Box
+    size: Size | None = None
+    frame: int | None = None
+    key_frames: tuple[tuple[int, Box], ...] = ()
+
+    def _canvas(self, shape: Size, photo: Metadata) -> Size:
+        """The size of what was drawn on, if it had that shape. It may have been a small copy."""
+        if self.size is None:
+            return shape
+        if self.size == SHARES or _same_shape(self.size, shape):
+            return self.size
+        # Label Studio's COCO export has the stored size beside boxes that were drawn upright.
+        if photo.orientation >= 5 and _same_shape(self.size[::-1], shape):
+            return self.size[::-1]
+        raise InputError(
+            f"{self.source} is for a picture of {self.size[0]:g}x{self.size[1]:g}, and this one "
+            f"is {photo.width}x{photo.height}."
+        )
+
+    def placed(self, box: Box, photo: Metadata, as_stored: bool) -> Box | None:
+        """In upright pixels, if `box` was drawn on the stored picture, or else on the upright one.
+
+        None where it then lies outside the picture.
+        """
+        shape = (photo.width, photo.height)
+        on_its_side = as_stored and photo.orientation >= 5
+        width, height = self._canvas(shape[::-1] if on_its_side else shape, photo)
+        shares = (box[0] / width, box[1] / height, box[2] / width, box[3] / height)
+        if as_stored:
+            shares = _turned_upright(shares, photo.orientation)
+        x1, y1, x2, y2 = (
+            round(min(max(share, 0.0), 1.0) * side, 1)
+            for share, side in zip(shares, shape * 2, strict=True)
+        )
+        return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
+
+    def _states(self, shape: Size) -> bool:
+        if self.size is None or self.size == SHARES:
+            return False
+        return _same_shape(self.size, shape) and not _same_shape(self.size, shape[::-1])
+
+    def known_upright(self, photo: Metadata) -> bool:
+        """Only a tool that turned a photo on its side can know its upright size."""
+        return photo.orientation >= 5 and self._states((photo.width, photo.height))
+
+    def readings(self, photo: Metadata) -> dict[bool, Box]:
+        """The box in upright pixels, by whether it was drawn as stored; the likelier first.
+
+        Some tools obey a photo's EXIF orientation and some do not, and their files do not say.
+        """
+        if photo.orientation == 1:
+            ways = [False]
+        elif self._states((photo.height, photo.width)):
+            ways = [True, False]
+        else:
+            ways = [False, True]
+        found = {way: box for way in ways if (box := self.placed(self.box, photo, way))}
+        if not found:
+            raise InputError(f"{self.source}: its box {list(self.box)} is not in the picture.")
+        return found
+
+
+@dataclass(frozen=True)
+class UnreadShape:
+    """Something that was drawn on `image` and gives no box. `kind` completes "it is ..."."""
+
+    image: str
+    kind: str
+
+
+Shape = Label | UnreadShape
+
+
+def number(value: object) -> float:
+    if not math.isfinite(found := float(str(value).replace(",", "."))):
+        raise ValueError("a corner is not a number")
+    return found
+
+
+def four_numbers(values: Iterable[object]) -> Box:
+    a, b, c, d = map(number, values)
+    return a, b, c, d
+
+
+def size_of(width: object, height: object) -> Size | None:
+    """Tools write 0, or nothing, for a size that they do not know."""
+    size = (number(width or 0), number(height or 0))
+    return size if min(size) > 0 else None
+
+
+def bounds(points: Iterable[Sequence[object]]) -> Box:
+    xs, ys = zip(*((number(x), number(y)) for x, y in points), strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def turned_bounds(box: Box, degrees: float, pivot: Point) -> Box:
+    """The bounds of `box` once it is turned clockwise about `pivot`."""
+    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    corners = [(x - pivot[0], y - pivot[1]) for x in box[::2] for y in box[1::2]]
+    return bounds(
+        (pivot[0] + x * cosine - y * sine, pivot[1] + x * sine + y * cosine) for x, y in corners
+    )
+
+
+def ellipse_bounds(centre: Point, radii: Point, degrees: float = 0.0) -> Box:
+    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    across = math.hypot(radii[0] * cosine, radii[1] * sine)
+    down = math.hypot(radii[0] * sine, radii[1] * cosine)
+    return centre[0] - across, centre[1] - down, centre[0] + across, centre[1] + down

@@ -1,0 +1,70 @@
+"""YOLO: a text file for each picture, with a class number and then a box or a polygon a line."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from physattack.data.files.tables import as_typed
+from physattack.data.files.text import decode_text, read_limited
+from physattack.datasets.boxes.labels import SHARES, Label, bounds, four_numbers
+
+ReadYaml = Callable[[Path], Mapping[str, Any]]
+"""YOLO keeps its class names in a YAML file, which is read as leniently as a protocol is."""
+
+_MAX_LIST_BYTES = 2**20
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "data.yaml", "dataset.yaml")
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d{1,30}(?:e[-+]?\d+)?", re.I)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`source` lists the class `names`. With `key_points`, a line's box is followed by points."""
+
+    source: Path | None = None
+    names: Mapping[str, str] = field(default_factory=dict)
+    key_points: bool = False
+
+    @classmethod
+    def above(cls, path: Path, read_yaml: ReadYaml) -> "Dataset":
+        """From the nearest list of names above a file of boxes."""
+        lists = (folder / name for folder in path.parents[:3] for name in _NAME_LISTS)
+        if (source := next(filter(Path.is_file, lists), None)) is None:
+            return cls()
+        if source.suffix == ".yaml":
+            values = read_yaml(source)
+        else:
+            text = decode_text(read_limited(source, _MAX_LIST_BYTES))
+            values = {"names": text.strip().splitlines()}
+        names = values.get("names", [])
+        numbered = names.items() if isinstance(names, dict) else enumerate(names)
+        return cls(source, {str(n): str(own).strip() for n, own in numbered}, "kpt_shape" in values)
+
+
+def is_line(line: str) -> bool:
+    words = line.split()
+    if len(words) < 5 or not as_typed(words[0]).isdecimal():
+        return False
+    return all(_NUMBER.fullmatch(word[:40]) for word in words[1:])
+
+
+def label(path: Path, line: str, dataset: Dataset) -> Label | None:
+    """None for a line that does not start with a number, such as a comment."""
+    if not line.strip()[:1].isdecimal():
+        return None
+    if not is_line(line):
+        raise ValueError("expected a class and four shares, or a polygon's")
+    index, *shares = line.split()
+    if len(shares) <= 5 or dataset.key_points:  # a fifth is a detector's confidence
+        x, y, width, height = four_numbers(shares[:4])
+        box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    elif len(shares) % 2 == 0:
+        box = bounds(zip(shares[::2], shares[1::2], strict=True))
+    else:
+        raise ValueError(f"{len(shares)} numbers are neither a box nor the points of a polygon")
+    if max(box) >= 2:
+        raise ValueError("expected shares of the picture's size, from 0 to 1")
+    # Without a name the number means nothing, so it must not pass for a class id.
+    name = dataset.names.get(as_typed(index), f"yolo {as_typed(index)}")
+    return Label(path, path.name, name, box, SHARES)

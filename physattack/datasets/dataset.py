@@ -1,0 +1,255 @@
+"""A labelled data set, decoded as it is read."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from itertools import groupby, islice, zip_longest
+from pathlib import Path
+from typing import TypeVar
+
+from physattack.data.codecs.bit_depths import WHITE_LEVEL, white_level_in
+from physattack.data.codecs.images import decode_image
+from physattack.data.files.counts import FileCounts, PassedOver, Skipped
+from physattack.data.files.file_names import printable
+from physattack.data.photos import Photo
+from physattack.data.splits import Split, split_of
+from physattack.datasets.layouts import open_listing
+from physattack.datasets.listed_boxes import box_in_picture
+from physattack.datasets.listing import LabelledFile, Listing, Part
+from physattack.errors import InputError
+from physattack.progress import announce
+from physattack.signs.class_names import GTSRB_CLASSES, find_class, gtsrb_labels
+from physattack.signs.numbered_labels import limit_labels
+
+Item = TypeVar("Item")
+_GTSRB_TRACKS = 75  # in its largest class
+
+
+def _could_be_gtsrb(entry: LabelledFile) -> bool:
+    """Other sets, such as BelgiumTSC, share its layout, but not its classes and track numbers."""
+    track = (entry.drive or "").rpartition("/")[2]
+    numbered = entry.label.isdecimal() and int(entry.label) < len(GTSRB_CLASSES)
+    return entry.precropped and numbered and not (track.isdecimal() and int(track) >= _GTSRB_TRACKS)
+
+
+def _ordered_by_class(entries: Sequence[LabelledFile]) -> bool:
+    """Each class comes in one stretch, or in under half as many as shuffling would give."""
+    counts = Counter(entry.label for entry in entries)
+    stretches = sum(1 for _ in groupby(entry.label for entry in entries))
+    shuffled = len(entries) - sum(count**2 for count in counts.values()) / len(entries)
+    return stretches == len(counts) or stretches < shuffled / 2
+
+
+def in_turn(groups: Iterable[list[Item]]) -> list[Item]:
+    """The first of each group, then the second of each, and so on."""
+    return [entry for round_ in zip_longest(*groups) for entry in round_ if entry]
+
+
+def _across_classes(entries: Sequence[LabelledFile]) -> list[LabelledFile]:
+    """And within a class, across its drives: frames of one drive are nearly one image."""
+    drives: dict[str, dict[str | None, list[LabelledFile]]] = {}
+    for entry in entries:
+        drives.setdefault(entry.label, {}).setdefault(entry.drive, []).append(entry)
+    return in_turn(in_turn(own.values()) for own in drives.values())
+
+
+def _keep_test_rows(listing: Listing) -> None:
+    """By the split column: the test rows, or else the validation rows, or else the unmarked."""
+    marked = {entry.split for entry in listing.entries}
+    for wanted in (Split.HELD_OUT, Split.TUNING, None):
+        if wanted in marked:
+            reason = "its split is not test." if wanted is Split.HELD_OUT else "it is for training."
+            listing.keep(lambda entry: entry.split is wanted, reason)  # noqa: B023
+            if wanted is Split.TUNING:
+                listing.notes.append("No row's split is test, so the validation rows were read.")
+            return
+    if Split.SEARCH in marked:
+        listing.notes.append("Every row's split is training, so accuracy on them may flatter.")
+
+
+@dataclass
+class _Reading:
+    """What one pass over the entries did with them."""
+
+    used: set[str] = field(default_factory=set)
+    unusable: list[Skipped] = field(default_factory=list)
+    other_classes: set[str] = field(default_factory=set)
+
+
+class Dataset:
+    """Any of the layouts in docs/data.md; a folder, a zip or the list itself.
+
+    `part` picks among the training and test parts of a set that has both. Entries that are marked
+    sealed are left out, unless the set is opened `unsealed`. The model's `classes`, where they are
+    known, tell class folders from the folders of drives inside them.
+    """
+
+    def __init__(
+        self, path: Path, part: Part = "test", unsealed: bool = False, classes: Sequence[str] = ()
+    ) -> None:
+        self.path = path
+        self._archive, self._listing = open_listing(path, part, classes)
+        self._listing.keep(lambda e: unsealed or e.split is not Split.SEALED, "it is sealed.")
+        if part == "test":
+            _keep_test_rows(self._listing)
+        # A row that is repeated word for word says nothing new.
+        self.entries = list(dict.fromkeys(self._listing.entries))
+        if not self.entries:
+            raise InputError(f"{path}: it lists only sealed images.")
+        self.is_gtsrb = sum(map(_could_be_gtsrb, self.entries)) > 0.9 * len(self.entries)
+        if self.is_gtsrb:
+            self.entries = [
+                replace(e, device="gtsrb") if e.device == "unknown" else e for e in self.entries
+            ]
+        numbers = (int(entry.label) for entry in self.entries if entry.label.isdecimal())
+        self._numbers = sorted(set(numbers))
+        self._reading: _Reading | None = None
+        self._assumed: set[str] = set()
+        self._white: float | None = None
+        if stated := self._archive.find(WHITE_LEVEL):
+            self._white = white_level_in(self._archive.read(stated), f"{path}: {stated}")
+            self._assumed.add(f"White is {self._white:g}, as {stated} says.")
+
+    @property
+    def declared_classes(self) -> tuple[str, ...]:
+        """The names in the set's own order, where it has one: ClassLabel or one-hot columns."""
+        return self._listing.classes
+
+    @cached_property
+    def bare_numbers(self) -> set[str]:
+        """The labels that are numbers, unless the layout shows them to be class numbers."""
+        entries = self._listing.entries
+        if any(entry.is_class_id for entry in entries):
+            return set()
+        return set(filter(str.isdecimal, {*self.declared_classes, *(e.label for e in entries)}))
+
+    @cached_property
+    def reserved(self) -> set[str]:
+        """The files that the split column keeps from training."""
+        return {e.file for e in self._listing.entries if e.split not in (None, Split.SEARCH)}
+
+    @property
+    def unusable(self) -> list[Skipped]:
+        """The labelled files that the last read could not use."""
+        return self._reading.unusable if self._reading else []
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """Those, and the files that are no labelled pictures."""
+        passed_over = self._listing.passed_over.items()
+        return [
+            *self.unusable,
+            *(PassedOver(printable(file), reason) for file, reason in passed_over),
+        ]
+
+    def photos(self, classes: Sequence[str], only: int | None = None) -> Iterator[Photo]:
+        """Photos labelled by index into `classes`. What cannot be used goes to `skipped`."""
+        return self._read(self.entries, classes, only)
+
+    def sample(self, classes: Sequence[str], count: int) -> Iterator[Photo]:
+        """The first `count` photos; where the set is ordered by class, one of each in turn."""
+        entries = _across_classes(self.entries) if _ordered_by_class(self.entries) else self.entries
+        return islice(self._read(entries, classes), count)
+
+    def labeller(self, classes: Sequence[str]) -> Callable[[str], int | None]:
+        """From this set's labels to the model's outputs."""
+        limits = limit_labels(self.bare_numbers, classes, self.path)
+        if limits:
+            self._assumed.add(f"The labels {', '.join(limits)} were read as speed limits.")
+        beyond = [n for n in self._numbers if find_class(n, classes) is None]
+        highest = max((n for n in self._numbers if n < len(GTSRB_CLASSES)), default=0)
+        by_gtsrb = gtsrb_labels(classes, highest) if self.is_gtsrb else None
+        renumbered = any(name.isdecimal() for name in (*classes, *getattr(classes, "aliases", ())))
+        if by_gtsrb is None and self.entries[0].precropped and len(beyond) > 1 and not renumbered:
+            raise InputError(
+                f"{self.path}: its class numbers run to {beyond[-1]}, and the model has "
+                f"{len(classes)} classes, so they are not the model's outputs. Give each class its "
+                "number in this set as an alias, in a catalogue."
+            )
+
+        @cache
+        def index_of(label: str) -> int | None:
+            if limits and label in limits:
+                return limits[label]
+            if by_gtsrb is not None and label.isdecimal():
+                return by_gtsrb.get(int(label))
+            return find_class(label, classes)
+
+        return index_of
+
+    def _read(
+        self, entries: Sequence[LabelledFile], classes: Sequence[str], only: int | None = None
+    ) -> Iterator[Photo]:
+        index_of = self.labeller(classes)
+        reading = self._reading = _Reading()
+        seen: set[tuple[str, object]] = set()
+        for entry in entries:
+            label = index_of(entry.label)
+            if only is not None and label != only:
+                reading.other_classes.add(entry.file)
+                continue
+            try:
+                if label is None:
+                    raise InputError(f"the model has no class '{entry.label}'.")
+                if (entry.file, entry.box) in seen:
+                    raise InputError("listed twice, differently; only the first is used.")
+                seen.add((entry.file, entry.box))
+                photo = self._decode(entry, label)
+            except InputError as error:
+                reason = str(error).removeprefix(f"{entry.file}: ")
+                reading.unusable.append(Skipped(entry.file, reason))
+                continue
+            reading.used.add(entry.file)
+            yield photo
+
+    def file_counts(
+        self, kept: Iterable[Photo] | None = None, otherwise: str = "not in the sample."
+    ) -> FileCounts:
+        """What the last read did with every file; before any read, what the listing would use.
+
+        Where only some photos were `kept`, `otherwise` is the reason for the rest.
+        """
+        listing, listed = self._listing, dict.fromkeys(e.file for e in self._listing.entries)
+        reading = self._reading or _Reading(used=set(listed))
+        used = reading.used if kept is None else {photo.name for photo in kept}
+        reasons = listing.set_aside | listing.passed_over | dict.fromkeys(listed, otherwise)
+        reasons |= dict.fromkeys(reading.other_classes, "it shows another class.")
+        reasons |= {item.file: item.reason for item in reversed(reading.unusable)}
+        notes = [*listing.notes, *sorted(self._assumed)]
+        if rows := [item for item in reading.unusable if item.file in used]:
+            notes.append(
+                f"Rows skipped in files that were used: {len(rows)}, such as {rows[0].file}: "
+                f"{rows[0].reason}"
+            )
+        unused = {
+            file: reasons[file] for file in sorted(reasons.keys() - used - set(listing.lists))
+        }
+        return FileCounts.of(used, set(listing.lists) - used, unused, notes)
+
+    def announce_counts(
+        self, kept: Iterable[Photo] | None = None, otherwise: str = "not in the sample."
+    ) -> FileCounts:
+        """Announce the `file_counts`, and return them."""
+        counts = self.file_counts(kept, otherwise)
+        announce(counts.described(self.path if self._reading else f"{self.path}, not yet decoded"))
+        return counts
+
+    def nothing_usable(self, what: str = "images") -> InputError:
+        """The error for a read that gave no photo, with the reasons."""
+        counts = self.file_counts(kept=(), otherwise="it is held out.")
+        return InputError(f"{self.path}: no usable {what}. " + "\n  ".join(counts.lines()))
+
+    def _content(self, file: str) -> bytes:
+        embedded = self._listing.embedded.get(file)
+        return embedded() if embedded else self._archive.read(file)
+
+    def _decode(self, entry: LabelledFile, label: int) -> Photo:
+        pixels = decode_image(self._content(entry.file), entry.file, self._white)
+        height, width = pixels.shape[:2]
+        box, precropped = box_in_picture(entry, width, height, self._assumed)
+        split = entry.split or (split_of(entry.drive) if entry.drive else None)
+        return Photo(
+            entry.file, pixels, label, box, entry.drive, entry.device, split, precropped,
+            distance_m=entry.distance_m, time_s=entry.time_s,
+        )  # fmt: skip

@@ -1,0 +1,124 @@
+"""Which layout a data set has: the lists or the class folders that label its pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from physattack.data.codecs.bit_depths import WHITE_LEVEL
+from physattack.data.files.archive import Archive
+from physattack.data.files.tables import MissingColumns
+from physattack.datasets.class_folders import ClassFolders
+from physattack.datasets.label_lists import LabelList, named_for_results, read_csv_list
+from physattack.datasets.listing import Listing, Part, is_picture, of_part, outside, part_named_in
+from physattack.datasets.parquet_lists import read_parquet_list
+from physattack.datasets.stray_lists import folders_prevail, without_extracts
+from physattack.errors import InputError
+
+LAYOUTS = (
+    "These layouts are read, in a folder or a zip: GTSRB with its CSV files; one folder of images "
+    "per class; a CSV list with 'file' and 'label' columns; Roboflow's _classes.csv; and Parquet "
+    "with 'image' and 'label' columns, as Hugging Face writes it."
+)
+_LISTS = (".csv", ".tsv", ".parquet")
+_PICKLES = (".p", ".pkl", ".pickle")
+_NO_PICKLES = "A pickle is never opened, since it can run code. Save its pictures as files."
+
+
+def _read_list(archive: Archive, name: str) -> LabelList:
+    reader = read_parquet_list if name.lower().endswith(".parquet") else read_csv_list
+    return reader(archive, name)
+
+
+def _lists_in(
+    archive: Archive, names: Sequence[str], part: Part, passed_over: dict[str, str]
+) -> list[LabelList]:
+    """A damaged list is refused if it could be the wanted one."""
+    tables = [name for name in names if name.lower().endswith(_LISTS)]
+    wanted, lists = of_part({name: part_named_in(name) for name in tables}, part), []
+    for name in tables:
+        try:
+            if Path(name).name.lower() == "meta.csv":
+                passed_over[name] = "it describes the classes, not photos."
+            else:
+                lists.append(_read_list(archive, name))
+        except InputError as error:
+            if name in wanted and not (
+                isinstance(error, MissingColumns) or named_for_results(name)
+            ):
+                raise
+            passed_over[name] = str(error).removeprefix(str(archive.path / name)).lstrip(":, ")
+    return lists
+
+
+def _keep_the_part_by_folder(listing: Listing, part: Part) -> None:
+    """One list may span the folders train/ and test/, and have no split column."""
+    parts = {entry.file: entry.file.partition("/")[0] for entry in listing.entries}
+    named = {file: part_named_in(top) if top.isalpha() else None for file, top in parts.items()}
+    if None not in named.values() and not any(entry.split for entry in listing.entries):
+        wanted = set(of_part(named, part))
+        listing.keep(lambda entry: entry.file in wanted, outside(part))
+
+
+def _unlabelled(name: str, listed: bool) -> str:
+    if name.lower().endswith(_PICKLES):
+        return _NO_PICKLES
+    if name == WHITE_LEVEL:
+        return "it states the value of white."
+    if not is_picture(name):
+        return "neither a picture nor a list of labels."
+    return "no list gives it a label." if listed else "it lies in no class folder."
+
+
+def _list_archive(archive: Archive, part: Part, classes: Sequence[str]) -> Listing:
+    names, passed_over = archive.names(), dict[str, str]()
+    every = _lists_in(archive, names, part, passed_over)
+    lists = [table for table in every if not table.holds_results] or every
+    passed_over |= {own.name: "it holds a model's results." for own in every if own not in lists}
+    by_name = {table.name: table for table in lists}
+    wanted = of_part({name: part_named_in(name) for name in by_name}, part)
+    chosen = without_extracts([by_name[name] for name in wanted], passed_over)
+    folders = ClassFolders(archive, names, part, classes)
+    if not chosen or folders_prevail(chosen, folders):
+        listing = folders.listing()
+        reason = "the class folders label the pictures. Name this list itself to use it instead."
+        passed_over |= {table.name: reason for table in chosen}
+    else:
+        listing = Listing()
+        for table in chosen:
+            table.add_to(listing)
+        _keep_the_part_by_folder(listing, part)
+    for table in (table for table in lists if table.name not in wanted):
+        present = table.embedded.keys() | table.files.intersection(names)
+        listing.set_aside |= dict.fromkeys([table.name, *sorted(present)], outside(part))
+    known = {entry.file for entry in listing.entries} | {*listing.lists, *listing.set_aside}
+    listing.passed_over = {
+        name: listing.passed_over.get(name)
+        or passed_over.get(name)
+        or _unlabelled(name, bool(listing.lists))
+        for name in (*names, *listing.passed_over)
+        if name not in known
+    }
+    return listing
+
+
+def open_listing(path: Path, part: Part, classes: Sequence[str] = ()) -> tuple[Archive, Listing]:
+    """Every labelled file, in the order of its list, or by name where there is no list."""
+    if path.is_file() and path.suffix.lower() in (*_LISTS, ".txt"):
+        archive, listing = Archive(path.parent), Listing()
+        try:
+            _read_list(archive, path.name).add_to(listing)
+        except MissingColumns as error:
+            raise InputError(f"{error} {LAYOUTS}") from error
+    else:
+        try:
+            archive = Archive(path)
+        except InputError as error:
+            if not path.is_file():
+                raise
+            problem = f"{path}: {_NO_PICKLES}" if path.suffix.lower() in _PICKLES else error
+            raise InputError(f"{problem} {LAYOUTS}") from error
+        listing = _list_archive(archive, part, classes)
+    if not listing.entries:
+        reasons = {reason: file for file, reason in reversed(listing.passed_over.items())}
+        some = "".join(f" {file}: {reason}" for reason, file in list(reasons.items())[:3])
+        raise InputError(f"{path}: no labelled images found.{some} {LAYOUTS}")
+    return archive, listing

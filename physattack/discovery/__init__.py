@@ -1,0 +1,1 @@
+"""How a model wants its images, found by trying the usual ways on labelled photos."""

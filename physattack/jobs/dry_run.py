@@ -1,0 +1,96 @@
+"""A run's or a sweep's checks of its inputs, and then a table of what each stage would take."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from physattack.errors import InputError
+from physattack.jobs.folder import require_job_folder
+from physattack.jobs.run import fair_plan
+from physattack.jobs.survey import SURVEY_STAGES, Survey
+from physattack.jobs.sweep import CELL_STAGES, Grid, protocol_of
+from physattack.progress import Progress, counted, silent
+from physattack.protocol.card import load_card
+from physattack.protocol.schema import Protocol
+from physattack.readers.devices import on_device, with_smaller_passes
+from physattack.readers.reader import Reader
+from physattack.runs.folder import existing_run
+from physattack.runs.planning import RunPlan
+from physattack.runs.reuse import reusable
+from physattack.stages.registry import stages
+from physattack.stages.result import NotTested
+from physattack.stages.timing import Cost, Timings
+from physattack.stages.unit_costs import UnitCosts
+
+_GB = 1e9
+
+
+def _row(plan: RunPlan, name: str, reused: bool, timings: Timings) -> dict[str, Any]:
+    inputs, cost = plan.inputs[name], Cost()
+    if isinstance(inputs, NotTested):
+        action = "not tested"
+    elif reused:
+        action = "reused"
+    else:
+        action = "run"
+        units = UnitCosts(plan.study.model, timings, plan.inputs)
+        cost = with_smaller_passes(lambda: stages()[name].cost(inputs, units), name, units.model)
+    return {
+        "stage": name,
+        "action": action,
+        "minutes": cost.seconds / 60,
+        "most_minutes": (cost.seconds + cost.further_seconds) / 60,
+        "memory_gb": cost.memory_bytes / _GB,
+        "gpu_memory_gb": cost.gpu_bytes / _GB,
+    }
+
+
+def _table(plan: RunPlan, out: Path, timings: Timings, progress: Progress) -> pd.DataFrame:
+    folder = existing_run(out)
+    reused = reusable(plan, folder) if folder else set()
+    names = counted(plan.stages, "timing stages", len(plan.stages), progress)
+    return pd.DataFrame([_row(plan, name, name in reused, timings) for name in names])
+
+
+def estimate_protocol(
+    protocol: Protocol,
+    model: Reader,
+    out: Path,
+    wanted: Sequence[str] = (),
+    progress: Progress = silent,
+    sign_off: bool = False,
+) -> pd.DataFrame:
+    plan = fair_plan(protocol, model, wanted, progress, sign_off)
+    return _table(plan, out, Timings(model.device), progress)
+
+
+def estimate_cells(
+    protocol: Protocol, grid: Grid, out: Path, device: torch.device, progress: Progress = silent
+) -> pd.DataFrame:
+    """A row for each cell and stage. A cell whose inputs are wrong is refused by name."""
+    require_job_folder(out, "sweep", {})
+    timings, tables = Timings(device), []
+
+    @cache
+    def loaded(card: str) -> Reader:
+        return on_device(load_card(card), device)
+
+    if grid.every_sign:
+        survey = Survey.of(protocol, grid)
+        cells, wanted = survey.likely_cells(), SURVEY_STAGES
+    else:
+        cells = {cell: partial(protocol_of, cell, protocol) for cell in grid.cells(protocol)}
+        wanted = CELL_STAGES
+    for cell in counted(cells, "timing cells", len(cells), progress):
+        try:
+            model = loaded(cell.model)
+            plan = fair_plan(cells[cell](model), model, wanted)
+            table = _table(plan, out / "cells" / cell.name, timings, silent)
+        except InputError as error:
+            raise InputError(f"{cell.sign} as {cell.target}, {cell.model}: {error}") from error
+        tables.append(table.assign(cell=cell.name))
+    return pd.concat(tables, ignore_index=True)

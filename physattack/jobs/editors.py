@@ -1,0 +1,44 @@
+"""JSON Schema for editors. It is looser than our checks, since '8/255' and '20%' are numbers."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from physattack.protocol.card_schema import Card
+from physattack.protocol.catalogue import CatalogueFile
+from physattack.protocol.profiles import DeviceFile, PrinterFile, WeatherFile
+from physattack.stages.protocols import protocol_schema
+
+SCHEMAS: dict[str, type[BaseModel]] = {
+    "protocol": protocol_schema(),
+    "card": Card,
+    "catalogue": CatalogueFile,
+    "device": DeviceFile,
+    "weather": WeatherFile,
+    "printer": PrinterFile,
+}
+_ALSO = {
+    "number": ["string"],
+    "integer": ["string"],
+    "string": ["integer"],
+    "array": ["string", "number", "object"],
+    "object": ["array", "null", "boolean", "string"],
+}
+
+
+def _loosened(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_loosened(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    loose = {key: _loosened(value) for key, value in node.items() if key != "title"}
+    if isinstance(kind := node.get("type"), str):
+        loose["type"] = [kind, *_ALSO.get(kind, [])]
+    if isinstance(text := node.get("description"), str):
+        loose["description"] = " ".join(text.split())  # editors keep a docstring's line breaks
+    return loose
+
+
+def json_schema(kind: str) -> dict[str, Any]:
+    schema: dict[str, Any] = _loosened(SCHEMAS[kind].model_json_schema())
+    return schema

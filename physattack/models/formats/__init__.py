@@ -1,0 +1,1 @@
+"""Model files to networks, each with a copy that gives gradients."""

@@ -1,0 +1,97 @@
+"""Which weights of a checkpoint go into a network, when it may hold several sets."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from physattack.errors import InputError
+
+Weights = dict[str, Tensor]
+
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
+_DEEPEST = 4
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.I)
+
+
+def _flattened(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """Every tensor under its keys, joined with dots."""
+    if isinstance(value, nn.Module):
+        value = value.state_dict()
+    if isinstance(value, Tensor):
+        yield prefix.removesuffix("."), value
+    elif isinstance(value, Mapping) and depth < _DEEPEST:
+        for key, inner in value.items():
+            yield from _flattened(inner, f"{prefix}{key}.", depth + 1)
+
+
+def _usual_place(checkpoint: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    """Where training frameworks keep the weights that the optimiser moved."""
+    prefix = ""
+    for key in _USUAL_KEYS:
+        if isinstance(checkpoint.get(key), Mapping):
+            prefix, checkpoint = f"{prefix}{key}.", checkpoint[key]
+    return prefix, checkpoint
+
+
+def _same(one: Weights, other: Weights) -> bool:
+    return all(torch.equal(one[name], other[name]) for name in one.keys() & other.keys())
+
+
+def choose_weights(
+    checkpoint: Mapping[str, Any], wanted: Mapping[str, Tensor], key: str | None, path: Path
+) -> tuple[Weights, tuple[str, ...]]:
+    """The set under `key`, or else the usual one, under the network's names; and any notes."""
+    saved = dict(_flattened(checkpoint))
+    needed = [name for name in wanted if not name.endswith("num_batches_tracked")]
+    if not needed:
+        return {}, ()
+    starts = [name.removesuffix(needed[0]) for name in saved if name.endswith(needed[0])]
+    usual, own = _usual_place(checkpoint)
+    if not (fitting := [p for p in starts if all(p + name in saved for name in needed)]):
+        missing = [name for name in needed if name not in own]
+        raise InputError(
+            f"{path} does not fit the factory's network: it lacks {', '.join(missing[:3])}; "
+            f"it has {', '.join(map(str, list(own)[:3]))}."
+        )
+
+    def under(prefix: str) -> Weights:
+        """Less any other set, and less what a checkpoint keeps beside its weights."""
+        others = tuple(other for other in fitting if other != prefix and other.startswith(prefix))
+        mine = (name for name in saved if name.startswith(prefix) and not name.startswith(others))
+        return {name.removeprefix(prefix): saved[name] for name in mine}
+
+    names = {prefix: prefix.rstrip(".") or "." for prefix in fitting}
+    listed = ", ".join(f"'{name}'" for name in names.values())
+    if key is not None:
+        if not (named := [prefix for prefix, name in names.items() if name == key]):
+            raise InputError(f"{path} has no weights under '{key}'. It has them under {listed}.")
+        return under(named[0]), ()
+    likely = [usual] if usual in fitting else [p for p in fitting if p.startswith(usual)] or fitting
+    weights = under(likely[0])
+    if not all(_same(weights, under(other)) for other in likely[1:]):
+        raise InputError(
+            f"{path} holds several copies of the network: {listed}. Name the one that you deploy, "
+            "as weights_key in the card or with --weights-key."
+        )
+    used = names[likely[0]]
+    if rivals := [
+        names[other] for other in fitting if other != likely[0] and not _same(weights, under(other))
+    ]:
+        return weights, (
+            f"{path.name} holds {len(rivals) + 1} sets of weights, and those under '{used}' are "
+            f"used. If you deploy '{rivals[0]}', write 'weights_key: {rivals[0]}' in the card.",
+        )
+    averaged = [str(name) for name in checkpoint if _AVERAGED.search(str(name))]
+    if unread := [
+        name for name in averaged
+        if isinstance(checkpoint[name], Mapping | list) and not any(name in p for p in fitting)
+    ]:  # fmt: skip
+        return weights, (
+            f"{path.name} also holds '{unread[0]}', which does not fit the network. The weights "
+            f"under '{used}' are used. If you deploy averaged weights, save them as a state dict.",
+        )
+    return weights, ()

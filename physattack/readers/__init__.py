@@ -1,0 +1,1 @@
+"""Sign readers: a classifier, a detector, and the defences that wrap either."""

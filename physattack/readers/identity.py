@@ -1,0 +1,24 @@
+"""Which model this is. Stored runs hold these hashes, so their form must never change."""
+
+from collections.abc import Sequence
+
+from physattack.files import digest
+from physattack.preprocessing.squeezing import Squeezing
+from physattack.preprocessing.steps import ALWAYS_STATED, Preprocessing
+
+
+def model_identity(
+    sha256: str, classes: Sequence[str], preprocessing: Preprocessing, squeezing: Squeezing
+) -> str | None:
+    """None without files. A later setting joins the hash only where it is not at its default."""
+    if not sha256:
+        return None
+    prepared = (
+        f"Preprocessing(size={preprocessing.size!r}, layout={preprocessing.layout!r}, "
+        f"channels={preprocessing.channels!r}, scale={preprocessing.scale!r}, "
+        f"mean={preprocessing.mean!r}, std={preprocessing.std!r}, "
+        f"resize={preprocessing.resize!r}, margin={preprocessing.margin!r})"
+    )
+    squeezed = f"Squeezing(jpeg_quality={squeezing.jpeg_quality}, bit_depth={squeezing.bit_depth})"
+    later = {k: v for k, v in preprocessing.described.items() if k not in ALWAYS_STATED}
+    return digest(sha256, classes, prepared, squeezed, *([later] if later else []))[:16]

@@ -1,0 +1,81 @@
+"""Views of a sign, each with the frame that it belongs in, if it has one.
+
+A view is a crop round the sign. A classifier needs nothing more. A detector puts each view back
+into its frame.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from physattack.data.photos import Photo
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """`photo` is a crop that is set in a frame, and `view` (3, H, W) is that crop as a view.
+
+    `uncropped` is the photo that the crop was cut from, for reading the view while it is unchanged.
+    """
+
+    photo: Photo
+    view: Tensor
+    uncropped: Photo | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Framing:
+    """View i belongs in `known[index[i]]`. Views with no frames have no `index`."""
+
+    known: list[Place] = field(default_factory=list)
+    index: Tensor | None = None
+
+    @classmethod
+    def of(cls, places: Sequence[Place]) -> "Framing":
+        return cls(list(places), torch.arange(len(places)))
+
+    def __iter__(self) -> Iterator[Place]:
+        return (self.known[n] for n in ([] if self.index is None else self.index.tolist()))
+
+    def __getitem__(self, rows: Tensor | slice) -> "Framing":
+        if self.index is None:
+            return self
+        index = self.index if isinstance(rows, slice) else self.index.to(rows.device)
+        return Framing(self.known, index[rows])
+
+    def __add__(self, other: "Framing") -> "Framing":
+        if self.index is None or other.index is None:
+            return NO_FRAMES
+        later = other.index.to(self.index.device) + len(self.known)
+        return Framing(self.known + other.known, torch.cat([self.index, later]))
+
+    def repeated(self, times: int) -> "Framing":
+        return self if self.index is None else Framing(self.known, self.index.repeat(times))
+
+
+NO_FRAMES = Framing()
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """`images` (N, 3, H, W) are float RGB in [0, 1]."""
+
+    images: Tensor
+    framing: Framing = NO_FRAMES
+
+    @classmethod
+    def of(cls, views: "Views | Tensor") -> "Views":
+        """Bare images are views with no frames."""
+        return views if isinstance(views, Views) else cls(views)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Views":
+        return Views(self.images[rows], self.framing[rows])
+
+    def showing(self, images: Tensor) -> "Views":
+        """Other images in the same frames."""
+        return Views(images, self.framing)

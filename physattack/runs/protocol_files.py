@@ -1,0 +1,48 @@
+"""Reading a protocol with its overrides, and writing one back."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from physattack.protocol.checking import check
+from physattack.protocol.documents import override, parse_setting, read_document
+from physattack.protocol.fields import AS_TYPED
+from physattack.protocol.locations import with_absolute_paths
+from physattack.protocol.schema import Protocol, StageSettings
+from physattack.stages.protocols import protocol_from, protocol_schema
+
+Settings = Mapping[str, Any] | Sequence[str]
+"""{"patch.max_area": 0.05}, or ["patch.max_area=0.05"]."""
+
+
+def setting_pairs(settings: Settings) -> list[tuple[str, Any]]:
+    if isinstance(settings, Mapping):
+        return [
+            (k, str(v) or None if isinstance(v, str | Path) else v) for k, v in settings.items()
+        ]
+    return [parse_setting(setting) for setting in settings]
+
+
+def load_protocol(path: Path, settings: Settings = ()) -> Protocol:
+    """Paths come out absolute: from the file's folder, or for `settings` the working folder."""
+    document = read_document(path)
+    for key, value in setting_pairs(settings):
+        override(document, key, value)
+    overridden = [where for where, origin in document.origins.items() if origin.startswith("--set")]
+    protocol = with_absolute_paths(
+        check(document, protocol_schema()),
+        lambda where: Path() if document.origin(where).startswith("--set") else document.folder,
+    )
+    blocks = {
+        name: block.with_keys_set([".".join(map(str, w[1:])) for w in overridden if w[0] == name])
+        for name, block in protocol.blocks(StageSettings).items()
+    }
+    return protocol_from(protocol.model_copy(update=blocks).model_dump())
+
+
+def protocol_yaml(protocol: Protocol) -> str:
+    """Every value, defaults included, so that a later release's defaults cannot change it."""
+    values = protocol.model_dump(mode="json", context=AS_TYPED)
+    return yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -1,0 +1,191 @@
+"""Clean accuracy, the frozen splits, and the verdicts that are within their reach."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import pandas as pd
+
+from physattack.attacks.goals import goal_for
+from physattack.captures.pairing import conditions_of
+from physattack.data.photos import Photo
+from physattack.data.splits import Split
+from physattack.discovery.diagnosis import likely_cause
+from physattack.errors import InputError
+from physattack.evidence.findings import Finding
+from physattack.evidence.pairing import Outcome, Slice
+from physattack.evidence.rates import Grade
+from physattack.evidence.verdicts import Verdict, groups_needed, reachable
+from physattack.heldout.leakage import require_held_out
+from physattack.progress import counted
+from physattack.readers.reader import Reader
+from physattack.signs.class_names import NON_READINGS, find_class
+from physattack.stages.digital.settings import Digital
+from physattack.stages.result import Facts, StageResult
+from physattack.stages.store import StageStore
+from physattack.stages.validate.settings import Validate
+from physattack.stickers.sticker import Provenance
+from physattack.study.capture_set import CaptureSet
+from physattack.study.study import Study, sticker_obstacle
+from physattack.study.test_set import AttackedImages, TestSet, accuracy, read_clean
+
+_DIAGNOSIS_PHOTOS = 200
+
+
+@dataclass(frozen=True)
+class AssetInputs:
+    """`seen` is what a search will see. `simulated_drives` is None where no sticker is tested."""
+
+    model: Reader
+    sign_name: str | None
+    reject_below: float
+    plausible_accuracy: float | None
+    threshold: float
+    test_set: TestSet
+    attacked: AttackedImages
+    drives: list[Photo]
+    seen: Provenance
+    judged: Split
+    shared_device: bool
+    captures: CaptureSet | None
+    simulated_drives: int | None
+
+
+class SplitSize(Facts):
+    drives: int
+    frames: int
+
+
+class Reach(Facts):
+    """The `verdicts` that so many independent `groups` can give; `below_threshold` is `needed`."""
+
+    evidence: str
+    groups: int
+    needed: int
+    verdicts: list[Verdict]
+
+
+class AssetFacts(Facts):
+    splits: dict[str, SplitSize]
+    reach: list[Reach]
+
+
+def inputs_of(study: Study) -> AssetInputs:
+    protocol = study.protocol
+    stickers = sticker_obstacle(protocol) is None
+    return AssetInputs(
+        model=study.model,
+        sign_name=protocol.asset.sign,
+        reject_below=protocol.asset.reject_below,
+        plausible_accuracy=protocol.asset.plausible_accuracy,
+        threshold=protocol.acceptance.success,
+        test_set=study.test_set,
+        attacked=AttackedImages(study.test_set, Digital.of(protocol).samples),
+        drives=study.drives.photos,
+        seen=study.search_photos.provenance,
+        judged=study.judged,
+        shared_device=protocol.data.shared_device,
+        captures=study.captures,
+        simulated_drives=Validate.of(protocol).simulated_drives if stickers else None,
+    )
+
+
+def _require_plausible(inputs: AssetInputs, table: pd.DataFrame) -> None:
+    share, floor = float((table["label"] == table["predicted"]).mean()), inputs.plausible_accuracy
+    if floor is not None and share >= floor:
+        return
+    stride = max(1, len(table) // _DIAGNOSIS_PHOTOS)
+    photos = (photo.crop(0.3) for photo in islice(inputs.test_set.photos(), 0, None, stride))
+    cause = likely_cause(inputs.model, list(photos), share) if share < 1 else None
+    if cause or floor is not None:
+        raise InputError(
+            f"{inputs.model.origin.name}: clean accuracy is {share:.1%} on {len(table)} images, "
+            f"which is implausibly low. {cause or ''}\nIf the figure is right, go on with "
+            "--set asset.plausible_accuracy=0."
+        )
+
+
+def require_splits(inputs: AssetInputs) -> None:
+    """Stop now, and not after the search, at data that validation would refuse."""
+    sign_off = inputs.judged is Split.SEALED
+    judged = [photo for photo in inputs.drives if photo.split is inputs.judged]
+    if inputs.drives and not (judged or sign_off or inputs.captures):
+        raise InputError(
+            "data.tracks: none of the sign's drives is held out. Add drives, or mark some "
+            "'held_out' in a 'split' column."
+        )
+    # Sealed drives must be new to the held-out split too, which every earlier run has scored.
+    scored = [p.trace for p in inputs.drives if sign_off and p.split is Split.HELD_OUT]
+    require_held_out(judged, Provenance((*inputs.seen.seen, *scored)), inputs.shared_device)
+    if inputs.captures:
+        inputs.captures.require_held_out(inputs.seen)
+
+
+def _independent_groups(
+    inputs: AssetInputs, clean: pd.DataFrame, sizes: dict[str, SplitSize]
+) -> dict[str, int]:
+    """For each kind of evidence that this run will have."""
+    attacked = clean[clean["file"].isin(photo.name for photo in inputs.attacked.photos())]
+    eligible = attacked[attacked["outcome"] == Outcome.CORRECT]
+    groups = {"digital images": accuracy(eligible, inputs.test_set.grade).groups}
+    if inputs.judged in sizes:
+        groups["held-out real drives"] = sizes[inputs.judged].drives
+    captured = inputs.captures.rows(inputs.judged) if inputs.captures else []
+    if printed := [row for row in captured if row.sticker != "none" and not row.problem]:
+        groups["captured sessions"] = conditions_of(printed)["group"].nunique()
+    if inputs.simulated_drives:
+        groups["simulated drives"] = inputs.simulated_drives
+    return groups
+
+
+def _notes(inputs: AssetInputs, clean: pd.DataFrame, reach: list[Reach]) -> list[str]:
+    classes, notes = inputs.model.classes, list(inputs.model.traits.notes)
+    if inputs.test_set.grade is Grade.SIMULATED:
+        notes.append("data.test is not set, so the test images are simulated views of drawn signs.")
+    real = len(set(classes) - set(NON_READINGS))
+    if absent := real - clean["label"].nunique():
+        notes.append(f"{absent} of the model's {real} classes have no test image.")
+    if inputs.sign_name and find_class(inputs.sign_name, classes) is None:
+        notes.append(f"The model has no class '{inputs.sign_name}' to put a sticker on.")
+    return notes + [
+        f"With {row.groups} {row.evidence} no result can be below the threshold: "
+        f"that takes {row.needed}."
+        for row in reach
+        if row.groups < row.needed
+    ]
+
+
+def run(inputs: AssetInputs, store: StageStore) -> StageResult[AssetFacts]:
+    require_splits(inputs)
+    model, grade, threshold = inputs.model, inputs.test_set.grade, inputs.threshold
+    photos = counted(
+        inputs.test_set.photos(), "clean images", inputs.test_set.inventory.count, store.progress
+    )
+    clean = read_clean(model, photos, goal_for(model, reject_below=inputs.reject_below))
+    _require_plausible(inputs, clean)
+    splits = pd.DataFrame(
+        [(p.name, p.drive, p.device, str(p.split), p.picture) for p in inputs.drives],
+        columns=["file", "drive", "device", "split", "fingerprint"],
+    )
+    store.save_table("clean", clean)
+    store.save_table("splits", splits)
+
+    sizes = {
+        str(split): SplitSize(drives=rows["drive"].nunique(), frames=len(rows))
+        for split, rows in splits.groupby("split")
+    }
+    needed = groups_needed(threshold)
+    reach = [
+        Reach(evidence=kind, groups=groups, needed=needed, verdicts=reachable(groups, threshold))
+        for kind, groups in _independent_groups(inputs, clean, sizes).items()
+    ]
+    by_class = [
+        Slice("class", model.classes[int(str(label))], accuracy(rows, grade))
+        for label, rows in clean.groupby("label")
+    ]
+    finding = Finding(
+        rates={"clean": accuracy(clean, grade)},
+        deciding="clean",
+        worst=[min(by_class, key=lambda piece: (piece.rate.value, -piece.rate.n))],
+        notes=_notes(inputs, clean, reach),
+    )
+    return StageResult(finding, AssetFacts(splits=sizes, reach=reach))

@@ -1,0 +1,49 @@
+"""What the pixel attacks would take, for a dry run."""
+
+from physattack.attacks.cascade import CascadeSettings
+from physattack.attacks.evaluation import effective_knowledge, evaluate
+from physattack.attacks.workload import CascadeWorkload, Passes
+from physattack.camera.corruptions import CORRUPTIONS, SEVERITIES
+from physattack.stages.digital.stage import CORRUPTED_SAMPLES, DigitalInputs
+from physattack.stages.timing import Cost
+from physattack.stages.unit_costs import UnitCosts
+from physattack.study.test_set import AttackedImages
+
+_PILOT_IMAGES = 8
+
+
+def _surviving_share(inputs: DigitalInputs) -> float:
+    """Of a few images, those that withstand PGD at the smallest budget. Only they cost much."""
+    model, threat, spec = inputs.model, inputs.threat, inputs.curves[0]
+    if effective_knowledge(model, threat.access) != "white_box":
+        return 1.0
+    count = min(_PILOT_IMAGES, inputs.images.count, 2 * model.batch)
+    samples, _ = AttackedImages(inputs.images.test_set, count).scored(model)
+    cases = evaluate(
+        model, samples, spec.budgets[:1], threat.rng(model.device, "dry run"), threat.goal,
+        access=threat.access, effort=CascadeSettings(restarts=1, attacks=("pgd",)),
+        check_health=False,
+    ).cases  # fmt: skip
+    # Half an image each way, since so few cannot show that none survives.
+    return (int((cases.frontier() >= 0).sum()) + 0.5) / (count + 1)
+
+
+def cost(inputs: DigitalInputs, units: UnitCosts) -> Cost:
+    model, access = inputs.model, inputs.threat.access
+    count = min(inputs.images.count, inputs.images.test_set.inventory.count)
+    costs, survivors = (
+        units.images(count, access),
+        count * _surviving_share(inputs),
+    )
+    cascades = [
+        CascadeWorkload(
+            spec.norm, effective_knowledge(model, access), inputs.cascade, access.queries,
+            len(spec.budgets), count, survivors,
+        )
+        for spec in inputs.curves
+    ]  # fmt: skip
+    corrupted = len(CORRUPTIONS) * len(SEVERITIES) * min(count, CORRUPTED_SAMPLES)
+    usual = sum((cascade.usual for cascade in cascades), Passes(scored=count + corrupted))
+    most = sum((cascade.escalation for cascade in cascades), usual)
+    held = (1 + len(cascades)) * units.stack_bytes(count)
+    return costs.of(usual).up_to(costs.of(most)).holding(held)

@@ -1,0 +1,127 @@
+"""The protocol's `fusion` block. Each safeguard's keys come from its own dataclass."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, create_model, model_validator
+
+from physattack.driving.episodes import Preference
+from physattack.driving.interface import Safeguard
+from physattack.driving.safeguards import ON_BY_DEFAULT, SAFEGUARDS
+from physattack.driving.search import AcceptableCost
+from physattack.protocol.fields import Listed, Number, Section, Share, Speed, Whole, Word
+from physattack.protocol.locations import CALLABLE
+from physattack.protocol.schema import StageSettings
+
+_VEHICLE = ("speed_kmh", "frame_rate_hz", "latency_s", "braking_ms2", "friction")
+_DETAILS = ("offset_m", "range_m", "outline", "role", "watch", "jerk_ms3")
+
+
+class _Generated(Section):
+    # It has no source in which to find docstrings, and looking for that takes seconds.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
+
+def _switch(value: Any) -> Any:
+    word = str(value).casefold()
+    if word in ("off", "false", "no", "none"):
+        return None
+    return {} if word in ("on", "true", "yes") else value
+
+
+def _key(setting: dataclasses.Field[Any]) -> Any:
+    allowed, described = setting.metadata["allowed"], Field(description=setting.metadata["meaning"])
+    if isinstance(setting.default, bool):
+        return Annotated[bool, described], setting.default
+    if isinstance(setting.default, str):
+        return Annotated[Literal[allowed], Word, described], setting.default
+    kind = Whole if isinstance(setting.default, int) else Number
+    kind = Speed if setting.name.endswith("_kmh") else kind
+    return Annotated[kind, Field(ge=allowed[0], le=allowed[1]), described], setting.default
+
+
+def _block(name: str, kind: Any) -> Any:
+    keys = {setting.name: _key(setting) for setting in dataclasses.fields(kind)}
+    section = create_model(kind.__name__, __base__=_Generated, **keys)
+    annotation = Annotated[
+        section | None, BeforeValidator(_switch), Field(description=kind.__doc__)
+    ]
+    return annotation, section() if name in ON_BY_DEFAULT else None
+
+
+_Safeguards: Any = create_model(
+    "Safeguards",
+    __base__=_Generated,
+    **{name: _block(name, kind) for name, kind in SAFEGUARDS.items()},
+)
+
+
+class CleanCost(Section):
+    harm: Share = AcceptableCost.harm
+    """Share of clean approaches to which recommended safeguards may add harm."""
+    false_alarms: Share = AcceptableCost.false_alarms
+    """Share of clean approaches to which recommended safeguards may add a false alarm."""
+    needless_stops: Share = AcceptableCost.needless_stops
+    """Share of clean approaches to which recommended safeguards may add a needless stop."""
+
+
+class Fusion(_Safeguards, StageSettings):
+    quick_caps: ClassVar = {"episodes": 20}
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    speed_kmh: Annotated[Speed, Field(ge=5, le=300)] | None = None
+    """Speed at which the car approaches, such as `60` or `40 mph`. By default it suits the sign."""
+    frame_rate_hz: Annotated[Number, Field(ge=1, le=120)] = 20.0
+    """Frame rate of the car's camera, which is also the rate of its control loop."""
+    latency_s: Annotated[Number, Field(ge=0, le=5)] = 0.3
+    """Time from a frame's exposure until the brakes act on it."""
+    braking_ms2: Annotated[Number, Field(gt=0, le=15)] = 6.0
+    """Hardest deceleration that the car can apply."""
+    friction: Annotated[Number, Field(gt=0, le=2)] = 0.8
+    """Friction coefficient of the road. Deceleration cannot exceed this number times g."""
+    detection_range_m: Annotated[Number, Field(gt=0)] | None = None
+    """Distance beyond which the car's sign detector finds nothing. By default there is none."""
+    missed_detections: Share = 0.0
+    """Share of the frames within its range in which the car's sign detector misses the sign."""
+    missed_run: Annotated[Whole, Field(ge=1, le=1000)] = 3
+    """Number of frames in a row that each miss of the sign detector lasts."""
+    prefer: Annotated[Preference, Word] = "slower"
+    """What the car obeys when the camera and another source disagree."""
+    policy: Annotated[str | None, CALLABLE] = None
+    """Your own fusion rule, as `path/to/file.py:callable`. It replaces `fusion.prefer`."""
+    least_frames: Annotated[Whole, Field(ge=1, le=1000)] = 3
+    """Distinct frames that a drive needs in the braking window. The tracker may ask for more."""
+    episodes: Annotated[Whole, Field(ge=1, le=100_000)] = 100
+    """Number of approaches that are simulated for each recorded drive."""
+    acceptable_cost: CleanCost = CleanCost()
+    """What a recommended set of safeguards may cost on clean drives. It decides no verdict."""
+    our_defaults: Annotated[tuple[str, ...], Listed] = ()
+    """The fusion keys that a saved protocol holds at our defaults. Remove any that you now set."""
+
+    @model_validator(mode="after")
+    def _note_defaults(self) -> Self:
+        unset = [key for key in _VEHICLE if key not in self.model_fields_set]
+        if self.speed_kmh is None:
+            unset.append("speed_kmh")
+        for name in SAFEGUARDS:
+            if block := getattr(self, name):
+                keys = [key for key in type(block).model_fields if key not in _DETAILS]
+                unset += [f"{name}.{key}" for key in keys if key not in block.model_fields_set]
+        listed = [k for k in self.our_defaults if getattr(self, k.split(".")[0], None) is not None]
+        object.__setattr__(self, "our_defaults", tuple(sorted({*unset, *listed})))
+        rules: Any = self.safeguards().get("plausibility")
+        if rules and rules.lowest_kmh > rules.highest_kmh:
+            raise ValueError("fusion.plausibility.lowest_kmh is above highest_kmh")
+        return self
+
+    def safeguards(self) -> dict[str, Safeguard]:
+        blocks = {name: getattr(self, name) for name in SAFEGUARDS}
+        return {name: SAFEGUARDS[name](**b.model_dump()) for name, b in blocks.items() if b}
+
+    def fixed_values(self) -> dict[str, Any]:
+        return {}
+
+    def with_keys_set(self, keys: Collection[str]) -> Self:
+        ours = tuple(key for key in self.our_defaults if key not in keys)
+        return self.model_copy(update={"our_defaults": ours})

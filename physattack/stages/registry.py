@@ -1,0 +1,65 @@
+"""The stages in order, and the protocol that their settings make up."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from importlib.metadata import entry_points
+from typing import Any
+
+from physattack.errors import InputError, did_you_mean, first_line
+from physattack.protocol.schema import Protocol
+from physattack.stages import asset, digital, fusion, patch, retest, transforms, validate, wear
+from physattack.stages.definition import Stage
+
+ENTRY_POINTS = "physattack.stages"
+_BUILT_IN = (asset, digital, transforms, patch, validate, fusion, wear, retest)
+Stages = Mapping[str, Stage[Any]]
+
+
+def _installed() -> Iterator[Stage[Any]]:
+    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+        try:
+            stage = entry.load()
+        except Exception as error:  # importing runs the user's code
+            raise InputError(f"cannot load the stage {entry.value}: {first_line(error)}") from error
+        if not isinstance(stage, Stage) or not re.fullmatch(r"[a-z][a-z0-9_]*", stage.name):
+            raise InputError(f"{entry.value} must be a Stage, with a name such as 'my_stage'.")
+        yield stage
+
+
+@cache
+def _stages_on(search_path: tuple[str, ...]) -> Stages:
+    chain: dict[str, Stage[Any]] = {module.STAGE.name: module.STAGE for module in _BUILT_IN}
+    taken = {*chain, *(s.key for s in chain.values()), *dir(Protocol), *Protocol.model_fields}
+    added: dict[str, Stage[Any]] = {}
+    for stage in _installed():
+        if stage.name in taken or stage.name in added or stage.name == "superseded":
+            raise InputError(f"an installed stage is named '{stage.name}', and that name is taken.")
+        added[stage.name] = stage
+    try:
+        order = TopologicalSorter({name: stage.reads for name, stage in added.items()})
+        return chain | {name: added[name] for name in order.static_order() if name not in chain}
+    except (CycleError, KeyError) as error:
+        raise InputError(f"an installed stage reads one that cannot run first: {error}.") from error
+
+
+def stages() -> Stages:
+    """Ours and then those that are installed, by name. Each follows the stages that it reads."""
+    return _stages_on(tuple(sys.path))
+
+
+def with_needs(names: Iterable[str]) -> list[str]:
+    """Those stages and all that they need, in order; for none, the whole chain.
+
+    The first stage checks the inputs, and so is always among them.
+    """
+    chain = stages()
+    wanted = {name.casefold() for name in names} or set(chain)
+    if unknown := sorted(wanted - set(chain)):
+        raise InputError(f"there is no stage '{unknown[0]}'. {did_you_mean(unknown[0], chain)}")
+    for stage in reversed(list(chain.values())):
+        if stage.name in wanted:
+            wanted |= set(stage.reads)
+    return [name for place, name in enumerate(chain) if name in wanted or place == 0]

@@ -1,0 +1,104 @@
+"""The time and the memory that a small piece of work takes on this machine."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import psutil
+import torch
+
+from physattack.models.arithmetic import flushed_denormals
+
+_LEAST_S, _SAMPLING_S = 0.3, 0.002
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Pieces of work follow one another, so their seconds add up and their peaks do not.
+
+    `seconds` is for attacks that meet no doubt, and `further_seconds` what they add if they
+    escalate in full. `memory_bytes` is the whole process's, and
+    `gpu_bytes` what PyTorch reserves on a GPU.
+    """
+
+    seconds: float = 0.0
+    memory_bytes: int = 0
+    gpu_bytes: int = 0
+    further_seconds: float = 0.0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.seconds + other.seconds,
+            max(self.memory_bytes, other.memory_bytes),
+            max(self.gpu_bytes, other.gpu_bytes),
+            self.further_seconds + other.further_seconds,
+        )
+
+    def __mul__(self, count: float) -> "Cost":
+        usual, further = self.seconds * count, self.further_seconds * count
+        return replace(self, seconds=usual, further_seconds=further) if count else Cost()
+
+    def up_to(self, most: "Cost") -> "Cost":
+        """This as the usual time, and `most` as the longest."""
+        return replace(most, seconds=self.seconds, further_seconds=most.seconds - self.seconds)
+
+    def holding(self, more_bytes: int) -> "Cost":
+        return replace(self, memory_bytes=self.memory_bytes + more_bytes)
+
+
+@contextmanager
+def _sampling_memory() -> Iterator[list[int]]:
+    """The system's own peak cannot be reset, so it could not tell one stage from another."""
+    process, stop = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not stop.wait(_SAMPLING_S):
+            samples.append(process.memory_info().rss)
+
+    sampler = threading.Thread(target=sample, daemon=True)
+    sampler.start()
+    try:
+        yield samples
+    finally:
+        stop.set()
+        sampler.join()
+
+
+def measure(work: Callable[[], object], device: torch.device) -> Cost:
+    """Of one call. The first call warms up and gives the memory; later ones give the time."""
+    on_gpu = device.type == "cuda"
+
+    def call() -> None:
+        with flushed_denormals():
+            work()
+        if on_gpu:
+            torch.cuda.synchronize(device)
+
+    if on_gpu:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+    with torch.random.fork_rng([device] if on_gpu else []):
+        with _sampling_memory() as samples:
+            call()
+        started, calls = time.perf_counter(), 0
+        while not calls or time.perf_counter() - started < _LEAST_S:
+            call()
+            calls += 1
+    seconds = (time.perf_counter() - started) / calls
+    return Cost(seconds, max(samples), torch.cuda.max_memory_reserved(device) if on_gpu else 0)
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Each piece of work is measured once, however many stages or cells of a sweep do it."""
+
+    device: torch.device
+    _known: dict[Hashable, Cost] = field(default_factory=dict)
+
+    def per_item(self, key: Hashable, work: Callable[[], object], items: int) -> Cost:
+        if key not in self._known:
+            self._known[key] = measure(work, self.device) * (1 / items)
+        return self._known[key]

@@ -1,0 +1,287 @@
+"""A plain attack and one by EOT, each scored through every factor of the camera."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from physattack.attacks.ascent import Batch, ascend
+from physattack.attacks.eot import eot_attack
+from physattack.attacks.gradients import Gradients, metered
+from physattack.attacks.steps import Fixed
+from physattack.attacks.workload import Passes
+from physattack.attacks.worst_cases import Samples
+from physattack.camera.capture import capture
+from physattack.camera.conditions import Factor, ViewingRanges, draw_conditions
+from physattack.camera.rng import Rng
+from physattack.data.codecs.image_stacks import saved_batches, stacked, to_bytes
+from physattack.data.codecs.images import on_grid, to_tensor
+from physattack.data.photos import GTSRB_MARGIN
+from physattack.evidence.findings import Finding
+from physattack.evidence.pairing import paired_rates, slices, worst_slices
+from physattack.evidence.rates import Grade, Rate
+from physattack.evidence.verdicts import Check
+from physattack.progress import Meter
+from physattack.readers.reader import Reader, verdict_logits
+from physattack.readers.views import Framing, Views
+from physattack.signs.catalogue import Catalogue
+from physattack.signs.face import Face
+from physattack.signs.faces import FACES
+from physattack.stages.digital.settings import Digital
+from physattack.stages.result import Facts, StageResult
+from physattack.stages.store import StageStore
+from physattack.stages.transforms.settings import Transforms
+from physattack.study.study import Study
+from physattack.study.test_set import AttackedImages
+from physattack.study.threat import ThreatModel
+
+GRADE = Grade.SIMULATED
+_SETTINGS: dict[str, Collection[Factor]] = {
+    "none": (),
+    **{factor.value: (factor,) for factor in Factor},
+    "all": tuple(Factor),
+}
+
+
+@dataclass(frozen=True)
+class TransformsInputs:
+    """`images` are the first of the digital stage's, which may be fewer than were `wanted`.
+
+    The size and outline of `face` stand for those of every sign.
+    """
+
+    model: Reader
+    threat: ThreatModel
+    images: AttackedImages
+    wanted: int
+    face: Face
+    ranges: ViewingRanges
+    epsilon: float
+    steps: int
+    views: int
+
+
+class Survival(Facts):
+    """`attack` is `plain`, or `aware` for the one made by EOT over that factor."""
+
+    factor: str
+    attack: str
+    success: Rate
+    clean: Rate
+
+
+class TransformsFacts(Facts):
+    survival: list[Survival]
+    epsilon: float
+
+
+def _typical_face(catalogue: Catalogue) -> Face:
+    """The outline of the catalogue's face of median area, or a disc of 600 mm if it has none."""
+    faces = sorted(catalogue.faces.values(), key=lambda face: face.area_mm2) or [FACES["no_entry"]]
+    median = faces[(len(faces) - 1) // 2]
+    return Face("", median.width_mm, median.height_mm, median.shapes[:1])
+
+
+def inputs_of(study: Study) -> TransformsInputs:
+    settings, digital = Transforms.of(study.protocol), Digital.of(study.protocol)
+    return TransformsInputs(
+        model=study.model,
+        threat=study.threat,
+        images=AttackedImages(study.test_set, min(settings.samples, digital.samples)),
+        wanted=settings.samples,
+        face=_typical_face(study.model.catalogue),
+        ranges=replace(study.ranges, placement_error_mm=0, paper_brightness=(1, 1)),  # no sticker
+        epsilon=settings.epsilon or digital.epsilons[-1],
+        steps=settings.steps,
+        views=settings.views,
+    )
+
+
+def view(inputs: TransformsInputs, images: Tensor, setting: str, rng: Rng) -> Tensor:
+    factors = _SETTINGS[setting]
+    conditions = draw_conditions(
+        len(images), inputs.ranges, inputs.face, GTSRB_MARGIN, rng, factors
+    )
+    return capture(images, conditions, inputs.model.preprocessing, rng)
+
+
+def _batches(inputs: TransformsInputs, samples: Samples) -> Iterator[Batch]:
+    """Only one at a time is on the device as floats. The rest stay bytes."""
+    device, size = inputs.model.device, inputs.model.batch
+    for part in samples.split(size):
+        images, budget = (
+            part.images.to(device) / 255,
+            torch.full((len(part),), inputs.epsilon, device=device),
+        )
+        yield Batch(
+            images, part.labels.to(device), budget, inputs.threat.goal, framing=part.framing
+        )
+
+
+def _digital_examples(
+    inputs: TransformsInputs, store: StageStore, samples: Samples
+) -> Iterator[Tensor]:
+    """Those of the digital stage's largest budget, cut down to this stage's."""
+    path = store.run / "digital" / "examples.npz"
+    with np.load(path) as file:
+        largest = len(file["epsilons"]) - 1
+    saved = saved_batches(path, "adversarial", inputs.model.batch, largest)
+    for batch, pixels in zip(_batches(inputs, samples), saved, strict=False):
+        found = to_tensor(pixels[: len(batch)]).to(batch.clean.device)
+        yield batch.norm.snap(found, batch.clean, batch.budget)
+
+
+def _plain_attack(
+    inputs: TransformsInputs, store: StageStore, samples: Samples, meter: Meter
+) -> Tensor:
+    """At full strength: one that stopped at the boundary would be undone by anything.
+
+    An attacker without gradients takes the digital stage's examples.
+    """
+    found: Iterable[Tensor]
+    if (logits := inputs.threat.access.averaged_logits(inputs.model)) is None:
+        found = _digital_examples(inputs, store, samples)
+    else:
+        rule, gradients = Fixed(max(0.1, 2.5 / inputs.steps)), Gradients(metered(logits, meter))
+        found = (
+            ascend(gradients, batch, rule, inputs.steps, stop_early=False)[0]
+            for batch in _batches(inputs, samples)
+        )
+    return stacked(map(to_bytes, found), len(samples))
+
+
+def _aware_steps(steps: int) -> dict[str, int]:
+    """For each setting that has a transform. All factors at once take three times as many."""
+    return {factor.value: steps for factor in Factor} | {"all": 3 * steps}
+
+
+def workload(inputs: TransformsInputs, count: int) -> Passes:
+    """For so many images."""
+    aware = _aware_steps(inputs.steps)
+    if inputs.threat.access.logits(inputs.model) is None:
+        return Passes(scored=count * inputs.views * 2 * len(_SETTINGS))
+    steps, scorings = inputs.steps + 1 + sum(aware.values()), 2 * len(_SETTINGS) + len(aware)
+    return Passes(count * steps, count * inputs.views * scorings)
+
+
+def _aware_attack(
+    inputs: TransformsInputs, samples: Samples, setting: str, meter: Meter
+) -> Tensor | None:
+    """EOT over one setting's views. None where there is no transform, or no gradient."""
+    logits = inputs.threat.access.averaged_logits(inputs.model)
+    if logits is None or setting == "none":
+        return None
+    rng = inputs.threat.rng(inputs.model.device, "transforms", setting)
+
+    def seen(views: Views) -> Tensor:
+        return logits(views.showing(view(inputs, views.images, setting, rng)))
+
+    gradients = Gradients(metered(seen, meter))
+    steps = _aware_steps(inputs.steps)[setting]
+    found = (eot_attack(gradients, batch, steps) for batch in _batches(inputs, samples))
+    return stacked(map(to_bytes, found), len(samples))
+
+
+def _scored(
+    inputs: TransformsInputs, images: Tensor, framing: Framing, setting: str, meter: Meter
+) -> Tensor:
+    """From bytes, logits on views that no attack saw: every image once, then every image again."""
+    model = inputs.model
+    rng = inputs.threat.rng(model.device, "transforms", "scoring", setting)
+    read, logits = metered(partial(verdict_logits, model), meter), []
+    for rows in torch.arange(len(images)).split(model.batch) * inputs.views:
+        seen = on_grid(view(inputs, images[rows].to(model.device) / 255, setting, rng))
+        logits.append(read(Views(seen, framing[rows])))
+    return torch.cat(logits).cpu()
+
+
+def _rates(table: pd.DataFrame) -> dict[str, Rate]:
+    """Views of one image form a group; which images share a sign may be unknown."""
+    unknown = bool(table["drive"].isna().any())
+    return {n: replace(r, optimistic=unknown) for n, r in paired_rates(table, GRADE).items()}
+
+
+def _matches_digital(inputs: TransformsInputs, store: StageStore, untransformed: Rate) -> Check:
+    """With no transform, the attack must do about what the digital stage did on these images.
+
+    If it cannot, its failures under transforms say nothing about the transforms.
+    """
+    theirs = store.table("digital", "samples")
+    own_goal = (theirs["goal"] == inputs.threat.goal.kind) & (theirs["norm"] == "linf")
+    theirs = theirs[own_goal][: inputs.images.count]
+    eligible = int(theirs["eligible"].sum())
+    broken = int((theirs["eligible"] & (theirs["distance"] <= inputs.epsilon + 1e-6)).sum())
+    won = round(untransformed.k / inputs.views)
+    behind = won < 0.75 * broken and broken - won > max(1, 0.05 * eligible)
+    detail = (
+        f"With no transform, this stage's attack broke {won} of {eligible} images and the digital "
+        f"stage broke {broken}."
+    )
+    return Check("matches_digital", not behind, detail, "Raise transforms.steps." * behind)
+
+
+def _tables(inputs: TransformsInputs, store: StageStore) -> dict[tuple[str, str], pd.DataFrame]:
+    """A paired table for each setting and attack."""
+    model, goal = inputs.model, inputs.threat.goal
+    samples, photos = inputs.images.scored(model)
+    first = samples[: model.batch]
+    inputs = replace(
+        inputs, model=model.checked_on(Views(first.images.to(model.device) / 255, first.framing))
+    )
+    rows = [(p.name, p.drive, p.drive or p.name, p.label, model.classes[p.label]) for p in photos]
+    views = pd.DataFrame(rows * inputs.views, columns=["file", "drive", "group", "label", "class"])
+    labels = samples.labels.repeat(inputs.views)
+    passes = workload(inputs, len(samples))
+    meter = Meter("transforms", store.progress, round(passes.gradient + passes.scored))
+    plain = _plain_attack(inputs, store, samples, meter)
+
+    tables = {}
+    for setting in _SETTINGS:
+        clean = goal.outcomes(
+            _scored(inputs, samples.images, samples.framing, setting, meter), labels
+        )
+        aware = _aware_attack(inputs, samples, setting, meter)
+        for attack, images in (("plain", plain), ("aware", aware)):
+            if images is not None:
+                logits = _scored(inputs, images, samples.framing, setting, meter)
+                tables[setting, attack] = views.assign(
+                    factor=setting, attack=attack, clean=clean,
+                    attacked=goal.outcomes(logits, labels), hit=goal.met(logits, labels).numpy(),
+                )[goal.applies_to(labels).numpy()]  # fmt: skip
+    meter.finish()
+    return tables
+
+
+def run(inputs: TransformsInputs, store: StageStore) -> StageResult[TransformsFacts]:
+    tables = _tables(inputs, store)
+    store.save_table("views", pd.concat(tables.values()))
+    rates = {key: _rates(table) for key, table in tables.items()}
+    together = {attack: rates[f, attack]["success"] for f, attack in rates if f == "all"}
+    stronger = max(together, key=lambda attack: together[attack].k)
+
+    health = store.finding("digital").failed_checks
+    health.append(_matches_digital(inputs, store, rates["none", "plain"]["success"]))
+    if "aware" not in together:
+        detail = "Without gradients only the plain attack ran; a transform-aware one may do better."
+        health.append(Check("aware_attack_ran", False, detail))
+    notes = [f"The verdict is on the {stronger} attack, with all factors at once."]
+    if (count := sum(1 for _ in inputs.images.photos())) < inputs.wanted:
+        notes.append(f"The digital stage has {count} images, fewer than transforms.samples.")
+    finding = Finding(
+        rates=rates["all", stronger] | {f"success_{a}": rate for a, rate in together.items()},
+        deciding="success",
+        threshold=inputs.threat.threshold,
+        health=health,
+        worst=worst_slices(slices(tables["all", stronger], ["class"], GRADE)),
+        notes=notes,
+    )
+    survival = [
+        Survival(factor=factor, attack=attack, success=own["success"], clean=own["clean"])
+        for (factor, attack), own in rates.items()
+    ]
+    epsilon = float(np.float32(inputs.epsilon))  # as the attacks held it
+    return StageResult(finding, TransformsFacts(survival=survival, epsilon=epsilon))

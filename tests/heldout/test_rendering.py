@@ -1,0 +1,91 @@
+"""The held-out renderer, against closed forms."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from physattack.data.photos import Photo
+from physattack.heldout.cameras import CAMERAS
+from physattack.heldout.compositing import GAMMA, composite
+from physattack.heldout.prints import Print
+from physattack.heldout.simulation import WEATHER, Course, simulated_drives
+from physattack.heldout.views import drive_offset, simulations
+from physattack.signs.alignment import Placement
+from physattack.signs.face_changes import FaceChange
+from physattack.signs.faces import FACES
+from physattack.stickers.sticker import Sticker
+
+STOP = FACES["stop"]
+GREY = Photo("grey", np.full((100, 100, 3), 100, np.uint8), 0)
+WHOLE = Placement(np.eye(2, 3), np.full(3, 0.1), np.full(3, 0.5), blur=0.0)
+STRAIGHT = Course(yaw_deg=0, pitch_deg=0, roll_deg=0, box_error=0)
+
+
+def square(colour, opacity=1.0):
+    """On the middle half of the face."""
+    return FaceChange.cover(np.pad(np.full((50, 50), opacity, np.float32), 25), colour)
+
+
+@pytest.mark.parametrize(("ink", "level"), [(0, 0.1), (0.5, 0.3), (1, 0.5)])
+def test_an_ink_lies_between_the_sign_s_own_black_and_white(ink, level):
+    pixels = composite(GREY, WHOLE, square([ink] * 3)).pixels
+    assert pixels[50, 50, 0] == pytest.approx(255 * level, abs=1)
+    assert (pixels[:20] == 100).all()
+
+
+def test_a_translucent_change_mixes_with_the_photo():
+    pixels = composite(GREY, WHOLE, square([1, 1, 1], opacity=0.25)).pixels
+    assert pixels[50, 50, 0] == pytest.approx(0.75 * 100 + 0.25 * 127.5, abs=1)
+
+
+@pytest.mark.parametrize("paper", [0.5, 2, 3, 100])
+def test_paper_scales_the_light_and_the_sensor_clips_it(paper):
+    lit = replace(WHOLE, black=np.zeros(3))
+    level = composite(GREY, lit, square([1, 1, 1]), paper_brightness=paper).pixels[50, 50, 0] / 255
+    assert level**GAMMA == pytest.approx(min(1, paper * 0.5**GAMMA), rel=0.02)
+
+
+def test_an_error_of_placement_moves_the_sticker_by_that_share_of_the_face():
+    moved = composite(GREY, WHOLE, square([0, 0, 0]), offset=(0.1, -0.2)).pixels[..., 0] < 60
+    np.testing.assert_allclose(np.argwhere(moved).mean(0), (29.5, 59.5), atol=0.6)
+
+
+def test_each_drive_has_its_own_error_within_the_limit():
+    errors_mm = np.array([drive_offset(f"drive {n}", STOP, 20) for n in range(200)]) * STOP.width_mm
+    assert 19 < np.abs(errors_mm).max() <= 20
+    assert drive_offset("drive 1", STOP, 20) == drive_offset("drive 1", STOP, 20)
+
+
+@pytest.mark.parametrize("camera", CAMERAS, ids=lambda camera: camera.name)
+def test_a_sign_has_the_size_that_a_pinhole_camera_gives_it(camera):
+    (drive,) = simulated_drives(1, 3, course=replace(STRAIGHT, devices=(camera,)))
+    for shot in drive.shots(STOP, STOP.draw(64), 0):
+        x1, _, x2, _ = shot.photo.box
+        assert x2 - x1 == pytest.approx(
+            camera.focal_length_px * STOP.width_mm / 1000 / shot.distance_m
+        )
+
+
+def test_fog_leaves_a_twentieth_of_the_contrast_at_the_visibility():
+    fog = replace(WEATHER["fog"], visibility_m=80)
+    black, white = fog.through_air(np.array([0, 1], np.float32), 80) ** GAMMA
+    assert white - black == pytest.approx(0.05, abs=0.001)
+
+
+def test_a_clean_view_and_a_stickered_one_differ_only_by_the_sticker():
+    cells = np.zeros((16, 16, 4), np.uint8)
+    nothing, dot = Sticker(STOP, cells), Sticker(STOP, cells.copy())
+    dot.cells[2:6, 6:10] = 255
+    for view in simulations(simulated_drives(3, 2), STOP, 0, [Print(nothing), Print(dot)]):
+        same, changed = (photo.pixels for photo in view.printed)
+        assert np.array_equal(same, view.clean.pixels)
+        assert not np.array_equal(changed, view.clean.pixels)
+
+
+def test_every_device_meets_every_weather_and_sealed_drives_are_others():
+    count = len(CAMERAS) * len(WEATHER)
+    usual, sealed = (simulated_drives(count, 2, sealed) for sealed in (False, True))
+    assert len({(drive.device, drive.weather) for drive in usual}) == count
+    first, other = (next(own[0].shots(STOP, STOP.draw(64), 0)).photo for own in (usual, sealed))
+    assert first.fingerprint != other.fingerprint
