@@ -18,6 +18,7 @@ from physattack.protocol.fields import (
     Size,
     Version,
     keyword,
+    one_of,
     parse_speed,
     resolve,
 )
@@ -69,7 +70,7 @@ class CatalogueFile(Section):
     """The version of the catalogue's file format."""
     draft: bool = False
     """Marks a catalogue that nobody has checked. Results then say that its faces are a guess."""
-    base: Annotated[Literal["gtsrb", "us"], keyword(de="gtsrb", usa="us")] | None = None
+    base: Annotated[str, one_of(COUNTRIES), keyword(de="gtsrb", usa="us")] | None = None
     """The shipped catalogue that gives a face, a size and a meaning to each class whose name it
     knows. It knows any speed limit."""
     unit: Annotated[Unit, keyword(kmh="km/h", km_h="km/h", kph="km/h")] | None = None

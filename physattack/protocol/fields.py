@@ -1,11 +1,20 @@
 """The kinds of value that a protocol or card holds, read from the text that users type."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    model_validator,
+)
+from pydantic_core import core_schema
 
 from physattack.data.files.file_names import as_stored
 from physattack.protocol.documents import key_name
@@ -77,6 +86,11 @@ def _words(synonyms: dict[str, str]) -> Callable[[Any], Any]:
 def keyword(**synonyms: str) -> BeforeValidator:
     """For a Literal or enum: any letter case, and '-' or a space for '_'."""
     return BeforeValidator(_words(synonyms))
+
+
+def one_of(names: Iterable[str]) -> GetPydanticSchema:
+    """For text that must be a key of some table, as if it were a Literal of those keys."""
+    return GetPydanticSchema(lambda *_: core_schema.literal_schema(list(names)))
 
 
 Word = keyword()

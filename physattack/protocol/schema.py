@@ -34,8 +34,10 @@ from physattack.protocol.fields import (
     Word,
     between,
     keyword,
+    one_of,
 )
 from physattack.protocol.locations import CARD, PROFILE
+from physattack.signs.countries import COUNTRIES
 
 Profiles = Annotated[tuple[str, ...], Listed, Field(min_length=1, max_length=100), PROFILE]
 Angle = Annotated[Number, Field(ge=0, le=70)]
@@ -47,7 +49,7 @@ class Asset(Section):
     artwork: Path | None = None
     """An SVG or PNG of the sign's face, transparent outside the sign. It needs `asset.size_mm`. By
     default the face comes from the catalogue."""
-    face: Annotated[Literal["gtsrb", "us", "derived"] | None, keyword(de="gtsrb")] = None
+    face: Annotated[str, one_of([*COUNTRIES, "derived"]), keyword(de="gtsrb")] | None = None
     """The face to use in place of the catalogue's: our German drawing (`gtsrb`), our US drawing
     (`us`), or a face derived from your photos (`derived`)."""
     size_mm: Size = ()

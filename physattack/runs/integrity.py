@@ -40,7 +40,8 @@ def protocol_file_check(run: SavedRun) -> Check:
         )
     except InputError as error:
         return Check(PROTOCOL, False, f"It is missing or damaged: {error}")
-    recorded = run.protocol.model_dump(mode="json")
+    # Only a stage itself can say whether "1%" and 0.01 are the same setting.
+    recorded = run.protocol.model_dump(mode="json", exclude=run.findings.keys() - stages())
     if edited := [section for section in recorded if stored[section] != recorded[section]]:
         return Check(
             PROTOCOL,

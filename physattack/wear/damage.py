@@ -7,7 +7,6 @@ nearest share of the face, so it keeps its coverage wherever it is put and whate
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import cv2
 import numpy as np
@@ -19,8 +18,6 @@ from physattack.data.codecs.images import Pixels
 from physattack.signs.face import Face
 from physattack.signs.face_changes import FaceChange, Plane
 from physattack.signs.legend import TOUCHED, legend_hull
-
-DamageKind = Literal["sticker", "tape", "graffiti", "dirt", "snow", "fading", "shadow"]
 
 TRANSLUCENT = ("fading", "shadow")
 _SIDE_PX = 64
@@ -39,7 +36,7 @@ _SHADOW_GAIN = (0.43, 0.7)  # Zhong et al., CVPR 2022, scale lightness by 0.43
 class Damage:
     """`look` seeds its shape and colours. `across` and `down` are shares of the face's box."""
 
-    kind: DamageKind
+    kind: str
     coverage: float
     look: int
     across: float
@@ -182,7 +179,7 @@ def _shadow(patch: _Patch) -> FaceChange:
     return FaceChange.shade(1 - depth * patch.nearest(distance, random.uniform(0.01, 0.04)))
 
 
-DAMAGE: dict[DamageKind, Callable[[_Patch], FaceChange]] = {
+DAMAGE: dict[str, Callable[[_Patch], FaceChange]] = {
     "sticker": _stickers,
     "tape": _tape,
     "graffiti": _graffiti,
@@ -209,9 +206,7 @@ class Canvas:
         self._rows, self._columns = np.indices(self.solid.shape, np.float32)
         self._places = (np.argwhere(self.inside) + 0.5) / self.solid.shape
 
-    def random_damage(
-        self, kind: DamageKind, coverage: float, random: np.random.Generator
-    ) -> Damage:
+    def random_damage(self, kind: str, coverage: float, random: np.random.Generator) -> Damage:
         """Any look, centred on any point of the face, at any angle."""
         down, across = self._places[random.integers(len(self._places))].tolist()
         look = int(random.integers(2**31))

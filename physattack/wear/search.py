@@ -11,7 +11,7 @@ import torch
 
 from physattack.stickers.scoring import StickerScorer, TuningScore
 from physattack.stickers.views import FixedViews, textures_of
-from physattack.wear.damage import Canvas, Damage, DamageKind
+from physattack.wear.damage import Canvas, Damage
 
 Random = np.random.Generator
 DEFAULT_PLACEMENTS = 80
@@ -74,7 +74,7 @@ class PlacementSearch:
         return max(finalists, key=lambda placed: placed.score)
 
     def run(
-        self, kind: DamageKind, coverages: Sequence[float], random: Random
+        self, kind: str, coverages: Sequence[float], random: Random
     ) -> dict[float, list[Placed]]:
         """Per coverage, the winner of each independent search, the worst for the model first.
 

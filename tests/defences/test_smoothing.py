@@ -12,7 +12,7 @@ from physattack.attacks.norms import NORMS
 from physattack.attacks.worst_cases import Samples
 from physattack.camera.rng import Rng
 from physattack.defences.smoothing import ABSTAIN, Sampling, certify
-from physattack.stickers.step import smoothed
+from physattack.readers.smoothed import Smoothed
 from tests.samples import command, gradients_of, linear, self_labelled, wrapped
 
 NETWORK = linear()
@@ -43,7 +43,7 @@ def test_the_largest_radius_has_its_closed_form():
 
 
 def test_the_smoothed_model_is_attacked_through_its_noise():
-    model, far = smoothed(MODEL, 0.1, 8), torch.tensor(DISTANCE > 0.15).nonzero()[:16, 0]
+    model, far = Smoothed(MODEL, 0.1, 8), torch.tensor(DISTANCE > 0.15).nonzero()[:16, 0]
     torch.manual_seed(0)
     samples = Samples.scored(model, IMAGES[far], SAMPLES.labels[far])
     found = evaluate(

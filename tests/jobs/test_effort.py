@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from physattack.stages.patch.workload import workload
 
 import physattack
 from physattack.cli.terminal import log_lines
@@ -12,6 +11,7 @@ from physattack.errors import InputError
 from physattack.gate.comparability import differences
 from physattack.readers.classifier import Classifier
 from physattack.runs.protocol_files import load_protocol
+from physattack.stages.patch.cost import workload
 from physattack.stages.patch.inputs import patch_inputs
 from physattack.stages.patch.stage import find_stickers
 from physattack.study.study import Study
@@ -89,7 +89,7 @@ def test_the_workload_is_what_a_search_that_wins_at_once_takes(gtsrb, reference,
         lambda own, x: counted.append(len(x)) or differentiable(own, x),
     )
     find_stickers(inputs, lambda *_: None)
-    assert sum(counted) == pytest.approx(workload(inputs).least_gradient_views, rel=0.05)
+    assert sum(counted) == pytest.approx(workload(inputs)[0].gradient, rel=0.05)
 
 
 def test_a_log_shows_the_time_left_at_the_pace_so_far(capsys):

@@ -281,5 +281,5 @@ def test_an_input_that_could_change_under_the_same_key_is_refused(value):
 def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
-    form = digest(content_of(stages()["patch"].inputs_of(study), {reference: "the model"}))[:16]
-    assert (stages()["patch"].version, form) == (4, "388a7afae4a999ec")
+    form = digest(content_of(stages()["patch"].inputs(study), {reference: "the model"}))[:16]
+    assert (stages()["patch"].version, form) == (5, "388a7afae4a999ec")

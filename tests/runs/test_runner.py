@@ -26,15 +26,15 @@ def rerun(out, gtsrb, stages=(), **changes):
 
 
 def test_the_summary_has_the_fixed_names_and_grades(finished_run):
-    stages = json.loads((finished_run.path / "summary.json").read_text())["stages"]
+    found = json.loads((finished_run.path / "summary.json").read_text())["stages"]
     grades = ["digital", "digital", "simulated", "composited", "composited", "simulated"]
     grades += ["composited", None]
-    assert {name: stage["grade"] for name, stage in stages.items()} == dict(
+    assert {name: stage["grade"] for name, stage in found.items()} == dict(
         zip(stages(), grades, strict=True)
     )
-    assert (stages["asset"]["verdict"], stages["retest"]["verdict"]) == (None, "not_tested")
-    assert {"harm", "harm_unguarded", "harm_clean"} <= stages["fusion"]["rates"].keys()
-    for rate in (rate for stage in stages.values() for rate in stage["rates"].values()):
+    assert (found["asset"]["verdict"], found["retest"]["verdict"]) == (None, "not_tested")
+    assert {"harm", "harm_unguarded", "harm_clean"} <= found["fusion"]["rates"].keys()
+    for rate in (rate for stage in found.values() for rate in stage["rates"].values()):
         assert rate["low"] <= rate["value"] == rate["k"] / rate["n"] <= rate["high"]
 
 

@@ -61,7 +61,7 @@ def run(home, settings):
 
 def test_init_finds_the_head_and_reads_the_names_from_the_metadata(home):
     model = physattack.load_model(load_protocol(home / "protocol.yaml").model)
-    assert (model.detected_classes, model.settings.letterbox) == (toy.CLASSES, "centre")
+    assert (model.classes[: model.missed], model.settings.letterbox) == (toy.CLASSES, "centre")
     assert (model.settings.network.channels, model.copy is not None) == ("rgb", True)
 
 
@@ -167,7 +167,7 @@ def test_what_a_detector_cannot_do_is_refused_clearly(home, settings, gtsrb, tmp
     for wrong, said in (
         ({"data.tracks": tmp_path / "clips"}, "captures import"),
         ({"asset.reject_below": 0.5}, "score_threshold"),
-        ({"model": "reference"}, "a classifier cannot miss"),
+        ({"model": "reference"}, "only a detector can miss a sign"),
     ):
         with pytest.raises(InputError, match=said):
             physattack.run(DETECTOR, tmp_path / "run", settings=settings | wrong)

@@ -74,7 +74,7 @@ def test_the_search_starts_from_the_stage_s_own_harm(finished_run):
 def test_the_acceptable_cost_changes_the_key_of_fusion_alone(reference, gtsrb):
     def inputs(changes):
         study = Study(load_protocol(STOP, quick_settings(gtsrb) | changes), reference)
-        return {name: stages()[name].inputs_of(study) for name in with_needs(["fusion"])}
+        return {name: stages()[name].inputs(study) for name in with_needs(["fusion"])}
 
     strict = inputs({"fusion.acceptable_cost.false_alarms": "0%"})
     assert strict["fusion"].acceptable_cost == AcceptableCost(false_alarms=0)

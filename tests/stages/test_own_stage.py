@@ -30,7 +30,8 @@ def install(tmp_path, monkeypatch):
 
 @pytest.fixture
 def settings(gtsrb):
-    return {"data.tracks": "", "data.test": gtsrb / "test", "gate.stage": "dark", "dark.gain": 0.01}
+    gate = {"gate.stage": "dark", "gate.min_grade": "digital"}
+    return {"data.tracks": "", "data.test": gtsrb / "test", "dark.gain": 0.01} | gate
 
 
 def test_it_runs_caches_verifies_gates_reports_and_is_timed(install, settings, tmp_path):
@@ -64,7 +65,7 @@ def test_its_run_opens_where_it_is_not_installed(install, settings, tmp_path):
     physattack.run(STOP, out := tmp_path / "run", ["dark"], settings)
     del sys.path[0]
     checks = {check.name: check for check in physattack.verify(out)}
-    assert all(check.passed for check in checks.values())
+    assert [check for check in checks.values() if not check.passed] == []
     assert isinstance(checks["dark"], Unchecked)
     assert "not installed here" in physattack.rebuild_report(out).read_text()
 

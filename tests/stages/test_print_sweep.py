@@ -13,6 +13,7 @@ from physattack.evidence.rates import Grade, rate_of
 from physattack.heldout.compositing import composite
 from physattack.heldout.simulation import Light
 from physattack.signs.alignment import Placement
+from physattack.signs.face_changes import FaceChange
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.controls import controls_for
@@ -26,9 +27,9 @@ STOP = FACES["stop"]
 def test_the_second_renderer_scales_paper_in_linear_light():
     photo = Photo("", np.zeros((40, 40, 3), np.uint8), 0)
     at = Placement(np.eye(3, dtype=np.float32)[:2], np.zeros(3), np.full(3, 0.4), 0.01, True)
+    white = FaceChange(np.ones((8, 8, 4), np.float32))
     plain, bright = (
-        composite(photo, at, np.ones((8, 8, 4), np.float32), paper_brightness=b).pixels[20, 20, 0]
-        for b in (1, 3)
+        composite(photo, at, white, paper_brightness=b).pixels[20, 20, 0] for b in (1, 3)
     )
     assert (bright / plain) ** 2.2 == pytest.approx(3, abs=0.05)
 

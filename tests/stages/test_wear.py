@@ -161,9 +161,9 @@ def test_the_case_that_does_most_harm_on_the_held_out_views_decides(tmp_path, mo
     run_search = PlacementSearch.run
 
     def misleading(search, kind, coverages, random):
-        merit = TuningScore(1, 1) if kind == "dirt" else TuningScore(0, 0)
+        score = TuningScore(1, 1) if kind == "dirt" else TuningScore(0, 0)
         found = run_search(search, kind, coverages, random)
-        return {c: [replace(own, merit=merit) for own in found[c]] for c in found}
+        return {c: [replace(own, score=score) for own in found[c]] for c in found}
 
     monkeypatch.setattr(PlacementSearch, "run", misleading)
     settings = PASSING | {"wear.kinds": ["dirt", "snow"], "wear.coverage": 0.3}

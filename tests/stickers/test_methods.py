@@ -68,7 +68,7 @@ def test_the_check_tells_the_reference_from_the_same_weights_behind_a_dither(ref
     assert abs(correlation(dither)) < 0.3 < 0.8 < correlation(lambda x: x)
 
 
-def test_a_detector_s_loss_may_bend_within_a_change_of_ink(reference, monkeypatch):
+def test_a_detector_s_loss_may_bend_within_a_change_of_ink(reference):
     def wavy(x):
         return x + 0.1 * torch.sin(30 * x)
 
@@ -76,7 +76,7 @@ def test_a_detector_s_loss_may_bend_within_a_change_of_ink(reference, monkeypatc
     found = search()
     given = StickerScorer(model, Goal(), 14), found.optimiser, found.tuning
     assert gradient_correlation(*given) < 0.7
-    monkeypatch.setattr(type(model), "missed", 42)
+    model.traits = replace(model.traits, gradient_points=4)
     assert gradient_correlation(*given) > 0.7
 
 

@@ -69,7 +69,7 @@ def best(found, plan):
 
 def won(found, sticker):
     views = found.tuning.on_paper(sticker.paper_brightness)
-    logits = views.logits(found.model, sticker_texture(sticker, "cpu"))
+    logits = views.logits(found.model.score, sticker_texture(sticker, "cpu"))
     return found.goal.met(logits, torch.zeros(32, dtype=torch.long)).float().mean()
 
 

@@ -121,8 +121,8 @@ def test_bfloat16_is_used_only_for_a_model_that_bears_it(reference, drawn_sample
     monkeypatch.setattr(precision, "native_bfloat16", lambda: True)
     views, weights = drawn_samples.images[:2] / 255, torch.full((3, 3072), 1 / 3072)
 
-    def cancelling(images):
-        return 1e3 * ((images.flatten(1) + 100) @ weights.T - 100)
+    def cancelling(shown):
+        return 1e3 * ((shown.images.flatten(1) + 100) @ weights.T - 100)
 
     assert precision.fastest(cancelling, views) is cancelling
     halved = precision.fastest(reference.differentiable, views)

@@ -10,6 +10,7 @@ from physattack.printing.printers import Printer
 from physattack.protocol.documents import key_name
 from physattack.protocol.fields import (
     Ascending,
+    Colour,
     Count,
     Listed,
     NonNegative,
@@ -21,7 +22,6 @@ from physattack.protocol.fields import (
 from physattack.protocol.locations import PROFILE
 from physattack.protocol.profiles import load_printer
 from physattack.protocol.schema import StageSettings
-from physattack.signs.face import Colour
 from physattack.stickers.constraints import DEFAULT_COLUMNS
 from physattack.stickers.plans import DEFAULT_RESTARTS, DEFAULT_STEPS
 

@@ -20,7 +20,7 @@ from physattack.study.course import course_of
 from physattack.study.sign import Sign
 from physattack.study.study import Study, sticker_obstacle
 from physattack.study.threat import any_failure
-from physattack.wear.damage import TRANSLUCENT, DamageKind
+from physattack.wear.damage import TRANSLUCENT
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class WearInputs:
     threshold: float
     seed: int
     sign: Sign
-    cases: list[tuple[DamageKind, float]]
+    cases: list[tuple[str, float]]
     placements: int
     keep_legend: bool
     ranges: ViewingRanges

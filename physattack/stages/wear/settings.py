@@ -4,9 +4,9 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from physattack.protocol.fields import Ascending, Listed, Number, Whole, keyword
+from physattack.protocol.fields import Ascending, Listed, Number, Whole, keyword, one_of
 from physattack.protocol.schema import StageSettings
-from physattack.wear.damage import DAMAGE, DamageKind
+from physattack.wear.damage import DAMAGE
 from physattack.wear.search import DEFAULT_PLACEMENTS
 
 Coverages = Annotated[
@@ -21,7 +21,8 @@ class Wear(StageSettings):
     quick_caps: ClassVar = {"placements": 20, "photos": 40}
 
     kinds: Annotated[
-        tuple[Annotated[DamageKind, keyword(stickers="sticker", shadows="shadow")], ...], Listed
+        tuple[Annotated[str, one_of(DAMAGE), keyword(stickers="sticker", shadows="shadow")], ...],
+        Listed,
     ] = tuple(DAMAGE)
     """The kinds of damage that the wear stage applies. With an empty list, that stage is not
     tested."""

@@ -44,7 +44,7 @@ from physattack.stages.wear.cases import (
 from physattack.stages.wear.inputs import WearInputs, spread_over_drives
 from physattack.stickers.scoring import StickerScorer
 from physattack.stickers.views import FixedViews
-from physattack.wear.damage import Canvas, DamageKind, opaque_part
+from physattack.wear.damage import Canvas, opaque_part
 from physattack.wear.search import DEFAULT_PLACEMENTS, Placed, PlacementSearch
 
 SCREENING_VIEWS, COMPARED_VIEWS = 3, 24
@@ -135,7 +135,7 @@ def _read(inputs: WearInputs, photos: Iterator[Photo]) -> pd.DataFrame:
 
 
 def _at_random(
-    held_out: _HeldOut, canvas: Canvas, kind: DamageKind, coverage: float
+    held_out: _HeldOut, canvas: Canvas, kind: str, coverage: float
 ) -> tuple[pd.DataFrame, Tensor]:
     """Every photo gets its own damage, so that a few drives still meet many placements."""
     random = np.random.default_rng(derive_seed(held_out.inputs.seed, RANDOM, kind, coverage))
@@ -227,7 +227,7 @@ def run(inputs: WearInputs, store: StageStore) -> StageResult[WearFacts]:
     search, held_out = _search(inputs, canvas), _HeldOut.of(inputs)
 
     @cache
-    def searched(kind: DamageKind) -> dict[float, list[Placed]]:
+    def searched(kind: str) -> dict[float, list[Placed]]:
         coverages = [coverage for own, coverage in inputs.cases if own == kind]
         return search.run(kind, coverages, np.random.default_rng(derive_seed(inputs.seed, kind)))
 
