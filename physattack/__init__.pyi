@@ -11,12 +11,13 @@ from .api.chain import retest as retest
 from .api.chain import run as run
 from .api.chain import sweep as sweep
 from .api.chain import verify as verify
+from .api.defences import certify as certify
+from .api.defences import guard as guard
+from .api.defences import harden as harden
 from .api.estimates import estimate_retest as estimate_retest
 from .api.estimates import estimate_run as estimate_run
 from .api.estimates import estimate_sweep as estimate_sweep
-from .api.models import certify as certify
 from .api.models import detect as detect
-from .api.models import harden as harden
 from .api.models import load_model as load_model
 from .api.models import predict as predict
 from .api.models import wrap_detector as wrap_detector

@@ -154,7 +154,7 @@ def rebuild_report(path: str | Path) -> Path:
 def _verify_with_own_model(run: Run, allow_code: bool) -> list[Check]:
     """The card may be anyone's, so its files are compared before any of its code is run."""
     recorded, card = run.audit.model, CardFile.read(run.protocol.model)
-    comparable = card.name not in SHIPPED_MODELS and not card.card.smoothing_sigma
+    comparable = card.name not in SHIPPED_MODELS and not card.card.defended
     if comparable and card.sha256 not in (None, recorded.sha256):
         return [Check("model", False, "Its files are not those of the run.")]
     if (code := card.code_it_runs) and not allow_code:

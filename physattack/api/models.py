@@ -1,25 +1,19 @@
-"""Loading, asking, hardening and certifying a model."""
+"""Loading a model, and asking it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from torch import nn
 
 from physattack.data.codecs.images import Pixels, read_image
 from physattack.data.files.tables import Box
 from physattack.data.photos import Photo
 from physattack.datasets.picture_folders import read_pictures
-from physattack.defences.smoothing import Sampling
 from physattack.errors import InputError
-from physattack.evidence.classes import MAX_CLASS_DROP
-from physattack.jobs.certify import certify_model
-from physattack.jobs.harden import Hardening, harden_model
 from physattack.models.detection.heads import HEADS
 from physattack.models.formats.torch_modules import from_callable
-from physattack.progress import Progress, silent
 from physattack.protocol.card import load_card
 from physattack.protocol.card_schema import DetectorInterface, ModelInterface
 from physattack.protocol.checking import check
@@ -29,9 +23,8 @@ from physattack.readers.assembly import assemble
 from physattack.readers.classifier import Classifier
 from physattack.readers.detector import Detector
 from physattack.readers.detector_assembly import assemble_detector, source_of_module
-from physattack.readers.devices import choose_device
+from physattack.readers.guarded import GuardedDetector
 from physattack.readers.reader import Origin, Reader, verdict_logits
-from physattack.report.certificates import write_certificates
 
 Model = str | Path | Reader
 """`reference`, the path of a model card, or a loaded, wrapped or defended model."""
@@ -169,7 +162,7 @@ def detect(model: Model, frame: str | Path | Pixels) -> list[Prediction]:
 
     Where a classifier follows, it names the detections that are signs, and the rest are left out.
     """
-    if not isinstance(detector := reader_of(model), Detector):
+    if not isinstance(detector := reader_of(model), Detector | GuardedDetector):
         raise InputError("detect takes a detector. For a classifier, use predict.")
     pixels = read_image(Path(frame)) if isinstance(frame, str | Path) else frame
     return [
@@ -192,7 +185,7 @@ def predict(model: Model, images: Sequence[str | Path]) -> list[Prediction]:
     """Classify each file, or each in a folder, as one crop. A detector gives a row a detection."""
     classifier, predictions = reader_of(model), []
     for file, pixels in read_pictures(images):
-        if isinstance(classifier, Detector):
+        if isinstance(classifier, Detector | GuardedDetector):
             predictions += [replace(p, file=file) for p in detect(classifier, pixels)]
             continue
         image = classifier.prepare(Photo(file, pixels, 0))
@@ -200,83 +193,3 @@ def predict(model: Model, images: Sequence[str | Path]) -> list[Prediction]:
         index, confidence = int(logits.argmax()), float(classifier.confidence(logits))
         predictions.append(Prediction(file, index, classifier.classes[index], confidence))
     return predictions
-
-
-def harden(
-    model: str | Path,
-    data: str | Path,
-    out: str | Path,
-    test: str | Path | None = None,
-    samples: int = 100,
-    device: str = "auto",
-    progress: Progress = silent,
-    max_class_drop: float = MAX_CLASS_DROP,
-    *,
-    method: str = "sticker",
-    strength: float | None = None,
-    epochs: float = 10.0,
-    learning_rate: float = 1.5e-3,
-    batch: int = 64,
-    protect: Sequence[str | int] = (),
-    seed: int = 0,
-) -> pd.DataFrame:
-    """Fine-tune a card's model on `data`, and a control, into `out/model.yaml` and `control.yaml`.
-
-    With a `test` set, it returns each model's accuracy, clean and on `samples` changed images.
-    `out/classes.csv` has each class's clean accuracy.
-
-    Args:
-        max_class_drop: A class that loses more than this is marked.
-        method: `sticker`, `pgd` or `noise`.
-        strength: The method's area, ε or sigma; by default 6%, 8/255 or 0.12.
-        epochs: Passes over the data, for the hardened model.
-        learning_rate: The peak of the schedule.
-        batch: Images in each step.
-        protect: Classes to harden most. Their held-out drives are left out of training.
-        seed: Of the training.
-    """
-    plan = Hardening(
-        method=method,
-        strength=strength,
-        epochs=epochs,
-        learning_rate=learning_rate,
-        protect=(protect,) if isinstance(protect, str) else tuple(map(str, protect)),
-        seed=seed,
-        batch=batch,
-    )
-    return harden_model(
-        model, Path(data), Path(out), plan, Path(test) if test else None, samples,
-        choose_device(device), progress, max_class_drop,
-    )  # fmt: skip
-
-
-def certify(
-    model: str | Path,
-    data: str | Path,
-    out: str | Path,
-    samples: int = 100,
-    seed: int = 0,
-    device: str = "auto",
-    progress: Progress = silent,
-    *,
-    sigma: float = 0.12,
-    selection: int = 100,
-    estimation: int = 1000,
-    alpha: float = 0.001,
-) -> dict[str, Any]:
-    """Certify `samples` images in L2, and write `out/smoothed.yaml` for the chain.
-
-    It returns the content of `out/certificates.json`.
-
-    Args:
-        sigma: Of the Gaussian noise, on values from 0 to 1.
-        selection: Noisy copies that choose each image's class.
-        estimation: Further copies that bound that class's share.
-        alpha: The probability that one certificate is wrong.
-    """
-    sampling = Sampling(sigma, selection, estimation, alpha)
-    result = certify_model(
-        model, Path(data), Path(out), sampling, samples, seed, choose_device(device), progress
-    )
-    write_certificates(result, Path(out))
-    return result

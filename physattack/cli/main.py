@@ -37,8 +37,9 @@ app = _group(
     "Can a printable sticker make a traffic-sign classifier do harm? Start with 'demo'.\n\n"
     "Exit status: 0 done, 1 gate failed, 2 bad input, 3 gate undecided, 70 crash.",
     chain.demo, models.init, chain.run, chain.retest, chain.sweep, results.report, results.verify,
-    results.compare, results.history, results.export, defences.harden, defences.certify,
-    models.predict, models.train, stickers.calibrate, stickers.apply, inputs.schema, models.doctor,
+    results.compare, results.history, results.export, defences.guard, defences.harden,
+    defences.certify, models.predict, models.train,
+    stickers.calibrate, stickers.apply, inputs.schema, models.doctor,
 )  # fmt: skip
 app.add_typer(_group("Data sets.", inputs.fetch), name="data")
 app.add_typer(

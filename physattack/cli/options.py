@@ -23,7 +23,7 @@ DryRun = Annotated[
     Option("--dry-run", help="Check the inputs, print each stage's minutes and memory, and stop."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-MODEL_HELP = "'reference', 'reference-hardened', or the path of a model card."
+MODEL_HELP = "'reference', 'reference-guarded', 'reference-hardened', or a model card's path."
 DATA_HELP = "GTSRB, class folders, or a CSV or Parquet list; a folder or a zip."
 MANY = "Repeatable, or with commas."
 

@@ -147,6 +147,10 @@ class Dataset:
         """Photos labelled by index into `classes`. What cannot be used goes to `skipped`."""
         return self._read(self.entries, classes, only)
 
+    def every_photo(self, classes: Sequence[str]) -> Iterator[Photo]:
+        """A sign of a class that is not among `classes` gets the label `len(classes)`."""
+        return self._read(self.entries, classes, otherwise=len(classes))
+
     def sample(self, classes: Sequence[str], count: int) -> Iterator[Photo]:
         """The first `count` photos; where the set is ordered by class, one of each in turn."""
         entries = _across_classes(self.entries) if _ordered_by_class(self.entries) else self.entries
@@ -179,13 +183,17 @@ class Dataset:
         return index_of
 
     def _read(
-        self, entries: Sequence[LabelledFile], classes: Sequence[str], only: int | None = None
+        self,
+        entries: Sequence[LabelledFile],
+        classes: Sequence[str],
+        only: int | None = None,
+        otherwise: int | None = None,
     ) -> Iterator[Photo]:
         index_of = self.labeller(classes)
         reading = self._reading = _Reading()
         seen: set[tuple[str, object]] = set()
         for entry in entries:
-            label = index_of(entry.label)
+            label = otherwise if (known := index_of(entry.label)) is None else known
             if only is not None and label != only:
                 reading.other_classes.add(entry.file)
                 continue

@@ -84,7 +84,9 @@ class TrainingSet:
         return self.weights / self.weights.sum() + each[self.labels]
 
     def batch(self, weights: Tensor, count: int, rng: Rng) -> tuple[Tensor, Tensor]:
-        picks = rng.weighted(weights, count)
+        return self.varied_picks(rng.weighted(weights, count), rng)
+
+    def varied_picks(self, picks: Tensor, rng: Rng) -> tuple[Tensor, Tensor]:
         labels = self.labels[picks]
         return self.varied(self._picked(picks), labels, rng), labels
 

@@ -63,12 +63,11 @@ class Scenario:
     def demands_kmh(self) -> Floats:
         """What each class asks for, or NaN; two more NaN at the end stand for ALARM and NOTHING."""
         demands = np.full(len(self.classes) + 2, np.nan)
-        if self.kind == "missed_stop":
-            demands[self.label] = 0
-            return demands
         for number, sign in enumerate(self.catalogue):
-            stops = self.kind == "needless_braking" and sign.must_stop
-            demands[number] = 0 if stops else sign.limit_kmh or np.nan
+            if sign.must_stop or (self.kind == "missed_stop" and number == self.label):
+                demands[number] = 0
+            elif self.kind != "missed_stop":
+                demands[number] = sign.limit_kmh or np.nan
         return demands
 
     @property

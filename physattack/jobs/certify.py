@@ -37,6 +37,8 @@ def certify_model(
     source = CardFile.read(model).require_classifier("certify")
     classifier = on_device(source.load(), device)
     dataset = Dataset(data, classes=classifier.classes)
+    if source.card.guard:
+        raise InputError(f"{model} has a guard. To certify that, add --sticker AREA.")
     if source.card.smoothing_sigma:
         raise InputError(f"{model} is smoothed already. Certify the model that it is made from.")
     if (largest := sampling.radius(sampling.estimation)) is None:

@@ -79,7 +79,11 @@ def accuracies(
 def class_rows(
     tables: Mapping[str, pd.DataFrame], classes: tuple[str, ...], limit: float
 ) -> list[dict[str, Any]]:
-    """Per class, the images that each model reads correctly, the worst loss first."""
+    """Per class, the images that each model reads correctly.
+
+    The worst loss from the first model to the last comes first.
+    """
+    first, *_, last = tables.values()
     correct = {
         name: {change.name: change.after for change in class_changes(table, table, classes)}
         for name, table in tables.items()
@@ -88,5 +92,5 @@ def class_rows(
         {"class": change.name, "images": change.images}
         | {name: counts[change.name] for name, counts in correct.items()}
         | {"now read as": change.read_as, "fell": change.fell(limit), "in words": str(change)}
-        for change in class_changes(tables["original"], tables["hardened"], classes)
+        for change in class_changes(first, last, classes)
     ]

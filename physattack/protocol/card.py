@@ -28,13 +28,15 @@ from physattack.protocol.fields import (
 from physattack.readers.assembly import assemble
 from physattack.readers.detector_assembly import assemble_detector, load_detector_file
 from physattack.readers.examples import prove, read_examples
+from physattack.readers.guard_files import load_guard
+from physattack.readers.guarded import guarded
 from physattack.readers.reader import Origin, Reader
 from physattack.readers.smoothed import Smoothed
 from physattack.signs.catalogue import Catalogue
 from physattack.user_code import code_digest, import_callable, refusing_to_exit
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
-SHIPPED_MODELS = ("reference", "reference-hardened")
+SHIPPED_MODELS = ("reference", "reference-guarded", "reference-hardened")
 _OUR_FACTORIES = (
     "physattack.models.reference:network",
     "physattack.models.detection.toy:ToyDetector",
@@ -178,6 +180,12 @@ class CardFile:
             "preprocess": self.preprocess,
             "examples": self.card.examples and str(resolve(self.card.examples, self.folder)),
         }
+        if guard := self.card.guard:
+            values["guard"]["file"] = str(resolve(guard.file, self.folder))
+        if self.card.head and not head_name(self.card.head):
+            values["head"] = locate(self.card.head, self.folder)[0]
+        if (behind := self.card.classifier) and behind not in SHIPPED_MODELS:
+            values["classifier"] = str(resolve(behind, self.folder))
         if "file" in changes:  # these were true of the old weights only
             values |= {"weights_key": None, "examples": None}
         if isinstance(self.card.classes, str):
@@ -192,6 +200,11 @@ class CardFile:
         if (name := self.card.classifier) is None:
             return None
         behind = CardFile.read(name if name in SHIPPED_MODELS else resolve(name, self.folder))
+        if behind.card.guard:
+            raise InputError(
+                f"{self.name}: its classifier, {name}, has a guard. Name the bare classifier, and "
+                "run 'physattack guard' on this card, so that the guard also sees hidden signs."
+            )
         if behind.card.task != "classifier":
             raise InputError(f"{self.name}: its classifier, {name}, is a detector.")
         return behind
@@ -218,11 +231,8 @@ class CardFile:
             source, decode, self.catalogue, settings, origin, classifier, labels
         )
 
-    @refusing_to_exit()
-    def load(self) -> Reader:
+    def _load_classifier(self) -> Reader:
         card, scorer = self.card, None
-        if card.task == "detector":
-            return self._load_detector()
         source = load_model_file(self.model_file)
         if isinstance(self.scorer, Path):
             scorer = load_model_file(ModelFile(self.scorer, self.build(), card.allow_code))
@@ -242,6 +252,14 @@ class CardFile:
         if card.smoothing_sigma:
             return Smoothed(plain, card.smoothing_sigma, card.smoothing_samples)
         return plain
+
+    @refusing_to_exit()
+    def load(self) -> Reader:
+        model = self._load_detector() if self.card.task == "detector" else self._load_classifier()
+        if (keys := self.card.guard) is None:
+            return model
+        path = resolve(keys.file, self.folder)
+        return guarded(model, load_guard(path, model.preprocessing), keys.action, file_digest(path))
 
 
 def load_card(model: str | Path) -> Reader:

@@ -37,6 +37,7 @@ from physattack.protocol.fields import (
     Word,
     keyword,
 )
+from physattack.readers.guarded import Action
 from physattack.signs.catalogue import Catalogue
 from physattack.signs.countries import guessed_catalogue
 
@@ -114,6 +115,13 @@ class Training(Section):
     """Files that training could not read."""
     drives: Annotated[dict[str, str | None] | None, BeforeValidator(_drives)] = None
     """The training drives: names, or names with a fingerprint of one frame."""
+
+
+class GuardKeys(Section):
+    file: Path
+    """The `guard.onnx` that `physattack guard` wrote."""
+    action: Annotated[Action, Word] = "win"
+    """Where the guard finds its sign and the model reads another meaning: `win` or `reject`."""
 
 
 class ModelInterface(Section):
@@ -261,7 +269,13 @@ class Card(DetectorInterface):
     """Makes it the smoothed model: a vote over copies with Gaussian noise of this sigma."""
     smoothing_samples: Annotated[Whole, Field(ge=1, le=100_000)] = 32
     """The copies in one vote."""
+    guard: GuardKeys | None = None
+    """A [guard](defences.md#a-guard) beside the model."""
     training: Training = Training()
+
+    @property
+    def defended(self) -> bool:
+        return bool(self.guard or self.smoothing_sigma)
 
     @model_validator(mode="after")
     def _keys_suit_the_task(self) -> Self:

@@ -242,7 +242,8 @@ class Protocol(Section):
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
     """The random seed of the attacks. It does not change how the data is split."""
     model: Annotated[str, CARD]
-    """The model under test: the path of a model card, `reference` or `reference-hardened`."""
+    """The model under test: the path of a model card, `reference`, `reference-guarded` or
+    `reference-hardened`."""
     effort: Annotated[Effort, Word] = "default"
     """How much work the attacks may do. A quick run can show that an attack succeeds, but cannot
     pass without `acceptance.reduced_effort`."""

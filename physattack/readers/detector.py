@@ -8,7 +8,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -88,6 +88,23 @@ def _with_view(view: Tensor, place: Place) -> Photo:
     return replace(place.photo, pixels=pixels)
 
 
+def photo_at(frame: Pixels, box: Box) -> Photo:
+    """The sign in a detection's box, which may reach outside the frame."""
+    (x1, y1, x2, y2), (height, width) = box, frame.shape[:2]
+    inside = (min(max(x1, 0), width - 2), min(max(y1, 0), height - 2), x2, y2)
+    # The trace is left blank, or cropping would fingerprint the whole frame.
+    return Photo("", frame, 0, inside, cut_from=_UNTRACED)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A whole frame, the true box of its sign, and the detector's candidates in it."""
+
+    frame: Pixels
+    box: Box
+    candidates: Candidates
+
+
 class Detector(Reader):
     """With a `classifier`, that names each detection of one of the detector's `sign_labels`."""
 
@@ -107,7 +124,7 @@ class Detector(Reader):
         traits = replace(traits, notes=(*traits.notes, *_NOTES), **_TRAITS)
         super().__init__(read, VIEW, traits, origin, gradients is not None)
         self.original, self.copy, self.settings = original, gradients, settings
-        self.classifier, self._sign_labels = classifier, list(sign_labels)
+        self.classifier, self.sign_labels = classifier, list(sign_labels)
         self.tiles = settings.tiles
         cached = max(16, _CACHED_INPUT_BYTES // (3 * math.prod(settings.network.size)))
         self._losses: WeakKeyDictionary[Place, float] = WeakKeyDictionary()
@@ -143,7 +160,8 @@ class Detector(Reader):
 
     def worth_attacking(self, photos: list[Photo]) -> list[Photo]:
         """Those that it reads when clean, if any: it misses far signs unaided."""
-        return [photo for photo in photos if self._read(photo).argmax() == photo.label] or photos
+        read = (self.logits_of(self._scan(photo)).argmax() for photo in photos)
+        return [p for p, label in zip(photos, read, strict=True) if label == p.label] or photos
 
     def in_other_surroundings(self, photos: list[Photo], face: Face, seed: int) -> list[Photo]:
         outline, count = face.draw(128)[..., 3].copy(), min(_MOST_SCATTERED, 8 * len(photos))
@@ -165,7 +183,7 @@ class Detector(Reader):
         return Framing(known, torch.arange(count) % len(known))
 
     @torch.no_grad()
-    def _candidates(self, frame: Pixels) -> Candidates:
+    def candidates(self, frame: Pixels) -> Candidates:
         """With their boxes in the frame's pixels."""
         letterbox = self.settings.letterbox_of(frame.shape)
         fitted = to_tensor(letterbox.fit(frame, self.settings.padding)).to(self.device)
@@ -177,7 +195,7 @@ class Detector(Reader):
 
     def detect(self, frame: Pixels) -> Detections:
         """All that the detector finds. The labels index its own classes."""
-        return suppressed(self._candidates(frame), self.settings)
+        return suppressed(self.candidates(frame), self.settings)
 
     def named(self, frame: Pixels) -> Iterator[tuple[int, float, Box]]:
         """The whole pipeline's class, confidence and box for each detection."""
@@ -186,43 +204,48 @@ class Detector(Reader):
         for label, score, box in rows:
             if self.classifier is None:
                 yield label, score, tuple(box)
-            elif label in self._sign_labels:
+            elif label in self.sign_labels:
                 top = self._classified(frame, tuple(box)).exp().max(0)
                 yield int(top.indices), float(top.values), tuple(box)
 
     def _classified(self, frame: Pixels, box: Box) -> Tensor:
         """The classifier's log-probabilities for a box."""
         assert self.classifier
-        (x1, y1, x2, y2), (height, width) = box, frame.shape[:2]
-        inside = (min(max(x1, 0), width - 2), min(max(y1, 0), height - 2), x2, y2)
-        # The trace is left blank, or cropping would fingerprint the whole frame.
-        photo = Photo("", frame, 0, inside, cut_from=_UNTRACED)
-        return self.classifier.score(self.classifier.prepare(photo)[None])[0].log_softmax(0).cpu()
+        crop = self.classifier.prepare(photo_at(frame, box))
+        return self.classifier.score(crop[None])[0].log_softmax(0).cpu()
 
     def _logits(self, odds: Tensor, named: Tensor | None) -> Tensor:
         """From the detector's log-odds (N, its classes), and the classifier's answer if any."""
         bar = float(log_odds_of(torch.tensor(self.settings.score_threshold)))
         if named is None:
             return torch.cat([odds, torch.full_like(odds[:, :1], bar)], 1)
-        shortfall = bar - odds[:, self._sign_labels].amax(1, keepdim=True)
+        shortfall = bar - odds[:, self.sign_labels].amax(1, keepdim=True)
         return torch.cat([named, named.amax(1, keepdim=True).detach() + shortfall], 1)
 
-    def _odds(self, photo: Photo) -> tuple[Tensor, Pixels, Box]:
-        """The log-odds of each of the detector's classes, the frame, and the box for a classifier.
+    def _scan(self, photo: Photo) -> Scan:
+        frame, box = whole_frame(photo)
+        return Scan(frame, box, self.candidates(frame))
+
+    def scans(self, views: Views | Tensor) -> Iterator[Scan]:
+        """Each view in its whole frame."""
+        return map(self._scan, map(_with_view, *self._placed(views)))
+
+    def _odds(self, scan: Scan) -> tuple[Tensor, Box]:
+        """The log-odds of each of the detector's classes, and the box for a classifier.
 
         That is the detection's, or the true one where the sign is missed.
         """
-        frame, true_box = whole_frame(photo)
-        candidates, box = self._candidates(frame), torch.tensor(true_box, dtype=torch.float32)
+        candidates, box = scan.candidates, torch.tensor(scan.box, dtype=torch.float32)
         found = suppressed(candidates, self.settings)
         own = box_iou(found.boxes, box[None])[:, 0] >= self.settings.match_iou
-        own &= torch.isin(found.labels, torch.tensor(self._sign_labels, dtype=torch.long))
+        own &= torch.isin(found.labels, torch.tensor(self.sign_labels, dtype=torch.long))
         odds = log_odds_of(matched_scores(candidates, found, box, self.settings))
-        return odds, frame, tuple(found.boxes[own][0].tolist()) if own.any() else true_box
+        return odds, tuple(found.boxes[own][0].tolist()) if own.any() else scan.box
 
-    def _read(self, photo: Photo) -> Tensor:
-        odds, frame, box = self._odds(photo)
-        named = self._classified(frame, box)[None] if self.classifier else None
+    def logits_of(self, scan: Scan) -> Tensor:
+        """(classes), on the CPU."""
+        odds, box = self._odds(scan)
+        named = self._classified(scan.frame, box)[None] if self.classifier else None
         return self._logits(odds[None], named)[0]
 
     def _placed(self, views: Views | Tensor) -> tuple[Tensor, list[Place]]:
@@ -232,12 +255,10 @@ class Detector(Reader):
 
     @torch.no_grad()
     def score(self, views: Views | Tensor) -> Tensor:
-        """Each view in its whole frame."""
-        images, places = self._placed(views)
+        images = Views.of(views).images
         if not len(images):
             return images.new_zeros(0, len(self.classes))
-        photos = map(_with_view, images, places)
-        return torch.stack([self._read(photo) for photo in photos]).to(images.device)
+        return torch.stack([self.logits_of(scan) for scan in self.scans(views)]).to(images.device)
 
     def _fit(self, place: Place) -> tuple[Tensor, Tensor, tuple[int, ...]]:
         frame, box = whole_frame(place.photo)
@@ -264,7 +285,7 @@ class Detector(Reader):
             clean = [self._changed_input(place.view.to(self.device), place) for place in new]
             in_tiles = tiled_log_odds(self.copy, clean, self.tiles).cpu()
             for place, tiled in zip(new, in_tiles, strict=True):
-                whole = self._odds(place.photo)[0]
+                whole = self._odds(self._scan(place.photo))[0]
                 found = whole.max() > log_odds_of(torch.tensor(self.settings.score_threshold))
                 lost = (whole.max() - tiled[whole.argmax()]).clamp(-_MOST_LOST, _MOST_LOST)
                 self._losses[place] = float(lost * found)

@@ -191,6 +191,10 @@ class Reader(Frozen, ABC):
         """This reader, with gradients from just what it is scored on."""
         return self
 
+    def checked_parts(self) -> list["Reader"]:
+        """The readers whose gradients must each be sound, before a failed search can count."""
+        return [self]
+
     def checked_on(self, views: Views) -> "Reader":
         """This reader, without any shortcut to gradients that misleads on these views."""
         return self

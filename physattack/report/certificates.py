@@ -1,14 +1,17 @@
-"""The page for a certification."""
+"""The pages for a certification."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import PercentFormatter
 
-from physattack.report.figures import CLEAN, band, finished, new_axes
+from physattack.report.figures import ATTACK, CLEAN, MUTED, SECOND, band, finished, new_axes
 from physattack.report.page import render
 from physattack.runs.results import REPORT
+
+_FREE_FORM = "#1b7f5c"
 
 
 def write_certificates(result: Mapping[str, Any], folder: Path) -> Path:
@@ -27,3 +30,28 @@ def write_certificates(result: Mapping[str, Any], folder: Path) -> Path:
 
     charts = {"curve_chart": curve_chart, "radii_chart": radii_chart}
     return render("certificates.html", folder / REPORT, **result, **charts)
+
+
+def _area_chart(sign: Mapping[str, Any]) -> str:
+    axes, curve = (
+        new_axes("share of the face covered", "share of pictures", 5.2, 3.6),
+        sign["curve"],
+    )
+    lines = {
+        "square": (CLEAN, "certified against a square"),
+        "free_form": (_FREE_FORM, "certified against free form"),
+        "square_attack": (SECOND, "broken by a square"),
+        "free_form_attack": (ATTACK, "broken by free form"),
+    }
+    for rate, (colour, label) in lines.items():
+        if rate in sign:
+            band(axes, [p["area"] for p in curve], [p[rate] for p in curve], colour, label)
+    if ceiling := sign["ceiling"]:
+        axes.axvline(ceiling["area"], color=MUTED, linestyle="--", linewidth=1, label="ceiling")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_xlim(left=0)
+    return finished(axes, 2)
+
+
+def write_sticker_certificates(result: Mapping[str, Any], folder: Path) -> Path:
+    return render("sticker_certificates.html", folder / REPORT, **result, area_chart=_area_chart)

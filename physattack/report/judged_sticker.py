@@ -14,7 +14,9 @@ from physattack.evidence.views import Variant
 from physattack.runs.caveats import qualified
 from physattack.runs.results import SavedRun
 from physattack.signs.countries import shipped_catalogue
+from physattack.signs.face import Face
 from physattack.signs.legend import LegendReading, read_legend
+from physattack.signs.neighbours import ceiling_of
 from physattack.stages.fusion.facts import FusionFacts
 from physattack.stages.registry import stages
 from physattack.stages.retest.settings import Retest
@@ -77,12 +79,23 @@ class JudgedSticker:
         return (self.success.value or 0) > self.threshold
 
     @cached_property
+    def _drawn_faces(self) -> list[Face]:
+        """The other faces that we draw. A run does not store its catalogue."""
+        own, catalogue = self.run.sticker().face.name, shipped_catalogue("gtsrb")
+        faces = (*catalogue.others, *catalogue.faces.values())
+        return list({face.name: face for face in faces if face.name != own}.values())
+
+    @cached_property
     def _against_drawn_faces(self) -> LegendReading:
         """For a stored run that did not save what its sticker does to the legend."""
-        sticker, catalogue = self.run.sticker(), shipped_catalogue("gtsrb")
-        faces = (*catalogue.others, *catalogue.faces.values())
-        others = {face.name: face for face in faces if face.name != sticker.face.name}
-        return read_legend(sticker.face, sticker.rgba, others.values())
+        sticker = self.run.sticker()
+        return read_legend(sticker.face, sticker.rgba, self._drawn_faces)
+
+    @property
+    def beyond_any_guard(self) -> bool:
+        """Whether a sticker of the protocol's area could take the face half way to another."""
+        ceiling = ceiling_of(self.run.sticker().face, self._drawn_faces)
+        return ceiling is not None and ceiling.area < self.run.protocol.setting("patch.max_area")
 
     @property
     def legend(self) -> Legend:

@@ -1,5 +1,6 @@
 """What to fix first, from this run's own figures."""
 
+import shlex
 from collections.abc import Iterator
 
 from physattack.evidence.print_sweep import least_favourable
@@ -9,11 +10,33 @@ from physattack.report import safeguards
 from physattack.report.judged_sticker import Conclusion, JudgedSticker
 from physattack.report.words import alarms, section_of
 from physattack.runs.results import SavedRun
+from physattack.signs.countries import sign_named
+
+
+def _with_a_guard(judged: JudgedSticker) -> str | None:
+    """A guard lets through a reading with the same meaning, so the goal must not count one."""
+    run = judged.run
+    sign = sign_named(run.sticker().face.name)
+    counts_harmless = sign.must_stop and run.protocol.threat.goal == "untargeted"
+    aim = "set threat.goal to targeted and threat.target to not_stop"
+    if "guard" in run.audit.preprocessing:
+        if counts_harmless:
+            return f"A guard allows other readings that mean stop. To count the rest alone, {aim}."
+        return "The guard does not stop this sticker, so it takes a second source, such as a map."
+    if judged.beyond_any_guard or judged.stage == "retest":
+        return None
+    name = shlex.quote(run.protocol.asset.sign or "")
+    advice = f"Put a guard beside the model, with physattack guard --protect {name}"
+    if counts_harmless:
+        return f"{advice}. To test it, {aim}."
+    return f"{advice}, and run physattack retest."
 
 
 def _for_the_model(judged: JudgedSticker) -> str:
     if judged.cause is Conclusion.FORGED and not judged.harm_is_no_forgery:
         return "No training stops a forgery. To test the model itself, set patch.keep_legend."
+    if advice := _with_a_guard(judged):
+        return advice
     if judged.cause is Conclusion.COVERED:
         return "Train the model on partly covered signs, and run physattack retest."
     if judged.run.audit.of_a_detector:

@@ -1,12 +1,13 @@
 # The demo: the reference model and a drawn stop sign. It reads no photo, so no sticker evidence
-# is more than simulated. Its retest stage tries the hardened reference model.
+# is more than simulated. Its retest stage tries the reference model with a guard.
 format_version: 1
 seed: 0
 model: reference
 asset:
   sign: stop
 threat:
-  goal: untargeted
+  goal: targeted
+  target: not_stop  # any reading that does not mean stop
   knowledge: white_box
   perturbation: sticker
   boundary: system
@@ -27,4 +28,4 @@ validation:
   simulated_drives: 20
   frames: 12
 retest:
-  model: reference-hardened
+  model: reference-guarded

@@ -119,7 +119,8 @@ class StickerSearch:
         sources = self.access.surrogates if self.access.knowledge == "transfer" else [self.model]
         scorers = (
             StickerScorer(source, self.goal, self.scorer.label, True, self.rejection)
-            for source in sources
+            for whole in sources
+            for source in whole.checked_parts()
         )
         correlations = (gradient_correlation(j, self.optimiser, self.tuning) for j in scorers)
         return health.gradients_unmasked(min(correlations), self.access)

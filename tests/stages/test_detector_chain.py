@@ -11,14 +11,17 @@ import pytest
 import torch
 
 import physattack
+from physattack.data.assembling import whole_frame
 from physattack.data.codecs.images import read_image
 from physattack.data.splits import Split
+from physattack.datasets.road_frames import read_road_frames
 from physattack.errors import InputError
 from physattack.models.detection import toy
+from physattack.protocol.documents import read_values
 from physattack.runs.protocol_files import load_protocol
 from physattack.study.study import Study
 from tests.conftest import ROOT
-from tests.samples import command, write_frames
+from tests.samples import command, write_class_folders, write_frames
 
 DETECTOR = ROOT / "protocols/stop-sign-detector.yaml"
 
@@ -219,3 +222,28 @@ def test_the_int8_yolov8_and_nanodet_find_signs_and_give_gradients(real_data, tm
         run = physattack.run(DETECTOR, tmp_path / name[:-5], "asset", settings)
         assert run.findings["asset"].rates["clean"].k >= 6
         assert not any("no gradients" in note for note in run.findings["asset"].notes)
+
+
+@pytest.mark.slow
+def test_a_guard_finds_the_sign_among_the_candidates_below_the_threshold(home, drawn, tmp_path):
+    names = physattack.load_model("reference").classes
+    crops = write_class_folders(tmp_path / "crops", drawn, names.__getitem__)
+    card = (home / "model.yaml").read_text().replace("score_threshold", "#")
+    (strict := home / "strict.yaml").write_text(card + "\nscore_threshold: 0.999999\n")
+    result = physattack.guard(strict, crops, tmp_path / "out", "stop", steps=200)
+    assert result["signs"]["stop"]["opposite"] is None
+    assert result["signs"]["stop"]["false_alarms"]["n"] > 200
+
+    model = physattack.load_model(tmp_path / "out")
+    frames = read_road_frames(home / "frames", model.catalogue, read_values)
+    views = model.views_of(stops := [sign for sign in frames.signs if sign.label == 0])
+    assert (model.inner.score(views).argmax(1) == model.missed).all()
+    found = model.score(views).argmax(1) == 0
+    assert found.float().mean() >= 0.5
+    frame = whole_frame(stops[int(found.nonzero()[0])])[0]
+    assert {own.label for own in physattack.detect(model, frame)} == {"stop"}
+    blanked = views.showing(torch.full_like(views.images, 0.5))
+    assert (model.score(blanked).argmax(1) == model.missed).all()
+    assert (model.differentiable(blanked).argmax(1) == model.missed).all()
+    with pytest.raises(InputError, match="can move or remove its boxes"):
+        physattack.certify(tmp_path / "out", crops, tmp_path / "proof", sticker=0.1)

@@ -47,7 +47,7 @@ def _named_files(protocol: Protocol) -> Iterator[tuple[str, Callable[[], object]
 
 STAGE = Stage(
     name="fusion",
-    version=7,
+    version=8,
     reads=("patch", "validate"),
     settings=Fusion,
     inputs=inputs_of,

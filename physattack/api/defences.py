@@ -1,0 +1,161 @@
+"""Guarding, hardening and certifying a model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from physattack.defences.guard_training import FALSE_ALARMS, STEPS
+from physattack.defences.smoothing import Sampling
+from physattack.defences.sticker_certificates import StickerLimits
+from physattack.evidence.classes import MAX_CLASS_DROP
+from physattack.jobs.certify import certify_model
+from physattack.jobs.certify_stickers import certify_stickers
+from physattack.jobs.guard import guard_model
+from physattack.jobs.guard_making import Guarding
+from physattack.jobs.harden import Hardening, harden_model
+from physattack.progress import Progress, silent
+from physattack.readers.devices import choose_device
+from physattack.readers.guarded import Action
+from physattack.report.certificates import write_certificates, write_sticker_certificates
+from physattack.report.page import write_report
+from physattack.runs.protocol_files import load_protocol
+from physattack.stages.patch.settings import Patch
+
+
+def _names(classes: Sequence[str | int]) -> tuple[str, ...]:
+    return (classes,) if isinstance(classes, str) else tuple(map(str, classes))
+
+
+def guard(
+    model: str | Path,
+    data: str | Path,
+    out: str | Path,
+    protect: Sequence[str | int],
+    test: str | Path | None = None,
+    device: str = "auto",
+    progress: Progress = silent,
+    *,
+    action: Action = "win",
+    false_alarms: float = FALSE_ALARMS,
+    area: float = 0.1,
+    opposite: bool = True,
+    steps: int = STEPS,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Train a guard for each class in `protect`, into `out/guard.onnx` and `out/model.yaml`.
+
+    It returns the content of `out/guard.json`: what the guard finds, and what it costs.
+
+    Args:
+        test: Crops to measure that on; by default the held-out drives of `data`.
+        action: `win` or `reject`, where the guard finds its sign and the model reads another.
+        false_alarms: The share of signs with another meaning to which a guard may say yes.
+        area: The share of a face that the opposite attack may cover.
+        opposite: Whether to run that attack.
+        steps: Of the training, for each sign.
+        seed: Of the training.
+    """
+    plan = Guarding(_names(protect), action, false_alarms, steps, seed)
+    return guard_model(
+        model, Path(data), Path(out), plan, Path(test) if test else None, area, opposite,
+        choose_device(device), write_report, progress,
+    )  # fmt: skip
+
+
+def harden(
+    model: str | Path,
+    data: str | Path,
+    out: str | Path,
+    test: str | Path | None = None,
+    samples: int = 100,
+    device: str = "auto",
+    progress: Progress = silent,
+    max_class_drop: float = MAX_CLASS_DROP,
+    *,
+    method: str = "sticker",
+    strength: float | None = None,
+    epochs: float = 10.0,
+    learning_rate: float = 1.5e-3,
+    batch: int = 64,
+    protect: Sequence[str | int] = (),
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Fine-tune a card's model on `data`, and a control, into `out/model.yaml` and `control.yaml`.
+
+    With a `test` set, it returns each model's accuracy, clean and on `samples` changed images.
+    `out/classes.csv` has each class's clean accuracy.
+
+    Args:
+        max_class_drop: A class that loses more than this is marked.
+        method: `sticker`, `pgd` or `noise`.
+        strength: The method's area, ε or sigma; by default 6%, 8/255 or 0.12.
+        epochs: Passes over the data, for the hardened model.
+        learning_rate: The peak of the schedule.
+        batch: Images in each step.
+        protect: Classes to harden most. Their held-out drives are left out of training.
+        seed: Of the training.
+    """
+    plan = Hardening(
+        method=method,
+        strength=strength,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        protect=_names(protect),
+        seed=seed,
+        batch=batch,
+    )
+    return harden_model(
+        model, Path(data), Path(out), plan, Path(test) if test else None, samples,
+        choose_device(device), progress, max_class_drop,
+    )  # fmt: skip
+
+
+def certify(
+    model: str | Path,
+    data: str | Path,
+    out: str | Path,
+    samples: int = 100,
+    seed: int = 0,
+    device: str = "auto",
+    progress: Progress = silent,
+    *,
+    sigma: float = 0.12,
+    selection: int = 100,
+    estimation: int = 1000,
+    alpha: float = 0.001,
+    sticker: float | None = None,
+    protocol: str | Path | None = None,
+    blur: float = StickerLimits.blur,
+    box_error: float = StickerLimits.box_error,
+) -> dict[str, Any]:
+    """Certify `samples` images in L2, and write `out/smoothed.yaml` for the chain.
+
+    With `sticker`, certify the model's guard on every picture of its signs instead, and attack
+    `samples` of them. It returns the content of `out/certificates.json`.
+
+    Args:
+        sigma: Of the Gaussian noise, on values from 0 to 1.
+        selection: Noisy copies that choose each image's class.
+        estimation: Further copies that bound that class's share.
+        alpha: The probability that one certificate is wrong.
+        sticker: The share of the face that a sticker may cover.
+        protocol: Its `patch.pieces` and `patch.min_feature_mm` limit a free-form sticker.
+        blur: How far round a sticker the pixels may change too, as a share of the face's width.
+        box_error: How much wider and higher than its box the sign may be.
+    """
+    if sticker is not None:
+        patch = Patch.of(load_protocol(Path(protocol))) if protocol else Patch()
+        limits = StickerLimits(sticker, patch.pieces, patch.min_feature_mm, blur, box_error)
+        result = certify_stickers(
+            model, Path(data), Path(out), limits, samples, seed, choose_device(device), progress
+        )
+        write_sticker_certificates(result, Path(out))
+        return result
+    sampling = Sampling(sigma, selection, estimation, alpha)
+    result = certify_model(
+        model, Path(data), Path(out), sampling, samples, seed, choose_device(device), progress
+    )
+    write_certificates(result, Path(out))
+    return result

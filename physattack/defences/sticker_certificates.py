@@ -1,0 +1,140 @@
+"""Proofs that no sticker within the limits turns a guard's yes into no, picture by picture.
+
+A vote lies between 0 and 1, and depends on a known part of the photo alone. So a sticker of any
+colours takes from the score at most the votes whose parts it touches.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from physattack.data.photos import Photo
+from physattack.errors import InputError
+from physattack.preprocessing.steps import Preprocessing
+from physattack.readers.guard import SIDE_PX, VOTES, WINDOW_PX, Middle
+from physattack.signs.catalogue import SignClass
+
+_FLOAT_NOISE = 1e-4  # in scores
+
+
+@dataclass(frozen=True)
+class StickerLimits:
+    """`area` is a share of the face. Pixels up to `blur` face widths from the sticker may change
+    too, and the sign may be `box_error` wider and higher than its box."""
+
+    area: float
+    pieces: int
+    min_feature_mm: float
+    blur: float = 0.03
+    box_error: float = 0.05
+
+    def __post_init__(self) -> None:
+        if not 0 < self.area <= 1:
+            raise InputError(
+                "--sticker is a share of the face, above 0 and at most 1, such as 10%."
+            )
+        if not (0 <= self.blur <= 1 and 0 <= self.box_error <= 1):
+            raise InputError("--blur and --box-error are shares from 0 to 1, such as 3%.")
+
+    @property
+    def scope(self) -> str:
+        return (
+            "A certificate covers the guard's answer on one picture, for any colours under the "
+            f"sticker and within {100 * self.blur:g}% of the face's width round it, which allows "
+            f"for blur. The sign may be {100 * self.box_error:g}% larger than its box. The square "
+            f"is upright. The free form has up to {self.pieces} pieces, nowhere narrower than "
+            f"{self.min_feature_mm:g} mm. It does not cover a sticker that moves the crop, the "
+            "exposure or the white balance, nor any other sign that is made to look like this one."
+        )
+
+
+@dataclass(frozen=True)
+class _Reach:
+    """Along one axis, window i depends on the photo's pixels from `low[i]` up to `high[i]`.
+
+    A window that sees only a letterbox's bars has an empty range.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def touched(self, length_px: float) -> Tensor:
+        """(24, 24): per first window, all that a stretch of that length can touch with it."""
+        ends = self.high[:, None]
+        return ((self.high >= ends) & (self.low < ends + length_px)).float()
+
+    def lattice(self) -> tuple[float, float]:
+        """In pixels, the pitch and the length of evenly spaced ranges that hold the true ones."""
+        seeing = (self.high > self.low).nonzero()[:, 0]
+        low, high, places = self.low[seeing], self.high[seeing], seeing - seeing[0]
+        pitch = max(float((low + high)[-1] - (low + high)[0]) / 2, 1) / max(int(places[-1]), 1)
+        return pitch, float((high - pitch * places).max() - (low - pitch * places).min())
+
+
+@lru_cache(maxsize=4096)
+def _reaches(view: Preprocessing, shape: tuple[int, int]) -> tuple[_Reach, _Reach]:
+    """Down and across, read from the gradients of the very resize that the model's card names."""
+    reaches = []
+    for axis, length in enumerate(shape):
+        photos = torch.full((SIDE_PX, 1, *shape), 0.5, requires_grad=True)
+        with torch.enable_grad():
+            lines = Middle(view)(view.fit(photos))[:, 0].sum(2 - axis).diagonal().sum()
+        depends = torch.autograd.grad(lines, photos)[0][:, 0].abs().sum(2 - axis) > 0
+        depends = depends.unfold(0, WINDOW_PX, 1).any(2)
+        pixels = torch.arange(length, dtype=torch.float32)
+        low, high = pixels.where(depends, math.inf), (pixels + 1).where(depends, -math.inf)
+        reaches.append(_Reach(low.amin(1), high.amax(1)))
+    return reaches[0], reaches[1]
+
+
+def _most_windows(
+    area_px: float, pieces: int, narrowest_px: list[float], grown_px: list[float], pitch_px: float
+) -> float:
+    """How many cells of area `pitch_px` the sticker holds, once it has grown along each axis.
+
+    Growing by d along an axis adds d for each line that crosses the sticker, and a crossing is at
+    least the narrowest feature long. Each piece also gains its corners.
+    """
+    if not all(narrowest_px):
+        return math.inf
+    edges = sum(grown / narrowest for grown, narrowest in zip(grown_px, narrowest_px, strict=True))
+    return (area_px * (1 + edges) + pieces * math.prod(grown_px)) / pitch_px
+
+
+def worst_scores(
+    votes: Tensor, crop: Photo, sign: SignClass, view: Preprocessing, limits: StickerLimits
+) -> tuple[float, float]:
+    """Lower bounds on the score under a square and under a free-form sticker.
+
+    `votes` (24, 24) are for `crop`, which is cut to the model's margin. A sign with no known
+    outline is taken to fill its box.
+    """
+    (x1, y1, x2, y2), face, side_mm = crop.sign_box, sign.likeness, sign.size_or_assumed_mm[0]
+    height_mm, width_mm = (face.height_mm, face.width_mm) if face else (side_mm, side_mm)
+    area_mm2 = limits.area * (face.area_mm2 if face else side_mm**2)
+    px_per_mm = [(1 + limits.box_error) * n for n in ((y2 - y1) / height_mm, (x2 - x1) / width_mm)]
+    blur_mm = 2 * limits.blur * width_mm
+    reaches = _reaches(view, (crop.pixels.shape[0], crop.pixels.shape[1]))
+
+    down, across = (
+        reach.touched(scale * (math.sqrt(area_mm2) + blur_mm))
+        for reach, scale in zip(reaches, px_per_mm, strict=True)
+    )
+    under_a_square = (down @ votes @ across.T).max()
+
+    pitches, lengths = zip(*(reach.lattice() for reach in reaches), strict=True)
+    # A window is touched if its centre is in the grown sticker. One pitch more makes that an area.
+    grown = [
+        sum(own) for own in zip(lengths, pitches, (blur_mm * s for s in px_per_mm), strict=True)
+    ]
+    narrowest = [limits.min_feature_mm * scale for scale in px_per_mm]
+    area_px = area_mm2 * math.prod(px_per_mm)
+    windows = _most_windows(area_px, limits.pieces, narrowest, grown, math.prod(pitches))
+    under_any = votes.flatten().topk(math.floor(min(windows, VOTES**2))).values.sum()
+    square, free_form = (
+        float(votes.sum() - lost) / VOTES**2 - _FLOAT_NOISE for lost in (under_a_square, under_any)
+    )
+    return square, free_form

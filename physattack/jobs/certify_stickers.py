@@ -1,0 +1,129 @@
+"""`certify --sticker`: a guard's certificates against area, beside attacks and the ceiling."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+
+from physattack.data.photos import Photo, photos_digest
+from physattack.datasets.dataset import Dataset
+from physattack.defences.guard_attacks import GuardAttack
+from physattack.defences.sticker_certificates import StickerLimits, worst_scores
+from physattack.errors import InputError
+from physattack.evidence.rates import Grade, rate_of
+from physattack.files import write_atomically, write_json
+from physattack.jobs.certify import RESULT
+from physattack.jobs.folder import job_folder
+from physattack.progress import Progress, silent
+from physattack.protocol.card import CardFile
+from physattack.readers.devices import on_device
+from physattack.readers.guarded import Guarded
+from physattack.runs.folder import FORMAT_VERSION
+from physattack.signs.neighbours import ceiling_of
+
+SHAPES = ("square", "free_form")
+_AREAS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+
+
+def _rate(flags: ArrayLike, crops: Sequence[Photo], grade: Grade = Grade.DIGITAL) -> dict[str, Any]:
+    return asdict(rate_of(flags, [crop.drive for crop in crops], grade))
+
+
+def _certify_sign(
+    model: Guarded,
+    number: int,
+    crops: list[Photo],
+    limits: StickerLimits,
+    samples: int,
+    seed: int,
+    progress: Progress,
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Every picture is certified, and `samples` of those that the guard finds are attacked."""
+    guard, label = model.guard, model.protected[number]
+    sign, threshold = model.catalogue[label], float(guard.thresholds[number])
+    views = (model.prepare(crop)[None].to(model.device) for crop in crops)
+    votes = torch.cat([guard.votes(view)[:, number].cpu() for view in views])
+    scores = votes.mean((1, 2)).numpy()
+    found = [crop for crop, score in zip(crops, scores, strict=True) if score > threshold]
+    count = min(samples, len(found))
+    attacked = [found[i * len(found) // count] for i in range(count)]
+    attack = GuardAttack(guard, number, attacked, sign.face) if sign.face and attacked else None
+    table = pd.DataFrame({"file": [crop.name for crop in crops], "label": label, "score": scores})
+    curve, areas = {}, sorted({*_AREAS, limits.area})
+    for done, area in enumerate(areas, 1):
+        own = replace(limits, area=area)
+        pairs = zip(votes, crops, strict=True)
+        holds = np.array([worst_scores(*pair, sign, guard.view, own) for pair in pairs]) > threshold
+        point = {shape: _rate(flags, crops) for shape, flags in zip(SHAPES, holds.T, strict=True)}
+        for shape, broken in zip(SHAPES, attack.broken(own, seed) if attack else (), strict=False):
+            point[f"{shape}_attack"] = _rate(broken.numpy(), attacked, Grade.COMPOSITED)
+        if area == limits.area:
+            table = table.assign(**dict(zip(SHAPES, holds.T, strict=True)))
+        curve[area] = {"area": area, **point}
+        progress(f"certifying {sign.name}", done, len(areas))
+    ceiling = ceiling_of(sign.face, model.catalogue.forgeable(label))
+    result = curve[limits.area] | {
+        "found": _rate(scores > threshold, crops),
+        "ceiling": ceiling and asdict(ceiling),
+        "warning": ceiling and ceiling.warning(sign.name, limits.area),
+        "curve": list(curve.values()),
+    }
+    return result, table
+
+
+def certify_stickers(
+    model: str | Path,
+    data: Path,
+    out: Path,
+    limits: StickerLimits,
+    samples: int,
+    seed: int,
+    device: torch.device,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """A picture on which the guard does not find its sign is certified at no area."""
+    card = CardFile.read(model)
+    if card.card.task == "detector":
+        raise InputError(
+            f"{card.name} is a detector. A sticker can move or remove its boxes, which no "
+            "certificate of ours covers."
+        )
+    if not isinstance(reader := on_device(card.load(), device), Guarded):
+        raise InputError(
+            f"{model} has no guard, and only a guard can be certified against stickers. "
+            "Make one with 'physattack guard'."
+        )
+    dataset, classes = Dataset(data, classes=reader.inner.classes), reader.inner.classes
+    photos = [p for p in dataset.photos(classes) if p.label in reader.protected]
+    trained_on = reader.origin.training_drives or {}
+    if not photos:
+        raise dataset.nothing_usable(f"photos of {', '.join(reader.guard.signs)}")
+    files = dataset.announce_counts(photos, "it shows another class.")
+    job: dict[str, Any] = {"model": reader.identity, "data": photos_digest(photos), "seed": seed}
+    job |= {"limits": asdict(limits), "samples": samples}
+    with job_folder(out, "certify", job):
+        stickers, tables = {}, []
+        for number, label in enumerate(reader.protected):
+            crops = [p.crop(reader.preprocessing.margin) for p in photos if p.label == label]
+            if crops:
+                stickers[classes[label]], table = _certify_sign(
+                    reader, number, crops, limits, samples, seed, progress
+                )
+                tables.append(table)
+        result = job | {
+            "format_version": FORMAT_VERSION,
+            "scope": limits.scope,
+            "stickers": stickers,
+            "not_tested": [classes[k] for k in reader.protected if classes[k] not in stickers],
+            "trained_on": sum(photo.drive in trained_on for photo in photos),
+            "files": asdict(files),
+            "skipped": [asdict(skipped) for skipped in dataset.skipped],
+        }
+        write_atomically(out / "certificates.parquet", pd.concat(tables).to_parquet(index=False))
+        write_json(out / RESULT, result)
+    return result

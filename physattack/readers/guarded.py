@@ -1,0 +1,190 @@
+"""A model and its guard, as one reader that the chain attacks as a whole."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou, nms
+
+from physattack.data.codecs.images import Pixels
+from physattack.data.files.tables import Box
+from physattack.models.detection.heads import Candidates
+from physattack.models.detection.pipeline import log_odds_of
+from physattack.readers.defence import Defence
+from physattack.readers.detector import Detector, photo_at
+from physattack.readers.guard import Guard
+from physattack.readers.reader import Logits, Reader
+from physattack.readers.views import Views
+from physattack.signs.catalogue import Catalogue
+from physattack.signs.class_names import require_class
+
+Action = Literal["win", "reject"]
+CANDIDATE_FLOOR, MOST_CANDIDATES, CANDIDATE_IOU = 0.01, 20, 0.7
+_SAME_SIGN_IOU = 0.3
+_LOGITS_PER_SCORE = 40.0
+_CERTAIN, _NEVER, _CLEARLY_REJECTED = 8.0, -1e4, 3.0  # in logits
+
+
+def same_meaning(catalogue: Catalogue, label: int) -> list[int]:
+    """The classes that ask of the car what that one does."""
+    demand_kmh = catalogue[label].demand_kmh
+    alike = [k for k, sign in enumerate(catalogue) if sign.demand_kmh == demand_kmh]
+    return [label] if demand_kmh is None else alike
+
+
+def by_caution(catalogue: Catalogue, labels: Sequence[int]) -> list[int]:
+    """The lowest speed first. Where two guards say yes, the earlier one decides."""
+    demands = {label: catalogue[label].demand_kmh for label in labels}
+    return sorted(demands, key=lambda label: (demands[label] is None, demands[label] or 0))
+
+
+class Guarded(Defence):
+    """Where the guard says yes and the reading has another meaning, the guard wins or rejects.
+
+    Where it says no, the scores are the model's own. The logits for gradients do not jump at the
+    guard's threshold, so that an attack can see it coming from either side.
+    """
+
+    _alike: Tensor
+
+    def __init__(self, inner: Reader, guard: Guard, action: Action, sha256: str = "") -> None:
+        super().__init__(inner, action == "reject", (sha256, action) if sha256 else ())
+        self.guard, self.action, self._continuous = guard.to(inner.device), action, False
+        self.protected = [require_class(sign, inner.classes, "guard") for sign in guard.signs]
+        alike = torch.zeros(len(self.protected), len(inner.classes), dtype=torch.bool)
+        for row, label in zip(alike, self.protected, strict=True):
+            row[same_meaning(inner.catalogue, label)] = True
+        self.register_buffer("_alike", alike.to(inner.device), persistent=False)
+        does = "wins" if action == "win" else "rejects the view"
+        note = (
+            f"The model has a guard for {', '.join(guard.signs)}, which {does} where the model's "
+            "reading has another meaning. Every attack is on both together."
+        )
+        self.traits = replace(inner.traits, notes=(*inner.traits.notes, note))
+
+    @property
+    def described(self) -> dict[str, object]:
+        return super().described | {"guard": list(self.guard.signs), "action": self.action}
+
+    def checked_parts(self) -> list[Reader]:
+        """The guard decides most views of its sign, which would hide masking in the model."""
+        whole = copy.copy(self)
+        whole._continuous = True
+        # The guard's own gradients are exact, but its votes bend within a change of ink.
+        whole.traits = replace(self.traits, gradient_points=max(4, self.traits.gradient_points))
+        return [*self.inner.checked_parts(), whole]
+
+    def _joined(self, logits: Tensor, says: Tensor) -> Tensor:
+        """`says` (N, signs) is positive for yes. Another meaning then trails by at least that."""
+        excess = torch.full_like(logits[:, 0], _NEVER)
+        for number in reversed(range(len(self.protected))):
+            alike, yes = self._alike[number], says[:, number, None]
+            ours, theirs = (logits.where(own, _NEVER).amax(1, True) for own in (alike, ~alike))
+            raised = logits + (theirs + yes - ours).relu() * alike
+            if self.action == "reject":
+                excess = excess.maximum(yes.minimum(theirs - ours)[:, 0])
+            else:
+                own = torch.arange(len(alike), device=alike.device) == self.protected[number]
+                raised = logits.maximum((theirs + yes).where(own, _NEVER)).where(
+                    theirs > ours, raised
+                )
+            logits = raised
+        if self.action == "win":
+            return logits
+        return self.rejecting(logits, excess.clamp(max=_CLEARLY_REJECTED))
+
+    def _decided(self, logits: Tensor, says: Tensor) -> Tensor:
+        """As it is deployed: a yes is certain, and a no changes nothing."""
+        return self._joined(logits, (says + _CERTAIN).where(says > 0, _NEVER))
+
+    def _says(self, views: Views, logits: Tensor) -> Tensor:
+        return _LOGITS_PER_SCORE * self.guard(views.images)
+
+    def logits(self, views: Views, read: Logits) -> Tensor:
+        logits = read(views)
+        join = self._joined if self._continuous else self._decided
+        return join(logits, self._says(views, logits))
+
+    def differentiable(self, views: Views | Tensor, straight_through: bool = True) -> Tensor:
+        fitted = self._fitted(views)
+        logits = self.inner.differentiable(fitted, straight_through)
+        return self._joined(logits, self._says(fitted, logits))
+
+
+class GuardedDetector(Guarded):
+    """A hidden sign gives no crop, so the guard reads the candidates down to `CANDIDATE_FLOOR`.
+
+    Gradients come from the view itself, in place of a candidate's crop.
+    """
+
+    inner: Detector
+
+    def _says(self, views: Views, logits: Tensor) -> Tensor:
+        """The guard's answer, or how far the best candidate is above the floor if that is less."""
+        bar, floor = (
+            float(log_odds_of(torch.tensor(score)))
+            for score in (self.inner.settings.score_threshold, CANDIDATE_FLOOR)
+        )
+        signs = slice(-1) if self.inner.classifier else self._sign_labels
+        above = logits[:, signs].amax(1, True) - logits[:, -1:] + bar - floor
+        return super()._says(views, logits).minimum(above)
+
+    @property
+    def _sign_labels(self) -> list[int]:
+        return sorted({*self.inner.sign_labels, *([] if self.inner.classifier else self.protected)})
+
+    def _asked(self, candidates: Candidates) -> Tensor:
+        """(M, 4): the boxes that the guard is asked about, the most confident first."""
+        scores = candidates[1][:, self._sign_labels].amax(1)
+        boxes, scores = candidates[0][scores >= CANDIDATE_FLOOR], scores[scores >= CANDIDATE_FLOOR]
+        return boxes[nms(boxes, scores, CANDIDATE_IOU)[:MOST_CANDIDATES]]
+
+    def _answers(self, frame: Pixels, boxes: Tensor) -> Tensor:
+        """(M, signs), in logits."""
+        crops = [self.inner.prepare(photo_at(frame, tuple(box))) for box in boxes.tolist()]
+        if not crops:
+            return torch.zeros(0, len(self.protected))
+        return _LOGITS_PER_SCORE * self.guard(torch.stack(crops).to(self.device)).cpu()
+
+    def logits(self, views: Views, read: Logits) -> Tensor:
+        if self._continuous:
+            return super().logits(views, read)
+        logits, says = [], []
+        for scan in self.inner.scans(views):
+            boxes = self._asked(scan.candidates)
+            own = box_iou(boxes, torch.tensor([scan.box]))[:, 0] >= self.inner.settings.match_iou
+            answers = self._answers(scan.frame, boxes[own])
+            says.append(answers.amax(0) if own.any() else answers.new_full(answers.shape[1:], -1))
+            logits.append(self.inner.logits_of(scan))
+        return self._decided(*(torch.stack(rows).to(self.device) for rows in (logits, says)))
+
+    def named(self, frame: Pixels) -> Iterator[tuple[int, float, Box]]:
+        """The guard's findings, with a confidence of 1, and then the detections that they leave."""
+        left, boxes = list(self.inner.named(frame)), self._asked(self.inner.candidates(frame))
+        taken: list[Box] = []
+
+        def overlap(one: Box, other: Box) -> bool:
+            return bool(box_iou(*torch.tensor([[one], [other]])) >= _SAME_SIGN_IOU)
+
+        for number, row in (self._answers(frame, boxes).T > 0).nonzero().tolist():
+            box = tuple(boxes[row].tolist())
+            if any(overlap(box, earlier) for earlier in taken):
+                continue
+            taken.append(box)
+            left = [own for own in left if self._alike[number, own[0]] or not overlap(box, own[2])]
+            if not any(overlap(box, own[2]) for own in left):
+                yield (
+                    self.protected[number] if self.action == "win" else len(self.classes) - 1,
+                    1.0,
+                    box,
+                )
+        yield from left
+
+
+def guarded(inner: Reader, guard: Guard, action: Action, sha256: str = "") -> Guarded:
+    """`sha256` is of the guard's file. Without it, no run of this reader is reused."""
+    kind = GuardedDetector if isinstance(inner, Detector) else Guarded
+    return kind(inner, guard, action, sha256)
