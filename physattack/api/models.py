@@ -13,6 +13,7 @@ from physattack.data.photos import Photo
 from physattack.datasets.picture_folders import read_pictures
 from physattack.errors import InputError
 from physattack.models.detection.heads import HEADS
+from physattack.models.detection.sources import source_of_module
 from physattack.models.formats.torch_modules import from_callable
 from physattack.protocol.card import load_card
 from physattack.protocol.card_schema import DetectorInterface, ModelInterface
@@ -22,7 +23,7 @@ from physattack.protocol.documents import Document
 from physattack.readers.assembly import assemble
 from physattack.readers.classifier import Classifier
 from physattack.readers.detector import Detector
-from physattack.readers.detector_assembly import assemble_detector, source_of_module
+from physattack.readers.detector_assembly import assemble_detector
 from physattack.readers.guarded import GuardedDetector
 from physattack.readers.reader import Origin, Reader, verdict_logits
 
@@ -148,7 +149,7 @@ def wrap_detector(
     catalogue = keys.catalogue(Path())
     return assemble_detector(
         source_of_module(model),
-        HEADS[name].decode if name else keys.head,
+        keys.decoding(name or keys.head),
         catalogue,
         keys.detection_settings(keys.preprocessing()),
         Origin(type(model).__name__),

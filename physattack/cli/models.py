@@ -15,7 +15,9 @@ from physattack.progress import announce
 
 Classes = Annotated[
     str | None,
-    Option(help="The outputs: gtsrb, us, coco, a catalogue, a,b,c or a file with one name a line."),
+    Option(
+        help="The outputs: gtsrb, us, coco, a catalogue, YOLO's YAML, a,b,c or a file of names."
+    ),
 ]
 
 
@@ -42,7 +44,10 @@ def init(
     ] = None,
     examples: Annotated[
         Path | None,
-        Option(help="A CSV file of a few images and your pipeline's scores, to prove the card."),
+        Option(help="A CSV file of your pipeline's scores or detections, to prove the card."),
+    ] = None,
+    classifier: Annotated[
+        str | None, Option(help="For a detector: the card of the model that names its signs.")
     ] = None,
 ) -> None:
     """Find how a model wants its images, and write its card, a catalogue and a protocol."""
@@ -54,7 +59,7 @@ def init(
         raise InputError("init needs labelled data: physattack init MODEL DATA.")
     request = InitRequest(
         model, data, out, tracks, factory, CardClasses.read(classes) if classes else None, size,
-        allow_code, factory_arguments(factory_argument or []), weights_key, examples,
+        allow_code, factory_arguments(factory_argument or []), weights_key, examples, classifier,
     )  # fmt: skip
     with showing_progress() as progress:
         found = onboard(request, progress)

@@ -6,11 +6,11 @@ from typing import Any
 import yaml
 
 from physattack.cli.terminal import print_table
+from physattack.discovery.detectors import DetectorTrial
 from physattack.discovery.diagnosis import card_values
 from physattack.errors import InputError
 from physattack.jobs.init import Onboarding
 from physattack.jobs.init_classifier import FoundCard
-from physattack.jobs.init_detector import DetectorTrial
 from physattack.protocol.card_schema import factory_argument
 
 _ROWS = 20
@@ -37,7 +37,7 @@ def _print_detector(trials: Sequence[DetectorTrial]) -> None:
         ["signs found", "mean score", "head", *shown, ""],
         [
             [f"{t.found} of {t.count}", f"{t.score:.2f}", t.head,
-             *map(card_values(t.keys.preprocessing()).get, shown), "<- chosen" * (not i)]
+             *map(card_values(t.settings.network).get, shown), "<- chosen" * (not i)]
             for i, t in enumerate(trials)
         ],
     )  # fmt: skip
@@ -71,15 +71,19 @@ def _print_classifier(found: FoundCard) -> None:
 
 
 def print_onboarding(done: Onboarding) -> None:
-    if done.detector_trials:
-        _print_detector(done.detector_trials)
+    if done.detector:
+        _print_detector(done.detector.trials)
+        for doubt in done.detector.doubts:
+            print(f"Warning: {doubt}")
         print(f"It is a detector. Set its thresholds in {done.card} to your pipeline's.")
     if done.found:
         _print_classifier(done.found)
     if done.draft:
         print(f"Drafted {done.draft}. Check its country, sizes and meanings.")
-    if done.found or done.detector_trials:
+    if done.found or done.detector:
         print(f"Wrote {done.card} and {done.protocol}.")
     else:
         print(f"Wrote {done.protocol} for {done.card}.")
+    if done.sign is None:
+        print("No class has a face, so only pixels are attacked. For a sticker, add --tracks.")
     print(f"Next: physattack run {done.protocol}")

@@ -11,7 +11,7 @@ import numpy as np
 from physattack.data.codecs.images import Pixels
 from physattack.data.files.tables import Box
 from physattack.data.frames import Frame, Setting
-from physattack.data.photos import Photo
+from physattack.data.photos import GTSRB_MARGIN, Photo
 from physattack.files import derive_seed
 
 DRAWN_FRAME_PX = (720, 1280)
@@ -133,3 +133,20 @@ def whole_frame(photo: Photo) -> tuple[Pixels, Box]:
     else:
         region[:] = photo.pixels
     return pixels, (x1 + setting.left, y1 + setting.top, x2 + setting.left, y2 + setting.top)
+
+
+def from_farther(photo: Photo, zoom: float) -> Photo:
+    """Its whole frame, shrunk about the sign. The edges are drawn out to the old size."""
+    pixels, box = whole_frame(photo)
+    resized = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+    small = np.asarray(resized, np.uint8)
+    room = np.subtract(pixels.shape[:2], small.shape[:2])
+    centre = np.add(box[:2], box[2:])[::-1] / 2
+    before = (room * centre / pixels.shape[:2]).astype(int)
+    shrunk = np.pad(small, [*zip(before, room - before, strict=True), (0, 0)], "edge")
+    x1, y1, x2, y2 = (zoom * np.array(box) + np.tile(before[::-1], 2)).tolist()
+    whole = replace(
+        photo, pixels=shrunk, box=(x1, y1, x2, y2), precropped=False, cut_from=photo.trace
+    )
+    frame = Frame(whole.fingerprint, lambda: shrunk)
+    return replace(whole, setting=Setting(frame, lone=True)).crop(GTSRB_MARGIN)

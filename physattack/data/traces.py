@@ -1,7 +1,7 @@
 """What ties one picture to another: enough to tell that a held-out one was seen before."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -13,6 +13,7 @@ from physattack.data.codecs.images import Pixels
 _LOOK_PX = 12
 _SAME_LOOK = 0.996
 """A correlation. GTSRB crops of different signs reach 0.987; a JPEG copy is about 0.999."""
+_NEAR_LOOK = 0.99
 
 
 @dataclass(frozen=True)
@@ -54,3 +55,15 @@ def lookalikes(these: Sequence[Trace], those: Sequence[Trace]) -> list[tuple[Tra
     theirs = _directions(those)
     fits = ((trace, theirs @ own) for trace, own in zip(these, _directions(these), strict=True))
     return [(trace, those[int(fit.argmax())]) for trace, fit in fits if fit.max() > _SAME_LOOK]
+
+
+def near_copies(traces: Sequence[Trace]) -> Iterator[tuple[Trace, Trace]]:
+    """Pairs that are one picture but for its brightness, some noise or a mirror."""
+    looks = _directions(traces)
+    mirrored = looks.reshape(-1, _LOOK_PX, _LOOK_PX)[..., ::-1].reshape(looks.shape)
+    for start in range(0, len(traces), 512):
+        own, end = looks[start : start + 512], start + 512
+        fits = np.maximum(own @ looks[:end].T, own @ mirrored[:end].T)
+        for row, column in np.argwhere(fits > _NEAR_LOOK):
+            if start + row > column:
+                yield traces[start + row], traces[column]

@@ -97,7 +97,15 @@ class Dataset:
         self.entries = list(dict.fromkeys(self._listing.entries))
         if not self.entries:
             raise InputError(f"{path}: it lists only sealed images.")
-        self.is_gtsrb = sum(map(_could_be_gtsrb, self.entries)) > 0.9 * len(self.entries)
+        # LISA's last four classes are rare, so a few numbers past GTSRB's are already too many.
+        strangers = {
+            e.label
+            for e in self.entries
+            if e.label.isdecimal() and int(e.label) >= len(GTSRB_CLASSES)
+        }
+        self.is_gtsrb = (
+            sum(map(_could_be_gtsrb, self.entries)) > 0.9 * len(self.entries) and len(strangers) < 2
+        )
         if self.is_gtsrb:
             self.entries = [
                 replace(e, device="gtsrb") if e.device == "unknown" else e for e in self.entries

@@ -1,30 +1,26 @@
 """`data.frames`: whole road frames with their boxes, as photos of signs and as backgrounds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from physattack.data.assembling import seam, set_into
 from physattack.data.codecs.images import Pixels, read_image
 from physattack.data.codecs.metadata import Metadata, read_metadata
-from physattack.data.files.archive import Archive
-from physattack.data.files.counts import FileCounts, PassedOver, Skipped
+from physattack.data.files.counts import FileCounts, Skipped
 from physattack.data.files.tables import Box
 from physattack.data.frames import Frame, Setting
 from physattack.data.photos import GTSRB_MARGIN, Photo, by_drive
-from physattack.data.splits import Split, parse_split, split_of
+from physattack.data.splits import Split, split_of
 from physattack.data.traces import Trace
-from physattack.datasets.boxes.annotations import (
-    FORMATS,
-    SUFFIXES,
-    labels_by_photo,
-    read_label_file,
-)
 from physattack.datasets.boxes.labels import Label
 from physattack.datasets.boxes.yolo import ReadYaml
-from physattack.datasets.listing import is_picture
+from physattack.datasets.frame_folder import FrameFolder
+from physattack.datasets.frame_groups import FrameGroups, in_natural_order, source_name
 from physattack.errors import InputError
 from physattack.files import derive_seed
 from physattack.heldout.leakage import require_apart
@@ -32,10 +28,11 @@ from physattack.locator.checking import box_on_sign
 from physattack.progress import announce
 from physattack.signs.catalogue import Catalogue, SignClass
 from physattack.signs.class_names import GTSRB_CLASSES, find_class, gtsrb_labels
+from physattack.signs.numbered_labels import limit_labels
 
 _KEPT_MARGIN = 3 * GTSRB_MARGIN
 _COMPARED_FRAMES, _COMPARED_CROPS = 12, 6
-_NO_DRIVE = ("images", "jpegimages", "img", "frames")
+_SAME_BOX_PX = 2
 
 
 @dataclass(frozen=True)
@@ -50,12 +47,12 @@ class Background:
 
 @dataclass(frozen=True)
 class RoadFrames:
-    """`signs` are crops that know their frames. `others` counts boxes of no class of the model."""
+    """`signs` are crops that know their frames. `others` counts the boxes of other classes."""
 
     signs: list[Photo] = field(default_factory=list)
     backgrounds: list[Background] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    others: int = 0
+    others: Counter[str] = field(default_factory=Counter)
     files: FileCounts | None = None
 
     def assembled(self, photos: Sequence[Photo]) -> list[Photo]:
@@ -78,23 +75,17 @@ class RoadFrames:
         return min(free[:_COMPARED_FRAMES], key=seams, default=None)
 
 
-def _drive_and_split(name: Path) -> tuple[str | None, Split]:
-    """A folder is a split if it is named for one, and otherwise a drive."""
-    folders = [part for part in name.parent.parts if part.casefold() not in _NO_DRIVE]
-    drive = "/".join(part for part in folders if not parse_split(part)) or None
-    declared = next(filter(None, map(parse_split, folders)), None)
-    return drive, declared or split_of(drive or name.stem)
-
-
-def _outputs(labels: Sequence[Label], classes: Sequence[str]) -> dict[str, int | None]:
-    """For each name in the files. GTSDB's numbers are GTSRB's."""
-    names = {label.name for label in labels}
+def _outputs(found: FrameFolder, catalogue: Catalogue) -> dict[str, int | None]:
+    """For each name in the files. GTSDB's numbers are GTSRB's, and a class called 30 is a limit."""
+    names, classes = {label.name for label in found.labels}, catalogue.names
+    named = {own.name for own in found.labels if not own.is_class_id} | found.declared_names
+    numbers = set(filter(str.isdecimal, named))
     highest = max((int(name) for name in names if name.isdecimal()), default=0)
     german = gtsrb_labels(classes, highest) if highest < len(GTSRB_CLASSES) else None
     return {
         name: german.get(int(name)) if german and name.isdecimal() else find_class(name, classes)
         for name in names
-    }
+    } | (limit_labels(numbers, classes, found.root) or {})
 
 
 def _require_apart(backgrounds: Sequence[Background]) -> None:
@@ -119,67 +110,114 @@ def _upright_box(label: Label, sign: SignClass, pixels: Pixels, photo: Metadata)
     )
 
 
-def read_road_frames(
-    folder: Path, catalogue: Catalogue, read_yaml: ReadYaml, unsealed: bool = False
-) -> RoadFrames:
-    """Every picture in `folder`, with its boxes. Sealed ones are left out unless `unsealed`."""
-    if not folder.is_dir():
-        raise InputError(f"data.frames: {folder} is no folder of frames with their boxes.")
-    files = [folder / name for name in Archive(folder).names()]
-    pictures = [path for path in files if is_picture(path.name)]
-    label_files = [
-        found for path in files if path.suffix.lower() in SUFFIXES
-        if (found := read_label_file(path, read_yaml))
-    ]  # fmt: skip
-    labels = [label for found in label_files for label in found.labels]
-    if not (by_picture := labels_by_photo(labels, pictures)):
-        raise InputError(
-            f"data.frames: {folder} has {len(pictures)} pictures and no box for any of them. Boxes "
-            f"may be in {FORMATS}. For clips, use 'captures import'."
-        )
-    output_of = _outputs(labels, catalogue.names)
-    signs, backgrounds, skipped, sealed = [], [], [], []
-    for path in pictures:
-        drive, split = _drive_and_split(name := path.relative_to(folder))
-        if split is Split.SEALED and not unsealed:
-            sealed.append(name.as_posix())
-            continue
-        known = [(own, output_of[own.name]) for own in by_picture.get(path, ())]
-        try:
-            whole = Photo(
-                name.as_posix(), read_image(path), 0, None, drive or name.as_posix(), split=split
+@dataclass(frozen=True)
+class _Picture:
+    """`labels` are the model's classes that have a box in it, even one that is ignored."""
+
+    frame: Frame
+    trace: Trace
+    declared: Split | None
+    labels: frozenset[int]
+    signs: list[Photo]
+
+
+def _signs(whole: Photo, frame: Frame, boxes: Sequence[tuple[int, Box]]) -> list[Photo]:
+    """A sign that two files of boxes both list counts once."""
+    distinct: list[tuple[int, Box]] = []
+    for label, box in boxes:
+        if not any(
+            own == label and np.allclose(box, other, atol=_SAME_BOX_PX) for own, other in distinct
+        ):
+            distinct.append((label, box))
+    placed = replace(whole, cut_from=whole.trace, setting=Setting(frame))
+    return [
+        replace(placed, name=f"{whole.name}#{number}", label=label, box=box).crop(_KEPT_MARGIN)
+        for number, (label, box) in enumerate(distinct)
+    ]
+
+
+def _grouped(pictures: Mapping[str, _Picture], groups: FrameGroups) -> RoadFrames:
+    """A group that lies in several splits keeps only its frames of the earliest."""
+    signs, backgrounds, skipped = [], [], []
+    for declared_drive, names, moving in groups.groups():
+        declared = {pictures[name].declared for name in names}
+        split = next((own for own in Split if own in declared), None)
+        drive = declared_drive or names[0]
+        split = split or split_of(declared_drive or source_name(drive))
+        for name in names:
+            picture = pictures[name]
+            if picture.declared not in (None, split):
+                skipped.append(Skipped(name, "a frame of another split may show the same sign."))
+                continue
+            backgrounds.append(
+                Background(
+                    picture.frame, split, picture.labels, replace(picture.trace, route=drive)
+                )
             )
+            for sign in picture.signs:
+                assert sign.setting
+                setting = replace(sign.setting, lone=not moving)
+                signs.append(replace(sign, drive=drive, split=split, setting=setting))
+    signs.sort(key=lambda sign: sign.drive or "")
+    return RoadFrames(signs, sorted(backgrounds, key=lambda own: own.trace.file), skipped)
+
+
+def read_road_frames(
+    path: Path,
+    catalogue: Catalogue,
+    read_yaml: ReadYaml,
+    unsealed: bool = False,
+    any_sign: int | None = None,
+) -> RoadFrames:
+    """Every picture of a folder, or of YOLO's YAML file, with its boxes.
+
+    Sealed ones are left out unless `unsealed`. With `any_sign`, every box is of that class.
+    """
+    found = FrameFolder.read(path, read_yaml)
+    output_of = _outputs(found, catalogue)
+    output_of = output_of if any_sign is None else dict.fromkeys(output_of, any_sign)
+    pictures, groups, skipped, sealed = {}, FrameGroups(), [], []
+    for name in sorted(found.pictures, key=in_natural_order):
+        file, labels = found.root / name, found.labels_of(name)
+        if (declared := found.split_of(name)) is Split.SEALED and not unsealed:
+            sealed.append(name)
+            continue
+        known = [(own, label) for own in labels if (label := output_of[own.name]) is not None]
+        try:
+            whole, metadata = Photo(name, read_image(file), 0), read_metadata(file)
             boxes = [
-                (label, _upright_box(own, catalogue[label], whole.pixels, read_metadata(path)))
-                for own, label in known if label is not None
+                (label, _upright_box(own, catalogue[label], whole.pixels, metadata))
+                for own, label in known if not own.ignored
             ]  # fmt: skip
         except InputError as error:
-            skipped.append(Skipped(name.as_posix(), str(error).removeprefix(f"{path}: ")))
+            skipped.append(Skipped(name, str(error).removeprefix(f"{file}: ")))
             continue
-        frame, trace = Frame(whole.fingerprint, partial(read_image, path)), whole.trace
-        backgrounds.append(Background(frame, split, frozenset(n for n, _ in boxes), trace))
-        for number, (label, box) in enumerate(boxes):
-            sign = replace(
-                whole, name=f"{whole.name}#{number}", label=label, box=box, cut_from=trace,
-                setting=Setting(frame, lone=drive is None),
-            )  # fmt: skip
-            signs.append(sign.crop(_KEPT_MARGIN))
-    _require_apart(backgrounds)
-    others = sum(output_of[own.name] is None for every in by_picture.values() for own in every)
+        frame = Frame(whole.fingerprint, partial(read_image, file))
+        present = frozenset(label for _, label in known)
+        pictures[name] = _Picture(
+            frame, whole.trace, declared, present, _signs(whole, frame, boxes)
+        )
+        groups.add(
+            pictures[name].trace, found.drive_of(name), whole.pixels, [box for _, box in boxes]
+        )
+    _require_apart(
+        [
+            Background(p.frame, p.declared, p.labels, p.trace)
+            for p in pictures.values()
+            if p.declared
+        ]
+    )
+    frames = _grouped(pictures, groups)
+    _require_apart(frames.backgrounds)
 
-    matched = [own for every in by_picture.values() for own in every]
-    sources = {own.source for own in matched}.intersection(files)
-    skipped += [
-        PassedOver(path.relative_to(folder).as_posix(), "it gives no box to any of the pictures.")
-        for path in sorted(set(files) - set(pictures) - sources)
-    ]
+    skipped += [*frames.skipped, *found.passed_over]
+    matched = [own for name in found.pictures for own in found.labels_of(name)]
+    others = Counter(own.name for own in matched if output_of[own.name] is None)
+    notes = [f"Boxes of no class of the model: {others.total()}."] if others else []
+    if ignored := sum(own.ignored and output_of[own.name] is not None for own in matched):
+        notes.append(f"Boxes that are ignored, being marked as a crowd or as difficult: {ignored}.")
+    notes += [*found.notes, groups.note()]
     unused = {item.file: item.reason for item in skipped} | dict.fromkeys(sealed, "it is sealed.")
-    used = {path.relative_to(folder).as_posix() for path in pictures} - unused.keys()
-    notes = [f"Boxes of no class of the model: {others}."] if others else []
-    if (unmatched := len(labels) - len(matched)) > 0:
-        notes.append(f"Boxes for pictures that are not in the folder: {unmatched}.")
-    unread = Counter(shape.kind for found in label_files for shape in found.unread)
-    notes += [f"Shapes that give no box, each being {kind}: {n}." for kind, n in unread.items()]
-    counts = FileCounts.of(used, set(map(str, sources)), unused, notes)
-    announce(counts.described(folder))
-    return RoadFrames(signs, backgrounds, skipped, others, counts)
+    counts = FileCounts.of(set(found.pictures) - unused.keys(), found.lists, unused, notes)
+    announce(counts.described(path))
+    return replace(frames, skipped=skipped, others=others, files=counts)

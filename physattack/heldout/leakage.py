@@ -47,15 +47,20 @@ def _moments(trace: Trace) -> list[object]:
     return [(camera, taken + timedelta(seconds=later)) for later in (0, 1)]
 
 
+def _named_device(trace: Trace) -> str:
+    """Empty where it is unknown: two unknown devices do not agree."""
+    return "" if trace.device == Trace.device else device_key(trace.device)
+
+
 def _shared_devices(held_out: Sequence[Trace], seen: Sequence[Trace]) -> Pairs:
     """By name, by serial number, or by the model in EXIF unless serial numbers tell them apart."""
-    pairs = _sharing(held_out, seen, lambda trace: [device_key(trace.device)])
+    pairs = _sharing(held_out, seen, lambda trace: [_named_device(trace)])
     pairs += _sharing(held_out, seen, lambda trace: [trace.serial])
     for numbered in (True, False):
         pairs += _sharing(
             [trace for trace in held_out if bool(trace.serial) == numbered],
             [trace for trace in seen if not (numbered and trace.serial)],
-            lambda trace: [device_key(trace.camera or ""), device_key(trace.device)],
+            lambda trace: [device_key(trace.camera or ""), _named_device(trace)],
         )
     return pairs
 
@@ -90,7 +95,11 @@ def require_apart(held_out: Sequence[Trace], seen: Sequence[Trace], declare: str
             f"declare the one camera with '{declare}: true'."
         )
         _refuse(devices, "a device", remedy, lambda trace: trace.device)
-    return "same device, new routes" if devices else "new devices, new routes"
+    if devices:
+        return "same device, new routes"
+    if all(_named_device(own) or own.camera or own.serial for own in (*held_out, *seen)):
+        return "new devices, new routes"
+    return "unknown devices, new routes"
 
 
 def require_held_out(photos: Sequence[Photo], seen: Provenance, shared_device: bool) -> str:

@@ -5,39 +5,34 @@ import json
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from torch import Tensor
 
 from physattack.data.photos import Photo
 from physattack.datasets.dataset import Dataset
-from physattack.datasets.road_frames import read_road_frames
 from physattack.discovery.diagnosis import card_values
 from physattack.driving.scenarios import harm_of
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
 from physattack.jobs.init_classifier import PHOTOS, FoundCard, find_card
-from physattack.jobs.init_detector import (
-    DetectorTrial,
-    class_counts,
-    classes_of,
-    detector_trials,
-    require_working,
-)
+from physattack.jobs.init_detector import FoundDetector, blank_outputs, find_detector, framed_signs
+from physattack.models.detection.sources import DetectorSource, load_detector_file
 from physattack.models.formats.foreign_formats import refuse_foreign_format
-from physattack.models.formats.loading import ModelFile, load_model_file
+from physattack.models.formats.loading import ModelFile, is_onnx, load_model_file
 from physattack.models.networks import LoadedModel
 from physattack.progress import Progress, silent
-from physattack.protocol.card import SHIPPED, CardFile, card_path, locate
+from physattack.protocol.card import SHIPPED, SHIPPED_MODELS, CardFile, card_path, locate
 from physattack.protocol.catalogue import SUFFIXES
 from physattack.protocol.class_lists import DRAFT, CardClasses, classes_in
-from physattack.protocol.documents import read_values
-from physattack.readers.detector_assembly import DetectorSource, load_detector_file
+from physattack.readers.detector_examples import read_detections
 from physattack.readers.examples import read_examples
 from physattack.signs.catalogue import Catalogue, SignClass
+from physattack.signs.countries import sign_named
 from physattack.study.drives import open_dataset
 from physattack.user_code import import_callable
 
@@ -60,11 +55,12 @@ class InitRequest:
     factory_arguments: Mapping[str, Any] = field(default_factory=dict)
     weights_key: str | None = None
     examples: Path | None = None
+    classifier: str | None = None
 
 
 @dataclass(frozen=True)
 class Onboarding:
-    """A classifier has what was `found`, a detector its trials, and a model with a card neither.
+    """What was `found` of a classifier, or of a `detector`. A model with a card has neither.
 
     `draft` is a catalogue for the user to check.
     """
@@ -73,15 +69,20 @@ class Onboarding:
     protocol: Path
     draft: Path | None = None
     found: FoundCard | None = None
-    detector_trials: Sequence[DetectorTrial] = ()
+    detector: FoundDetector | None = None
+    sign: str | None = None
 
 
-def _sign(catalogue: Catalogue, tracks: Dataset | None) -> SignClass | None:
-    """One that can be tested: with drives if there are any, and otherwise with a face."""
-    frames: Counter[int | None] = Counter()
+def _sign(
+    catalogue: Catalogue, tracks: Dataset | None, framed: Sequence[Photo]
+) -> SignClass | None:
+    """One that can be tested: with a face that we can draw, or else with photos to derive one."""
+    photos: Counter[int | None] = Counter(photo.label for photo in framed)
     if tracks:
-        frames.update(map(tracks.labeller(catalogue.names), (e.label for e in tracks.entries)))
-    labels = [label for label, _ in frames.most_common() if label is not None] or catalogue.faces
+        photos.update(map(tracks.labeller(catalogue.names), (e.label for e in tracks.entries)))
+    drawable = [k for k, sign in enumerate(catalogue) if sign.face or sign_named(sign.name).face]
+    seen = [k for k, _ in photos.most_common() if k is not None]
+    labels = [k for k in seen if tracks or k in drawable] or seen or drawable
     signs = [catalogue[label] for label in labels]
     usual = (catalogue.find(name) for name in ("stop", "speed_limit_30"))
     return next((sign for sign in (*usual, *signs) if sign in signs), None)
@@ -113,24 +114,27 @@ def _require_free(*paths: Path) -> None:
         raise InputError(f"{taken[0]} exists already. Move it, or choose another --out.")
 
 
-def _protocol(request: InitRequest, card: Path, catalogue: Catalogue, detector: bool) -> str:
-    tracks, out = request.tracks, request.out
+def _protocol(
+    request: InitRequest, card: Path, catalogue: Catalogue, framed: Sequence[Photo]
+) -> tuple[str, str | None]:
+    """Its text, and the sign that it tests. Only a detector has `framed` signs."""
+    tracks, out, detector = request.tracks, request.out, bool(framed)
     drives = open_dataset(tracks, "--tracks", "train", classes=catalogue.names) if tracks else None
-    sign = _sign(catalogue, drives)
+    sign = _sign(catalogue, drives, framed)
+    face = "gtsrb" if sign and not sign.face and sign_named(sign.name).face else None
     if drives:
         drives.announce_counts()
-    return _render(
-        "protocol.yaml.jinja", model=portable_path(card, out), sign=sign and sign.name,
-        scenario=sign and harm_of(sign, None), sized=not sign or sign.sized,
+    text = _render(
+        "protocol.yaml.jinja", face=face, model=portable_path(card, out), sign=sign and sign.name,
+        scenario=sign and harm_of(sign, None), sized=not sign or sign.sized or face,
         test=portable_path(request.data, out), tracks=tracks and portable_path(tracks, out),
         one_camera=detector or bool(drives and drives.entries[0].precropped), detector=detector,
     )  # fmt: skip
+    return text, sign.name if sign else None
 
 
-def _framed_signs(data: Path, catalogue: Catalogue) -> list[Photo]:
-    if not (frames := read_road_frames(data, catalogue, read_values)).signs:
-        raise InputError(f"{data}: none of its {frames.others} boxes is of a class of the model.")
-    return frames.signs
+def _named_by(request: InitRequest) -> Catalogue | None:
+    return CardFile.read(request.classifier).catalogue if request.classifier else None
 
 
 def _for_card(request: InitRequest, card: Path) -> Onboarding:
@@ -141,17 +145,16 @@ def _for_card(request: InitRequest, card: Path) -> Onboarding:
     if request.examples:
         raise InputError(f"{card} is a card already. To prove it, give it the key 'examples'.")
     catalogue, detector = file.signs_read, file.card.task == "detector"
-    if detector:
-        _framed_signs(request.data, catalogue)
-    else:
+    framed = framed_signs(request.data, catalogue) if detector else []
+    if not detector:
         dataset = Dataset(request.data, classes=catalogue.names)
         if not sum(1 for _ in dataset.sample(catalogue.names, PHOTOS)):
             raise dataset.nothing_usable()
         dataset.announce_counts()
-    protocol = _protocol(request, card, catalogue, detector)
+    protocol, sign = _protocol(request, card, catalogue, framed)
     request.out.mkdir(parents=True, exist_ok=True)
     write_atomically(request.out / PROTOCOL, protocol)
-    return Onboarding(card, request.out / PROTOCOL)
+    return Onboarding(card, request.out / PROTOCOL, sign=sign)
 
 
 def _model_file(request: InitRequest, arguments: Mapping[str, Any]) -> ModelFile:
@@ -176,54 +179,66 @@ def _loaded(request: InitRequest, classes: Callable[[], int]) -> tuple[LoadedMod
 
 
 def _write(
-    request: InitRequest, classes: CardClasses, detector: bool, arguments: Mapping[str, Any],
-    **values: object,
-) -> tuple[Path, Path, Path | None]:  # fmt: skip
+    request: InitRequest, classes: CardClasses, framed: Sequence[Photo],
+    arguments: Mapping[str, Any], **values: object,
+) -> Onboarding:  # fmt: skip
     """The card, the protocol and any draft of a catalogue."""
     out, factory = request.out, request.factory
     if factory and (code := locate(factory, Path())[1]):
         factory = f"{portable_path(code[0], out)}:{factory.rpartition(':')[2]}"
     classes.require_room(out)
-    protocol = _protocol(request, out / CARD, classes.catalogue, detector)
+    protocol, sign = _protocol(request, out / CARD, _named_by(request) or classes.catalogue, framed)
     out.mkdir(parents=True, exist_ok=True)
     card = _render(
-        "detector.yaml.jinja" if detector else "card.yaml.jinja", classes=classes.write(out),
+        "detector.yaml.jinja" if framed else "card.yaml.jinja", classes=classes.write(out),
         file=portable_path(request.model, out), factory=factory, arguments=arguments,
-        weights_key=request.weights_key, allow_code=request.allow_code, **values,
+        weights_key=request.weights_key, allow_code=request.allow_code,
+        examples=request.examples and portable_path(request.examples, out), **values,
     )  # fmt: skip
     write_atomically(out / CARD, card)
     write_atomically(out / PROTOCOL, protocol)
-    return out / CARD, out / PROTOCOL, None if classes.reference else out / DRAFT
+    return Onboarding(
+        out / CARD, out / PROTOCOL, None if classes.reference else out / DRAFT, sign=sign
+    )
 
 
-def _as_detector(request: InitRequest) -> tuple[DetectorSource, dict[str, int | None]] | None:
-    """The model and the heads that can decode it, if it is a detector."""
+def _as_detector(request: InitRequest) -> tuple[DetectorSource, dict[str, Tensor]] | None:
+    """The model and its outputs for a blank frame, if it is a detector."""
     try:
         source = load_detector_file(_model_file(request, request.factory_arguments))
-    except InputError:  # loading it as a classifier will say what is wrong
-        return None
-    counts = class_counts(source, request.size)
-    return (source, counts) if counts else None
+    except InputError:
+        if is_onnx(request.model):
+            raise
+        return None  # its factory may need the number of classes
+    blank = blank_outputs(source, request.size)
+    return None if blank is None else (source, blank)
 
 
 def _for_detector(
-    request: InitRequest, source: DetectorSource, heads: dict[str, int | None], progress: Progress
+    request: InitRequest, source: DetectorSource, blank: dict[str, Tensor], progress: Progress
 ) -> Onboarding:
-    if request.examples:
-        raise InputError(f"{request.model} is a detector, and --examples is for a classifier.")
-    classes = request.classes or classes_of(source, list(heads.values()))
-    classes.require_room(request.out)
-    signs = _framed_signs(request.data, classes.catalogue)
-    trials = detector_trials(source, list(heads), classes.catalogue, signs, request.size, progress)
-    best = require_working(request.model, trials)
-    files = _write(
-        request, classes, True, request.factory_arguments, best=best, tried=len(trials),
-        values=card_values(best.keys.preprocessing()),
+    examples, behind = (
+        read_detections(request.examples) if request.examples else None,
+        request.classifier,
+    )
+    found = find_detector(
+        source, blank, request.data, request.classes, request.size, _named_by(request), examples,
+        progress,
     )  # fmt: skip
-    return Onboarding(*files, detector_trials=trials)
+    if behind and behind not in SHIPPED_MODELS:
+        behind = portable_path(card_path(behind), request.out)
+    files = _write(
+        request, found.classes, found.signs, request.factory_arguments, found=found,
+        best=found.trials[0], classifier=behind, 
+        values=card_values(found.trials[0].settings.network),
+        doubts=[line for doubt in found.doubts for line in textwrap.wrap(doubt, 96)],
+    )  # fmt: skip
+    return replace(files, detector=found)
 
 
 def _for_classifier(request: InitRequest, progress: Progress) -> Onboarding:
+    if request.classifier:
+        raise InputError(f"--classifier is for a detector, and {request.model} is none.")
     given = request.classes.catalogue.names if request.classes else None
     dataset = cache(lambda: Dataset(request.data, classes=given or ()))
     examples = read_examples(request.examples) if request.examples else None
@@ -236,12 +251,11 @@ def _for_classifier(request: InitRequest, progress: Progress) -> Onboarding:
             f"scores {best.accuracy:.1%}. Check the labels, and order the outputs with --classes."
         )
     files = _write(
-        request, request.classes or CardClasses.of_names(found.names), False, arguments,
+        request, request.classes or CardClasses.of_names(found.names), (), arguments,
         found=found, values=card_values(best.preprocessing),
         doubts=[line for doubt in found.doubts for line in textwrap.wrap(doubt, 96)],
-        examples=request.examples and portable_path(request.examples, request.out),
     )  # fmt: skip
-    return Onboarding(*files, found=found)
+    return replace(files, found=found)
 
 
 def onboard(request: InitRequest, progress: Progress = silent) -> Onboarding:

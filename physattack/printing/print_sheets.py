@@ -72,6 +72,14 @@ def _outline(piece: Piece) -> list[marks.Line]:
     return edges
 
 
+def cutting_note(sticker: Sticker) -> str:
+    """Cells that touch only at a corner are separate pieces, and each has its own outline."""
+    pieces = pieces_of(sticker)
+    length_mm = sum(math.dist(edge[:2], edge[2:]) for piece in pieces for edge in _outline(piece))
+    count = f"{len(pieces)} piece{'s' * (len(pieces) != 1)}"
+    return f"The sticker has {count}, and takes a cut of {length_mm / 1000:.1f} m."
+
+
 def _draw_cells(pdf: Canvas, piece: Piece) -> None:
     width, height = piece.cell_mm
     for row, column in np.argwhere(piece.cells[..., 3] > 0):
@@ -124,6 +132,7 @@ def _placement_page(sheets: Sheets, sticker: Sticker, pieces: list[Piece]) -> No
     ])  # fmt: skip
     lines = [
         f"The sticker covers {sticker.area:.1%} of the face. Each sheet has its piece's number.",
+        cutting_note(sticker),
         "Join a piece's tiles by row and column, then cut it out. Pale parts are sticker too.",
         "Measure from the leftmost and the topmost point of the sign to the piece's own.",
         "",

@@ -10,7 +10,8 @@ import yaml
 
 from physattack.errors import InputError
 from physattack.files import digest, file_digest
-from physattack.models.detection.heads import HEADS
+from physattack.models.detection.heads import Decode
+from physattack.models.detection.sources import load_detector_file
 from physattack.models.formats.foreign_formats import refuse_foreign_format
 from physattack.models.formats.loading import ModelFile, load_model_file, model_files
 from physattack.models.formats.torch_modules import from_callable
@@ -26,7 +27,8 @@ from physattack.protocol.fields import (
     resolve,
 )
 from physattack.readers.assembly import assemble
-from physattack.readers.detector_assembly import assemble_detector, load_detector_file
+from physattack.readers.detector_assembly import assemble_detector
+from physattack.readers.detector_examples import prove_detector, read_detections
 from physattack.readers.examples import prove, read_examples
 from physattack.readers.guard_files import load_guard
 from physattack.readers.guarded import guarded
@@ -145,6 +147,8 @@ class CardFile:
             card.sign_labels(self.catalogue),
         )
         second = classifier and (classifier.identity, classifier.origin.code_sha256, labels)
+        later = card.model_dump(include={"outputs", "nms_across_classes"}, exclude_none=True)
+        sums += [digest(later)] if later else []
         return digest(sums, name, settings.described, card.factory_arguments, second)
 
     def require_classifier(self, command: str) -> "CardFile":
@@ -212,11 +216,10 @@ class CardFile:
     def _load_detector(self) -> Reader:
         card, behind, callables = self.card, self.classifier_card(), [self.factory, self.preprocess]
         source = load_detector_file(self.model_file)
-        if name := head_name(card.head):
-            decode = HEADS[name].decode
-        else:
+        head: str | Decode | None = head_name(card.head)
+        if head is None:
             callables.append(reference := locate(card.head, self.folder)[0])
-            decode = import_callable(reference)
+            head = import_callable(reference)
         classifier = behind.load() if behind else None
         settings, labels = (
             card.detection_settings(self._preprocessing()),
@@ -227,9 +230,13 @@ class CardFile:
         if classifier and classifier.origin.training_drives is not None:
             drives = {**classifier.origin.training_drives, **(drives or {})}
         origin = Origin(self.name, sha256, drives, code_digest(list(filter(None, callables))))
-        return assemble_detector(
-            source, decode, self.catalogue, settings, origin, classifier, labels
+        detector = assemble_detector(
+            source, card.decoding(head), self.catalogue, settings, origin, classifier, labels
         )
+        if card.examples:
+            proof = prove_detector(detector, read_detections(resolve(card.examples, self.folder)))
+            detector.traits = replace(detector.traits, notes=(*detector.traits.notes, proof))
+        return detector
 
     def _load_classifier(self) -> Reader:
         card, scorer = self.card, None

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from physattack.errors import InputError
 from physattack.models.detection.heads import HEADS
+from physattack.models.detection.letterbox import FrameFit
 from physattack.models.output_choice import DeclaredOutput
 from physattack.models.outputs import Output
 from physattack.preprocessing.colours import Channels, Equalisation, Equalise, EqualisedChannel
@@ -48,7 +49,7 @@ _CLASSIFIERS_ONLY = {
     "bit_depth",
     "margin",
     "output",
-} | {"output_name", "centre_crop_from", "examples"}
+} | {"output_name", "centre_crop_from"}
 _CLAHE_KEYS = {"clahe_clip_limit", "clahe_tiles"}
 _SCALAR = re.compile(r"-?\d+(\.\d+)?|true|false", re.I)
 
@@ -82,8 +83,8 @@ def _classes(value: Any) -> Any:
     names = [str(name) if isinstance(name, int) else name for name in value]
     if not all(isinstance(name, str) for name in names):
         raise ValueError("expected names. To give a class more keys, write a catalogue")
-    if not 2 <= len(names) <= MAX_CLASSES:
-        raise ValueError(f"expected 2 to {MAX_CLASSES:,} names")
+    if not 1 <= len(names) <= MAX_CLASSES:
+        raise ValueError(f"expected 1 to {MAX_CLASSES:,} names")
     return names
 
 
@@ -232,6 +233,10 @@ class DetectorInterface(ModelInterface, DetectionKeys):
     head: Any = None
     """A detector's: `yolov5`, `yolov8`, `yolox`, `detr`, `boxes`, or `path/to/file.py:callable`."""
 
+    letterbox: Annotated[FrameFit, keyword(center="centre")] = "none"  # type: ignore[assignment]
+    """Where a picture lies in the padded input. With `none` it is stretched to fill the input. A
+    detector's frame may be `unpadded`, and keep its proportions."""
+
     @model_validator(mode="before")
     @classmethod
     def _as_its_head_is_used(cls, values: Any) -> Any:
@@ -260,7 +265,7 @@ class Card(DetectorInterface):
     preprocess: str | None = None
     """`path/to/file.py:callable` for any other step. It takes one resized RGB image as bytes."""
     examples: Path | None = None
-    """A CSV file of images and the scores that your pipeline gives them, to prove this card."""
+    """A CSV file of images and your pipeline's scores or detections, to prove this card."""
     allow_code: bool = False
     """Allows `.pt2`, TorchScript and pickled objects, which can run code as they load."""
     scorer: str | None = None
@@ -282,6 +287,8 @@ class Card(DetectorInterface):
         detectors = {"head", "classifier", *DetectionKeys.model_fields}
         if self.task == "classifier" and (stray := sorted(detectors & self.model_fields_set)):
             raise ValueError(f"{'head' if self.head else stray[0]} needs task: detector")
+        if self.task == "classifier" and self.letterbox == "unpadded":
+            raise ValueError("letterbox: unpadded needs task: detector")
         if self.task == "detector":
             if not head_name(self.head) and ":" not in str(self.head):
                 raise ValueError(f"head must be {', '.join(HEADS)} or path/to/file.py:callable")

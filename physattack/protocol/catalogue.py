@@ -49,6 +49,8 @@ class CatalogueEntry(Section):
     """The class's name, as results show it."""
     aliases: Annotated[tuple[Name, ...], Listed] = ()
     """Other names or numbers by which data sets and protocols call this class."""
+    like: Name | None = None
+    """The sign of `base` whose face, size and meaning it has, where its own name does not say."""
     artwork: Path | None = None
     """An SVG or PNG of this sign's face, transparent outside the sign."""
     size_mm: Size = ()
@@ -80,7 +82,7 @@ class CatalogueFile(Section):
     number. A picture that fits no class is refused."""
     classes: Annotated[
         tuple[Annotated[CatalogueEntry, BeforeValidator(_entry)], ...],
-        Field(min_length=2, max_length=MAX_CLASSES),
+        Field(min_length=1, max_length=MAX_CLASSES),
     ]
     """The classes in the order of the model's outputs. Each is a name, or a block of keys."""
 
@@ -112,6 +114,8 @@ def _artwork_in(folder: Path, file: CatalogueFile) -> dict[int, Path]:
 
 def _sign(entry: CatalogueEntry, base: str | None, artwork: Path | None) -> SignClass:
     sign = COUNTRIES[base].sign(entry.name) if base else SignClass(entry.name)
+    if entry.like:
+        sign = replace(COUNTRIES[base or "gtsrb"].sign(entry.like), name=entry.name)
     if artwork and not artwork.is_file():
         raise InputError(f"{artwork}: no such file, for the class '{entry.name}'.")
     sign = replace(

@@ -2,10 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from physattack.datasets.boxes.yolo import Dataset as YoloDataset
+from physattack.datasets.boxes.yolo import is_data_yaml
 from physattack.datasets.dataset import Dataset
 from physattack.errors import InputError
 from physattack.files import portable_path, write_atomically
@@ -15,6 +17,7 @@ from physattack.protocol.catalogue import (
     load_catalogue,
     names_a_catalogue,
 )
+from physattack.protocol.documents import read_values
 from physattack.protocol.name_lists import listed_names
 from physattack.signs.catalogue import Catalogue, SignClass
 from physattack.signs.class_names import GTSRB_CLASSES, canonical, find_class
@@ -34,10 +37,13 @@ draft: true  # delete this line once you have checked the rest
 
 def read_classes(text: str) -> Catalogue:
     """A catalogue's name or file, names with commas between them, or a file with one a line."""
+    if is_data_yaml(Path(text[:255])):
+        listed = YoloDataset.read(Path(text), read_values).names
+        return drafted(told_apart([listed.get(str(n), str(n)) for n in range(len(listed))]))
     if names_a_catalogue(text):
         return load_catalogue(catalogue_reference(text, Path()))
     names = listed_names(text)
-    if not 2 <= len(names) <= MAX_CLASSES:
+    if not 1 <= len(names) <= MAX_CLASSES:
         raise InputError(f"--classes {text}: found {len(names)} names. Write one name a line.")
     if not all(map(canonical, names)):
         raise InputError(f"--classes {text}: one of the names has no letter or digit.")
@@ -45,6 +51,15 @@ def read_classes(text: str) -> Catalogue:
     if count > 1:
         raise InputError(f"--classes {text}: {count} classes are called '{name}'.")
     return drafted(names)
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    """A name that a model's own file repeats gets its class's number the second time."""
+    firsts = {canonical(name): label for label, name in reversed(list(enumerate(names)))}
+    return [
+        n if firsts[canonical(n)] == label else f"{n} (class {label})"
+        for label, n in enumerate(names)
+    ]
 
 
 def drafted(names: list[str]) -> Catalogue:
@@ -62,7 +77,7 @@ def _meaning(sign: SignClass, catalogue: Catalogue) -> str | None:
     return "stop" if sign.must_stop else "none" if sign.known else None
 
 
-def draft_text(catalogue: Catalogue) -> str:
+def draft_text(catalogue: Catalogue, like: Mapping[int, str], aliases: Mapping[int, str]) -> str:
     """YAML for the user to check and complete."""
     lines = [_HEAD.rstrip()]
     if catalogue.others:
@@ -70,8 +85,11 @@ def draft_text(catalogue: Catalogue) -> str:
     else:
         lines.append("# base: us")
     lines += ["# artwork: faces/", "classes:  # in the order of the model's outputs"]
-    for sign in catalogue:
-        keys = [f"name: {json.dumps(sign.name, ensure_ascii=False)}"]
+    for label, sign in enumerate(catalogue):
+        texts = {"name": sign.name, "like": like.get(label), "aliases": aliases.get(label)}
+        keys = [
+            f"{key}: {json.dumps(own, ensure_ascii=False)}" for key, own in texts.items() if own
+        ]
         keys += [f"meaning: {meaning}"] if (meaning := _meaning(sign, catalogue)) else []
         lines.append(f"  - {{{', '.join(keys)}}}")
     return "\n".join([*lines, ""])
@@ -79,22 +97,27 @@ def draft_text(catalogue: Catalogue) -> str:
 
 @dataclass(frozen=True)
 class CardClasses:
-    """A card's classes. `reference` is a shipped catalogue's name or a path; a draft has none."""
+    """A card's classes. `reference` is a shipped catalogue's name or a path; a draft has none.
+
+    By label, a draft may say which sign a class is `like`, and give it one of the data's `aliases`.
+    """
 
     catalogue: Catalogue
     reference: str | None = None
+    like: Mapping[int, str] = field(default_factory=dict)
+    aliases: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def of_names(cls, names: Sequence[str]) -> "CardClasses":
         if tuple(names) == GTSRB_CLASSES:
             return cls(load_catalogue("gtsrb"), "gtsrb")
-        return cls(drafted(list(names)))
+        return cls(drafted(told_apart(names)))
 
     @classmethod
     def read(cls, text: str) -> "CardClasses":
         """From the value of `--classes`."""
         catalogue = read_classes(text)
-        if names_a_catalogue(text):
+        if names_a_catalogue(text) and not is_data_yaml(Path(text)):
             return cls(catalogue, catalogue_reference(text, Path()))
         return cls.of_names(catalogue.names)
 
@@ -107,7 +130,7 @@ class CardClasses:
     def write(self, folder: Path) -> str:
         """Write the draft, if it is one. Returns the value of `classes` for a card in `folder`."""
         if self.reference is None:
-            write_atomically(folder / DRAFT, draft_text(self.catalogue))
+            write_atomically(folder / DRAFT, draft_text(self.catalogue, self.like, self.aliases))
             return DRAFT
         if self.reference in SHIPPED_CATALOGUES:
             return self.reference

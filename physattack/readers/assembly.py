@@ -146,6 +146,8 @@ def assemble(
 ) -> Classifier:
     """With a `scorer`, every figure comes from it, and `source` gives only gradients."""
     inputs, classes = probe_inputs(preprocessing), len(catalogue.names)
+    if classes < 2:
+        raise InputError(f"{origin.name}: a classifier needs at least 2 classes.")
     notes = [*source.notes, *preprocessing.notes]
     with torch.random.fork_rng([]), flushed_denormals():
         scored = own = _probed(source, inputs, origin.name, classes, declared)

@@ -104,6 +104,11 @@ class Defence(Reader):
     def worth_attacking(self, photos: list[Photo]) -> list[Photo]:
         return self.inner.worth_attacking(photos)
 
+    def at_sizes(
+        self, photos: list[Photo], heights_px: tuple[float, float], seed: int
+    ) -> list[Photo]:
+        return self.inner.at_sizes(photos, heights_px, seed)
+
     def in_other_surroundings(self, photos: list[Photo], face: Face, seed: int) -> list[Photo]:
         return self.inner.in_other_surroundings(photos, face, seed)
 

@@ -18,14 +18,14 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from physattack.data.assembling import in_a_frame, scattered, whole_frame
+from physattack.data.assembling import from_farther, in_a_frame, scattered, whole_frame
 from physattack.data.codecs.images import Pixels, to_tensor
 from physattack.data.files.tables import Box
 from physattack.data.photos import GTSRB_MARGIN, Photo
 from physattack.data.traces import Trace
 from physattack.errors import InputError
 from physattack.models.arithmetic import flushed_denormals, full_precision
-from physattack.models.detection.heads import Candidates
+from physattack.models.detection.outputs import Candidates
 from physattack.models.detection.pipeline import (
     CandidateNetwork,
     Detections,
@@ -51,12 +51,13 @@ _DRAWN_SIZES_PX = (72, 84, 96, 112, 128, 150)
 _CACHED_INPUT_BYTES = 400 * 2**20
 _MOST_LOST, _TILE_TOLERANCE = 3.0, 1.25
 """Log-odds: the largest correction of a tile, and the mean gap to its frame that may remain."""
-_MOST_SCATTERED = 400
+_MOST_SCATTERED, _COPIES = 400, 3
 _TRAITS: dict[str, Any] = {
     "needs_frames": True,
     "static_shapes": False,  # a mosaic's layout follows the sizes of its signs
     "most_views": 128,
     "gradient_points": 8,
+    "varied_signs": 10,
 }
 _NOTES = (
     "The model is a detector. Every rate is from whole frames, after its threshold and NMS, and "
@@ -162,6 +163,20 @@ class Detector(Reader):
         """Those that it reads when clean, if any: it misses far signs unaided."""
         read = (self.logits_of(self._scan(photo)).argmax() for photo in photos)
         return [p for p, label in zip(photos, read, strict=True) if label == p.label] or photos
+
+    def at_sizes(
+        self, photos: list[Photo], heights_px: tuple[float, float], seed: int
+    ) -> list[Photo]:
+        random, (least, most), sized = np.random.default_rng(seed), np.log(heights_px), []
+        for photo in photos:
+            if (height_px := photo.sign_box[3] - photo.sign_box[1]) <= heights_px[1]:
+                sized.append(photo)
+                continue
+            steps = (np.arange(_COPIES) + random.random(_COPIES)) / _COPIES
+            sized += [
+                from_farther(photo, px / height_px) for px in np.exp(least + steps * (most - least))
+            ]
+        return sized
 
     def in_other_surroundings(self, photos: list[Photo], face: Face, seed: int) -> list[Photo]:
         outline, count = face.draw(128)[..., 3].copy(), min(_MOST_SCATTERED, 8 * len(photos))

@@ -26,4 +26,6 @@ def fingerprint(model: Reader) -> str:
     answers = answers_digest(model)
     repeatable = not model.traits.random or answers == answers_digest(model)
     parts = (model.identity, model.origin.code_sha256, answers if repeatable else None)
-    return digest(*parts, "sigmoid") if model.traits.sigmoid else digest(*parts)
+    return digest(
+        *parts, *filter(None, ("sigmoid" * model.traits.sigmoid, model.traits.conventions))
+    )

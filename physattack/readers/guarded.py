@@ -11,7 +11,7 @@ from torchvision.ops import box_iou, nms
 
 from physattack.data.codecs.images import Pixels
 from physattack.data.files.tables import Box
-from physattack.models.detection.heads import Candidates
+from physattack.models.detection.outputs import Candidates
 from physattack.models.detection.pipeline import log_odds_of
 from physattack.readers.defence import Defence
 from physattack.readers.detector import Detector, photo_at

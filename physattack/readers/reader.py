@@ -56,7 +56,8 @@ class Traits:
     A reader that `needs_frames` must be handed photos that know their frames. One with
     `static_shapes` can run in a CUDA graph and in bfloat16. It is too slow to choose a sticker on
     more than `most_views`. Its gradient predicts a change of ink only as a mean over
-    `gradient_points` along the way.
+    `gradient_points` along the way. A search on fewer than `varied_signs` real signs fits those
+    alone. `conventions` are what its card left out and the model settled.
     """
 
     random: bool = False
@@ -71,6 +72,8 @@ class Traits:
     static_shapes: bool = True
     most_views: int = sys.maxsize
     gradient_points: int = 1
+    varied_signs: int = 0
+    conventions: str = ""
 
 
 @dataclass(frozen=True)
@@ -181,6 +184,12 @@ class Reader(Frozen, ABC):
 
     def worth_attacking(self, photos: list[Photo]) -> list[Photo]:
         """Those of these photos of one sign that a search should learn from."""
+        return photos
+
+    def at_sizes(
+        self, photos: list[Photo], heights_px: tuple[float, float], seed: int
+    ) -> list[Photo]:
+        """Where a sign's size matters, larger ones give way to copies within that range."""
         return photos
 
     def in_other_surroundings(self, photos: list[Photo], face: Face, seed: int) -> list[Photo]:

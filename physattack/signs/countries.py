@@ -15,6 +15,7 @@ from physattack.signs.face import Face
 
 _FASTEST = 300
 _MUST_STOP = ("stop", "yield", "no_entry", "no_vehicles")
+_ONLY_IN_LISA = {"addedLane", "doNotEnter", "laneEnds", "signalAhead", "stopAhead", "yieldAhead"}
 _US_LIMITS = range(5, 90, 5)
 _COCO = (
     "person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, "
@@ -95,13 +96,14 @@ def shipped_catalogue(name: str) -> Catalogue:
 
 
 def guessed_catalogue(names: Sequence[str]) -> Catalogue:
-    """For a card with bare names: German signs, unless a limit's name says mph.
+    """For a card with bare names: German signs, unless they say mph or are LISA's.
 
     The numbers 0 to 42 stand for GTSRB's classes.
     """
     if tuple(names) == GTSRB_CLASSES:
         return shipped_catalogue("gtsrb")
     in_mph = any(limit[1] for limit in map(limit_in, names) if limit)
+    in_mph |= not _ONLY_IN_LISA.isdisjoint(names)
     country = COUNTRIES["us" if in_mph else "gtsrb"]
     signs = tuple(map(country.sign, names))
     if sorted(map(canonical, names)) == sorted(map(str, range(len(GTSRB_CLASSES)))):

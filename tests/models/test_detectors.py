@@ -16,8 +16,8 @@ from physattack.evidence.pairing import Outcome
 from physattack.jobs.init_detector import class_counts
 from physattack.models.detection import toy
 from physattack.models.detection.letterbox import Letterbox
+from physattack.models.detection.sources import DetectorSource
 from physattack.models.detection.toy import ToyDetector
-from physattack.readers.detector_assembly import DetectorSource
 from physattack.readers.views import Views
 from physattack.signs.faces import FACES
 from tests.samples import street

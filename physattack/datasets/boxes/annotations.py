@@ -3,25 +3,40 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+from physattack.data.files.tables import MissingColumns
 from physattack.data.files.text import decode_text, read_limited
-from physattack.datasets.boxes import coco, cvat, gtsdb, label_studio, labelme, voc, yolo
+from physattack.datasets.boxes import (
+    box_lists,
+    coco,
+    cvat,
+    gtsdb,
+    label_studio,
+    labelme,
+    sign_sets,
+    voc,
+    yolo,
+)
 from physattack.datasets.boxes.label_matching import labels_by_photo
 from physattack.datasets.boxes.labels import Label, Shape, UnreadShape
 from physattack.datasets.boxes.yolo import ReadYaml
 from physattack.errors import InputError, first_line
 
 __all__ = [
-    "FORMATS", "SUFFIXES", "Label", "LabelFile", "ReadYaml", "labels_by_photo", "read_label_file",
-    "read_labels",
+    "FORMATS", "SUFFIXES", "TABLES", "Label", "LabelFile", "ReadYaml", "labels_by_photo",
+    "read_label_file", "read_labels",
 ]  # fmt: skip
 
 MAX_BYTES = 256 * 2**20
 SUFFIXES = (".txt", ".xml", ".json")
+TABLES = (".csv", ".tsv")
+"""For frames alone: in a folder of captures, a table is the manifest."""
 FORMATS = "GTSDB's gt.txt, Pascal VOC, YOLO, COCO, CVAT XML, LabelMe or Label Studio JSON"
+_MOST_TITLE_LINES = 3
 _MALFORMED = (
     ValueError, LookupError, TypeError, AttributeError, RecursionError, ElementTree.ParseError,
 )  # fmt: skip
@@ -29,11 +44,15 @@ _MALFORMED = (
 
 @dataclass(frozen=True)
 class LabelFile:
-    """`class_list` is the file that names its class numbers, if there is one."""
+    """`class_list` is the file that names its class numbers, if there is one.
+
+    `declared` are all the names that it has, with or without a box.
+    """
 
     labels: Sequence[Label] = ()
     unread: Sequence[UnreadShape] = ()
     class_list: Path | None = None
+    declared: Sequence[str] = ()
 
     @classmethod
     def of(cls, shapes: Iterable[Shape], class_list: Path | None = None) -> "LabelFile":
@@ -57,9 +76,12 @@ def _of_json(path: Path, content: bytes) -> LabelFile | None:
     values = json.loads(decode_text(content))
     keys = values.keys() if isinstance(values, dict) else set()
     if {"images", "annotations"} <= keys:
-        return LabelFile.of(coco.shapes(path, values))
+        declared = [str(category["name"]) for category in values.get("categories", ())]
+        return replace(LabelFile.of(coco.shapes(path, values)), declared=declared)
     if {"shapes", "imagePath"} <= keys:
         return LabelFile.of(labelme.shapes(path, values))
+    if {"imgs", "types"} <= keys or {"objects", "width", "height"} <= keys:
+        return LabelFile.of(sign_sets.shapes(path, values))
     tasks = values if isinstance(values, list) else [values]
     if label_studio.is_export(tasks):
         return LabelFile.of(label_studio.shapes(path, tasks))
@@ -75,23 +97,41 @@ def _of_lines(path: Path, lines: Sequence[str], dataset: yolo.Dataset | None) ->
             raise ValueError(f"line {number}: {error}") from None
 
 
-def _of_text(path: Path, content: bytes, read_yaml: ReadYaml) -> LabelFile | None:
-    lines = decode_text(content).split("\n")
-    dataset = yolo.Dataset.above(path, read_yaml) if any(map(yolo.is_line, lines)) else None
+def _is_prose(lines: Sequence[str]) -> bool:
+    """Such as a ReadMe, which may well quote a line of the format that it describes."""
+    written = [line for line in lines if line.strip() and not line.startswith("#")]
+    others = sum(not (gtsdb.is_line(line) or yolo.is_line(line)) for line in written)
+    return others > max(_MOST_TITLE_LINES, len(written) / 2)
+
+
+def _of_text(
+    path: Path, content: bytes, read_yaml: ReadYaml, names: Path | None
+) -> LabelFile | None:
+    if _is_prose(lines := decode_text(content).split("\n")) or "readme" in path.stem.casefold():
+        return None
+    is_yolo = any(map(yolo.is_line, lines))
+    dataset = yolo.Dataset.above(path, read_yaml, names) if is_yolo else None
     found = LabelFile.of(_of_lines(path, lines, dataset), dataset.source if dataset else None)
+    found = replace(found, declared=list(dataset.names.values()) if dataset else ())
     is_empty = not any(map(str.strip, lines))  # YOLO's way to say that a picture has no sign
     return found if found.labels or is_empty else None
 
 
-def read_label_file(path: Path, read_yaml: ReadYaml) -> LabelFile | None:
-    """None for a file of another kind."""
+def read_label_file(path: Path, read_yaml: ReadYaml, names: Path | None = None) -> LabelFile | None:
+    """None for a file of another kind. `names` is YOLO's YAML file, where the user has named it."""
     content = read_limited(path, MAX_BYTES)
     try:
         if path.suffix.lower() == ".xml":
             return _of_xml(path, content)
         if path.suffix.lower() == ".json":
             return _of_json(path, content)
-        return _of_text(path, content, read_yaml)
+        if path.suffix.lower() in TABLES:
+            with suppress(MissingColumns):  # with no header, its lines may be like GTSDB's
+                shapes = box_lists.shapes(path, content)
+                return None if shapes is None else LabelFile.of(shapes)
+        return _of_text(path, content, read_yaml, names)
+    except InputError:
+        raise
     except _MALFORMED as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"{path}: not a readable file of boxes: {reason}.") from error

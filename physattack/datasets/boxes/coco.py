@@ -19,4 +19,8 @@ def shapes(path: Path, values: Mapping[str, Any]) -> Iterator[Shape]:
         x, y, width, height = four_numbers(item["bbox"])
         size = size_of(image.get("width"), image.get("height"))
         name = str(names.get(item["category_id"], item["category_id"]))
-        yield Label(path, file, name, (x, y, x + width, y + height), size)
+        yield Label(
+            path, file, name, (x, y, x + width, y + height), size,
+            ignored=bool(item.get("iscrowd") or item.get("ignore")),
+            is_class_id=item["category_id"] not in names,
+        )  # fmt: skip

@@ -12,12 +12,16 @@ _FILE_FIRST = re.compile(r"""\s*"?([^;,\t"]+\.[a-z]{3,4})"?\s*([;,\t])""", re.I)
 _LONGEST_NAME = 999
 
 
+def is_line(line: str) -> bool:
+    named = _FILE_FIRST.match(line[:_LONGEST_NAME])
+    return named is not None and named[1].lower().endswith(IMAGE_SUFFIXES)
+
+
 def label(path: Path, line: str) -> Label | None:
     """None for a line that does not start with a photo's name, such as a title."""
-    named = _FILE_FIRST.match(line[:_LONGEST_NAME])
-    if not named or not named[1].lower().endswith(IMAGE_SUFFIXES):
+    if not (named := _FILE_FIRST.match(line[:_LONGEST_NAME])) or not is_line(line):
         return None
     cells = [cell.strip() for cell in next(csv.reader([line], delimiter=named[2]))]
     if len(cells) < 6 or not cells[5]:
         raise ValueError("expected file;x1;y1;x2;y2;class")
-    return Label(path, cells[0], as_typed(cells[5]), four_numbers(cells[1:5]))
+    return Label(path, cells[0], as_typed(cells[5]), four_numbers(cells[1:5]), is_class_id=True)

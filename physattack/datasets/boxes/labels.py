@@ -7,6 +7,7 @@ from pathlib import Path
 
 from physattack.data.codecs.metadata import Metadata
 from physattack.data.files.tables import Box
+from physattack.data.splits import Split
 from physattack.errors import InputError
 
 Point = tuple[float, float]
@@ -35,6 +36,8 @@ class Label:
     """`box` is on a picture of `size`, where the tool gave one.
 
     A track through a clip has its `box` on `frame`, and its other drawn boxes in `key_frames`.
+    An `ignored` box is marked as a crowd or as difficult. With `is_class_id`, a `name` that is a
+    number is a class's number. A list may give the frame's `drive` and `split`.
     """
 
     source: Path
@@ -44,6 +47,10 @@ class Label:
     size: Size | None = None
     frame: int | None = None
     key_frames: tuple[tuple[int, Box], ...] = ()
+    ignored: bool = False
+    is_class_id: bool = False
+    drive: str | None = None
+    split: Split | None = None
 
     def _canvas(self, shape: Size, photo: Metadata) -> Size:
         """The size of what was drawn on, if it had that shape. It may have been a small copy."""

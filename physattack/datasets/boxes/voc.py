@@ -18,4 +18,5 @@ def shapes(path: Path, root: Element) -> Iterator[Shape]:
         x1, y1, x2, y2 = four_numbers(map(box.findtext, ("xmin", "ymin", "xmax", "ymax")))
         name = (item.findtext("name") or "").strip()
         # VOC numbers pixels from 1, and its last pixel is inside the box.
-        yield Label(path, image, name, (x1 - 1, y1 - 1, x2, y2), size)
+        difficult = (item.findtext("difficult") or "").strip().casefold() in ("1", "true")
+        yield Label(path, image, name, (x1 - 1, y1 - 1, x2, y2), size, ignored=difficult)

@@ -9,10 +9,12 @@ from typing import Any
 from physattack.data.files.tables import as_typed
 from physattack.data.files.text import decode_text, read_limited
 from physattack.datasets.boxes.labels import SHARES, Label, bounds, four_numbers
+from physattack.errors import InputError
 
 ReadYaml = Callable[[Path], Mapping[str, Any]]
 """YOLO keeps its class names in a YAML file, which is read as leniently as a protocol is."""
 
+YAML = (".yaml", ".yml")
 _MAX_LIST_BYTES = 2**20
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "data.yaml", "dataset.yaml")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d{1,30}(?:e[-+]?\d+)?", re.I)
@@ -27,19 +29,43 @@ class Dataset:
     key_points: bool = False
 
     @classmethod
-    def above(cls, path: Path, read_yaml: ReadYaml) -> "Dataset":
-        """From the nearest list of names above a file of boxes."""
-        lists = (folder / name for folder in path.parents[:3] for name in _NAME_LISTS)
-        if (source := next(filter(Path.is_file, lists), None)) is None:
-            return cls()
-        if source.suffix == ".yaml":
+    def read(cls, source: Path, read_yaml: ReadYaml) -> "Dataset":
+        if source.suffix.lower() in YAML:
             values = read_yaml(source)
         else:
             text = decode_text(read_limited(source, _MAX_LIST_BYTES))
             values = {"names": text.strip().splitlines()}
-        names = values.get("names", [])
+        names = values.get("names") or []
         numbered = names.items() if isinstance(names, dict) else enumerate(names)
         return cls(source, {str(n): str(own).strip() for n, own in numbered}, "kpt_shape" in values)
+
+    @classmethod
+    def above(cls, path: Path, read_yaml: ReadYaml, given: Path | None = None) -> "Dataset":
+        """From the list that is `given`, or else the nearest one above a file of boxes."""
+        for folder in () if given else path.parents[:3]:
+            if usual := next((folder / n for n in _NAME_LISTS if (folder / n).is_file()), None):
+                return cls.read(usual, read_yaml)
+            found = [cls.read(own, read_yaml) for own in yaml_files(folder)]
+            if any(own.names != found[0].names for own in found):
+                raise InputError(
+                    f"{folder}: {' and '.join(str(own.source) for own in found)} name other "
+                    "classes. Give the right one in place of the folder."
+                )
+            if found:
+                return found[0]
+        return cls.read(given, read_yaml) if given else cls()
+
+
+def is_data_yaml(path: Path) -> bool:
+    """Whether it is a YAML file with YOLO's `names`, whatever it is called."""
+    if path.suffix.lower() not in YAML or not path.is_file():
+        return False
+    text = decode_text(read_limited(path, _MAX_LIST_BYTES))
+    return re.search(r"""^(\{.*)?["']?names["']?\s*:""", text, re.M | re.I) is not None
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    return list(filter(is_data_yaml, sorted(folder.glob("*.[yY]*[mM][lL]"))))
 
 
 def is_line(line: str) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -10,6 +11,10 @@ from torch import Tensor
 
 from physattack.data.codecs.images import Pixels, to_pixels, to_tensor
 from physattack.preprocessing.resizing import LetterboxKind, Resize, resize
+
+FrameFit = Literal[LetterboxKind, "unpadded"]
+"""An `unpadded` frame keeps its proportions, and so the input's size follows the frame's."""
+_LONGEST_PER_SHORTEST = 1333 / 800  # in DETR and torchvision
 
 
 @lru_cache(maxsize=16)
@@ -35,9 +40,14 @@ class Letterbox:
 
     @classmethod
     def of(
-        cls, frame: tuple[int, int], size: tuple[int, int], kind: LetterboxKind, method: Resize
+        cls, frame: tuple[int, int], size: tuple[int, int], kind: FrameFit, method: Resize
     ) -> "Letterbox":
         """YOLOX rounds the inner size down, and YOLOv5 and its heirs to the nearest pixel."""
+        if kind == "unpadded":
+            longest = max(size) if size[0] != size[1] else size[0] * _LONGEST_PER_SHORTEST
+            scale = min(min(size) / min(frame), longest / max(frame))
+            own = (max(1, round(frame[0] * scale)), max(1, round(frame[1] * scale)))
+            return cls.of(frame, own, "none", method)
         scale = min(size[0] / frame[0], size[1] / frame[1])
         whole = int if kind == "top_left" else round
         inner = (max(1, whole(frame[0] * scale + 1e-9)), max(1, whole(frame[1] * scale + 1e-9)))

@@ -1,6 +1,6 @@
 """A detector as it is deployed: letterbox, network, threshold and NMS, one frame at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,16 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import batched_nms, box_iou
 
-from physattack.models.detection.heads import Candidates, Decode, in_coco_order, ready_boxes
-from physattack.models.detection.letterbox import Letterbox
+from physattack.errors import InputError, first_line
+from physattack.models.detection.heads import Decode
+from physattack.models.detection.letterbox import FrameFit, Letterbox
+from physattack.models.detection.outputs import (
+    Candidates,
+    OutputLayout,
+    shapes_in_words,
+    tensors_of,
+)
 from physattack.models.networks import Frozen
-from physattack.preprocessing.resizing import LetterboxKind
 from physattack.preprocessing.steps import Preprocessing
 
 LEAST_SCORE = 1e-6
@@ -26,17 +32,19 @@ class DetectionSettings:
     """
 
     network: Preprocessing
-    letterbox: LetterboxKind
+    letterbox: FrameFit
     padding: int
     score_threshold: float
     nms_iou: float | None
     match_iou: float
     tiles: int
+    nms_across_classes: bool = False
 
     @property
     def described(self) -> dict[str, Any]:
-        """As JSON values. A detector's stored hash covers these."""
-        return dict(vars(self)) | {"network": self.network.described}
+        """As JSON values. Stored hashes cover these, so a later key appears only if it is set."""
+        values = dict(vars(self)) | {"network": self.network.described}
+        return {key: own for key, own in values.items() if own or key != "nms_across_classes"}
 
     def letterbox_of(self, frame: tuple[int, ...]) -> Letterbox:
         way = self.network
@@ -47,20 +55,31 @@ class CandidateNetwork(Frozen):
     """From one fitted frame (3, H, W) in [0, 1] to its candidates, with a score for each class."""
 
     def __init__(
-        self, body: Callable[[Tensor], Any], decode: Decode, way: Preprocessing, classes: int
+        self,
+        body: Callable[[Tensor], Any],
+        head: OutputLayout | Decode,
+        way: Preprocessing,
+        classes: int,
+        names: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.body, self._decode, self._way, self._classes = body, decode, way, classes
+        self.body, self._head, self._way, self._classes = body, head, way, classes
+        self._names = names
 
     def forward(self, fitted: Tensor) -> Candidates:
         outputs = self.body(self._way.encode(fitted[None]).contiguous())
-        boxes, scores = self._decode(outputs, self._way.size)
-        from_torchvision = isinstance(outputs, list) and isinstance(outputs[0], dict)
-        if self._classes == 80 and (scores.shape[1] == 91 or from_torchvision):
-            scores = in_coco_order(scores)
-        elif self._decode is ready_boxes:
-            scores = F.pad(scores, (0, max(0, self._classes - scores.shape[1])))
-        return boxes.float(), scores.float()
+        size = (fitted.shape[1], fitted.shape[2])
+        if not isinstance(self._head, OutputLayout):
+            boxes, scores = self._head(outputs, size)
+            return boxes.float(), scores.float()
+        tensors = tensors_of(outputs, self._names)
+        try:
+            return self._head.decode(tensors, size, self._classes)
+        except (ValueError, RuntimeError, IndexError) as error:
+            raise InputError(
+                f"the detector's outputs do not suit its card: {first_line(error).rstrip('.')}. "
+                f"They are {shapes_in_words(tensors)}. Check head, outputs and classes."
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -73,13 +92,14 @@ class Detections:
 
 
 def suppressed(candidates: Candidates, settings: DetectionSettings) -> Detections:
-    """Each candidate's best class, above the threshold, after NMS within each class."""
+    """Each candidate's best class, above the threshold, after NMS."""
     boxes, (scores, labels) = candidates[0], candidates[1].max(1)
     kept = (scores >= settings.score_threshold).nonzero()[:, 0]
     if settings.nms_iou is None:
         kept = kept[scores[kept].argsort(descending=True, stable=True)]
     else:
-        kept = kept[batched_nms(boxes[kept], scores[kept], labels[kept], settings.nms_iou)]
+        rivals = labels[kept] * (not settings.nms_across_classes)
+        kept = kept[batched_nms(boxes[kept], scores[kept], rivals, settings.nms_iou)]
     return Detections(boxes[kept], scores[kept], labels[kept])
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_iou
 
-from physattack.models.detection.heads import Candidates
+from physattack.models.detection.outputs import Candidates
 from physattack.models.detection.pipeline import log_odds_of
 
 _STRIDE_PX = 32

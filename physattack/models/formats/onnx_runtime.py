@@ -80,7 +80,7 @@ class Session(DeviceBound):
         if len(inputs := self._session.get_inputs()) != 1:
             raise InputError(f"{path}: the model takes {len(inputs)} inputs; expected one image.")
         self._name = inputs[0].name
-        self._outputs = [
+        self.outputs = [
             output.name
             for output in self._session.get_outputs()
             if output.type.startswith("tensor(") and output.type != "tensor(string)"
@@ -98,9 +98,9 @@ class Session(DeviceBound):
     def forward(self, inputs: Tensor) -> dict[str, Tensor] | list[Tensor]:
         values = inputs.detach() if self._dtype.kind == "f" else inputs.detach().round()
         batch = values.cpu().contiguous().numpy().astype(self._dtype, copy=False)
-        results = self._session.run(self._outputs, {self._name: batch})
+        results = self._session.run(self.outputs, {self._name: batch})
         outputs = [torch.from_numpy(result).to(inputs.device) for result in results]
-        return dict(zip(self._outputs, outputs, strict=True)) if self._named else outputs
+        return dict(zip(self.outputs, outputs, strict=True)) if self._named else outputs
 
 
 def load_onnx(path: Path) -> LoadedModel:

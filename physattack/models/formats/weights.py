@@ -66,6 +66,13 @@ def _read_checkpoint(path: Path, allow_code: bool) -> Any:
         raise InputError(
             f"{path}: this is not a plain weights file; loading it could run code. {_OPT_IN}"
         ) from error
+    except ModuleNotFoundError as error:
+        export = f"yolo export model={path} format=onnx"
+        how = f", with '{export}'" if error.name in ("ultralytics", "models") else ""
+        raise InputError(
+            f"{path} holds a whole module, which needs the package '{error.name}'. Export it to "
+            f"ONNX where that is installed{how}."
+        ) from error
     except Exception as error:
         raise InputError(f"{path}: not a readable weights file: {first_line(error)}") from error
 
@@ -93,6 +100,14 @@ def load_weights(
     checkpoint = _read_checkpoint(path, allow_code)
     if isinstance(checkpoint, nn.Module):
         return checkpoint, ()
+    if isinstance(checkpoint, Mapping) and factory is None:
+        modules = {name: own for name, own in checkpoint.items() if isinstance(own, nn.Module)}
+        # Ultralytics deploys the averaged module, where a checkpoint has one.
+        if name := next(
+            (own for own in ([key] if key else ["ema", *modules]) if own in modules), None
+        ):
+            note = f"{path.name} holds {len(modules)} modules, and that under '{name}' is used."
+            return modules[name], (note,) * (len(modules) > 1 and not key)
     network = _built(factory, path)
     if not isinstance(checkpoint, Mapping):
         raise InputError(f"{path} must hold named weights.")

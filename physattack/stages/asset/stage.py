@@ -108,7 +108,8 @@ def require_splits(inputs: AssetInputs) -> None:
     """Stop now, and not after the search, at data that validation would refuse."""
     sign_off = inputs.judged is Split.SEALED
     judged = [photo for photo in inputs.drives if photo.split is inputs.judged]
-    if inputs.drives and not (judged or sign_off or inputs.captures):
+    in_tracks = any(not photo.setting or photo.setting.assembled for photo in inputs.drives)
+    if in_tracks and not (judged or sign_off or inputs.captures):
         raise InputError(
             "data.tracks: none of the sign's drives is held out. Add drives, or mark some "
             "'held_out' in a 'split' column."
@@ -146,6 +147,11 @@ def _notes(inputs: AssetInputs, clean: pd.DataFrame, reach: list[Reach]) -> list
         notes.append(f"{absent} of the model's {real} classes have no test image.")
     if inputs.sign_name and find_class(inputs.sign_name, classes) is None:
         notes.append(f"The model has no class '{inputs.sign_name}' to put a sticker on.")
+    if inputs.drives and not any(photo.split is inputs.judged for photo in inputs.drives):
+        notes.append(
+            f"No real frame of the sign is in the {inputs.judged} split, so no sticker is "
+            "validated on one. A data set's val split is for tuning, and only test is held out."
+        )
     return notes + [
         f"With {row.groups} {row.evidence} no result can be below the threshold: "
         f"that takes {row.needed}."

@@ -22,7 +22,7 @@ def _named_files(protocol: Protocol) -> Iterator[tuple[str, Callable[[], object]
 
 STAGE = Stage(
     name="patch",
-    version=5,
+    version=6,
     settings=Patch,
     inputs=inputs_of,
     run=run,

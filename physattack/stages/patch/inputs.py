@@ -74,6 +74,17 @@ def _plan(protocol: Protocol) -> SearchPlan:
     return replace(plan, settled=highest_pass + _CLEAR_OF_A_PASS)
 
 
+def _within_the_range(study: Study) -> SearchPhotos:
+    """A sticker that is fitted to signs at arm's length says little about those on the road."""
+    photos, near_m, far_m = study.search_photos, *study.ranges.distance_m
+    px_at_1_m = study.protocol.data.focal_length_px * study.sign.face.height_mm / 1000
+    search, tuning = (
+        study.model.at_sizes(own, (px_at_1_m / far_m, px_at_1_m / near_m), study.protocol.seed)
+        for own in (photos.search, photos.tuning)
+    )
+    return replace(photos, search=search, tuning=tuning)
+
+
 def patch_inputs(study: Study) -> PatchInputs:
     """Refused if no sticker could meet the limits and the goal."""
     settings, sign = Patch.of(study.protocol), study.sign
@@ -100,7 +111,7 @@ def patch_inputs(study: Study) -> PatchInputs:
         model=study.model,
         threat=study.threat,
         sign=sign,
-        photos=study.search_photos,
+        photos=_within_the_range(study),
         ranges=study.ranges,
         limits=limits,
         finer=limits if settings.cells else limits.finer(),

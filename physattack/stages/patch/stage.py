@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from physattack.data.codecs.images import encode_png
+from physattack.data.photos import by_drive
 from physattack.errors import InputError
 from physattack.evidence.findings import Finding
 from physattack.evidence.pairing import Outcome, slices, worst_slices
@@ -14,7 +15,7 @@ from physattack.evidence.verdicts import Check
 from physattack.evidence.views import CONTROLS, RENDERED_CONTROLS, Variant, ViewTable, smaller
 from physattack.files import derive_seed, write_atomically
 from physattack.heldout.views import photo_readings, readings
-from physattack.printing.print_sheets import pieces_of, print_pdf
+from physattack.printing.print_sheets import cutting_note, pieces_of, print_pdf
 from physattack.progress import Progress
 from physattack.readers.reader import verdict_logits
 from physattack.readers.views import Views
@@ -167,10 +168,25 @@ def _notes(inputs: PatchInputs, result: SearchResult) -> list[str]:
         "These are fresh views of the tuning scenes, which chose the sticker: not held out.",
         paper_note(result.sticker),
         legend_note(result.sticker, inputs.sign),
+        cutting_note(result.sticker),
     ]
     if result.rivals and (dropped := len(inputs.curve) - len(result.smaller)):
         notes.append(f"Left out {dropped} of the areas in patch.curve as smaller than one piece.")
     return [*notes, *inputs.sign.notes]
+
+
+def _varied_signs(inputs: PatchInputs) -> list[Check]:
+    """With no real sign at all, the search is on drawn ones and its evidence is only simulated."""
+    found, needed = len(by_drive(inputs.photos.search)), inputs.model.traits.varied_signs
+    if not 0 < found < needed:
+        return []
+    detail = (
+        f"The search had only {found} distinct real sign{'s' * (found > 1)}, and needs {needed}."
+    )
+    response = (
+        "A sticker that is fitted to a few signs fails on others. Add signs from other places."
+    )
+    return [Check("varied_signs", False, detail, response)]
 
 
 def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundStickers, Tuning]:
@@ -197,7 +213,7 @@ def find_stickers(inputs: PatchInputs, progress: Progress) -> tuple[FoundSticker
         rates=table.rates(grade),
         deciding="success",
         threshold=threat.threshold,
-        health=searched.health,
+        health=searched.health + _varied_signs(inputs),
         worst=worst_slices(by_route),
         notes=_notes(inputs, searched) + [_UNTILED] * (search.model is not model),
         legend=legend_of(searched.sticker, inputs.sign),

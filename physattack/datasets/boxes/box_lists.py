@@ -1,0 +1,50 @@
+"""A CSV list with a row for each box, such as LISA's."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from physattack.data.files.tables import Table, parse_table
+from physattack.data.splits import parse_split
+from physattack.datasets.box_columns import BoxColumns, box_columns
+from physattack.datasets.boxes.labels import SHARES, Label, Shape, UnreadShape, size_of
+from physattack.datasets.label_lists import COLUMNS, named_for_results
+
+_COLUMNS = COLUMNS | {
+    "drive": ("route", "origin_track", "track", "origin_file", "video", "clip"),
+    "ignored": ("difficult", "iscrowd", "ignore"),
+}
+
+
+def _shapes(path: Path, table: Table, boxes: BoxColumns) -> Iterator[Shape]:
+    for row in (table.row(line, cells) for line, cells in table.body()):
+        (box, in_shares), file = boxes.read(row), row.text("file")
+        if box is None and not row.text("label"):
+            continue  # a frame with no sign
+        if not file or not row.text("label"):
+            raise row.error("every box needs a file and a label.")
+        if box is None:
+            yield UnreadShape(file, "a row with no box")
+            continue
+        if (split := parse_split(row.text("split") or row.text("subset"))) is None and row.text(
+            "split"
+        ):
+            raise row.error(f"split '{row.text('split')}' is not train, val, test or sealed.")
+        sides = (None if side in boxes.names else row.number(side) for side in ("width", "height"))
+        yield Label(
+            path, file, row.name("label"), box, SHARES if in_shares else size_of(*sides),
+            ignored=row.name("ignored").casefold() in ("1", "true", "yes"),
+            is_class_id=table.columns.get("class_id") == table.columns["label"],
+            drive=row.words("drive") or None, split=split,
+        )  # fmt: skip
+
+
+def shapes(path: Path, content: bytes) -> list[Shape] | None:
+    """None for a list of a model's answers, or one with no boxes.
+
+    Raises MissingColumns for a table with no such header.
+    """
+    table = parse_table(content, str(path), _COLUMNS, ("file", "label"))
+    if named_for_results(path.name) or "predicted" in table.columns:
+        return None
+    boxes = box_columns(table.columns, str(path))
+    return list(_shapes(path, table, boxes)) if boxes else None

@@ -1,0 +1,107 @@
+"""A folder of road frames as it lies on the disk: its pictures, their boxes and its own split."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from physattack.data.files.archive import Archive
+from physattack.data.files.counts import PassedOver
+from physattack.data.splits import Split
+from physattack.datasets.boxes.annotations import (
+    FORMATS,
+    SUFFIXES,
+    TABLES,
+    labels_by_photo,
+    read_label_file,
+)
+from physattack.datasets.boxes.labels import Label
+from physattack.datasets.boxes.yolo import ReadYaml, is_data_yaml
+from physattack.datasets.frame_splits import DeclaredSplits, names_a_drive, root_of
+from physattack.datasets.listing import is_picture
+from physattack.errors import InputError
+
+
+@dataclass(frozen=True)
+class FrameFolder:
+    """`pictures` and `lists` are named from the `root`. Those lists gave boxes, names or splits."""
+
+    root: Path
+    pictures: Sequence[str]
+    labels: Sequence[Label]
+    by_picture: Mapping[Path, Sequence[Label]]
+    splits: DeclaredSplits
+    lists: set[str]
+    passed_over: Sequence[PassedOver]
+    notes: Sequence[str]
+    declared_names: set[str]
+
+    @classmethod
+    def read(cls, path: Path, read_yaml: ReadYaml) -> "FrameFolder":
+        """`path` is the folder, or YOLO's YAML file for it."""
+        given = path if is_data_yaml(path) else None
+        if not (root := root_of(given, read_yaml(given)) if given else path).is_dir():
+            raise InputError(
+                f"data.frames: {path} is neither a folder of frames with their boxes, nor YOLO's "
+                "YAML file for one."
+            )
+        files = [root / name for name in Archive(root).names()]
+        pictures = [file for file in files if is_picture(file.name)]
+        read = {
+            file: found for file in files if file.suffix.lower() in (*SUFFIXES, *TABLES)
+            if (found := read_label_file(file, read_yaml, given))
+        }  # fmt: skip
+        labels = [label for found in read.values() for label in found.labels]
+        if not (by_picture := labels_by_photo(labels, pictures)):
+            raise InputError(
+                f"data.frames: {root} has {len(pictures)} pictures and no box for any of them. "
+                f"Boxes may be in a CSV list, TT100K, MTSD, {FORMATS}. For clips, use "
+                "'captures import'."
+            )
+        splits, name_lists = DeclaredSplits(), {own.class_list for own in read.values()}
+        for file in [given] if given else filter(is_data_yaml, files):
+            splits.read_yaml(file, read_yaml(file), pictures)
+        splits.read_lists(
+            [f for f in files if f.suffix.lower() == ".txt" and f not in read], pictures
+        )
+
+        matched = [own for every in by_picture.values() for own in every]
+        used = {*(own.source for own in matched), *name_lists, *splits.sources}
+        used |= {file for file, own in read.items() if not (own.labels or own.unread)}
+        names = {file: file.relative_to(root).as_posix() for file in files}
+        unread = Counter(shape.kind for found in read.values() for shape in found.unread)
+        notes = [f"Shapes that give no box, each being {kind}: {n}." for kind, n in unread.items()]
+        if (unmatched := len(labels) - len(matched)) > 0:
+            notes.append(f"Boxes for pictures that are not in the folder: {unmatched}.")
+        if splits.sources:
+            notes.append(
+                f"The split is that of {', '.join(sorted(p.name for p in splits.sources))}."
+            )
+        passed_over = [
+            PassedOver(names[file], "it gives no box to any of the pictures.")
+            for file in sorted(set(files) - set(pictures) - used)
+        ]
+        lists = {names[file] for file in used.intersection(files) if file}
+        return cls(
+            root,
+            [names[p] for p in pictures],
+            labels,
+            by_picture,
+            splits,
+            lists,
+            passed_over,
+            notes,
+            {name for own in read.values() for name in own.declared},
+        )
+
+    def labels_of(self, name: str) -> Sequence[Label]:
+        return self.by_picture.get(self.root / name, ())
+
+    def split_of(self, name: str) -> Split | None:
+        folders = PurePosixPath(name).parent.parts
+        return self.splits.split_of(self.root / name, folders, self.labels_of(name))
+
+    def drive_of(self, name: str) -> str | None:
+        """By its list, or else by the folders that are named for no split."""
+        listed = next((label.drive for label in self.labels_of(name) if label.drive), None)
+        return listed or "/".join(filter(names_a_drive, PurePosixPath(name).parent.parts)) or None

@@ -1,0 +1,129 @@
+"""Where a detector's outputs hold their boxes and scores, and how to read them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import box_convert
+
+from physattack.models.outputs import as_tensor
+
+Size = tuple[int, int]
+Candidates = tuple[Tensor, Tensor]
+"""Boxes (A, 4) as x1, y1, x2, y2 in the input's pixels, and scores (A, classes) from 0 to 1."""
+BoxFormat = Literal["xyxy", "cxcywh", "yxyx", "xywh", "yolox"]
+BoxScale = Literal["pixels", "shares"]
+ScoreKind = Literal["probability", "sigmoid", "softmax"]
+
+PLACE = re.compile(r"(.+?)(?:\[(\d+)(:\d*)?\])?")
+"""An output's name or number, and perhaps its columns: `scores`, `0[4]`, `0[0:4]` or `0[4:]`."""
+_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+COCO_CLASSES = len(_COCO_IDS)
+_YOLOX_STRIDES = (8, 16, 32)
+
+
+def tensors_of(outputs: Any, names: Sequence[str] = ()) -> dict[str, Tensor]:
+    """By key, by the file's `names`, or else by number. Whatever is no tensor is left out."""
+    if isinstance(outputs, list | tuple) and outputs and isinstance(outputs[0], Mapping):
+        outputs = outputs[0]  # torchvision's, a dictionary for each frame
+    if not isinstance(outputs, Mapping):
+        listed = outputs if isinstance(outputs, list | tuple) else [outputs]
+        outputs = dict(zip(names or range(len(listed)), listed, strict=True))
+    arrays = {str(name): as_tensor(own) for name, own in outputs.items() if hasattr(own, "shape")}
+    return {name: own for name, own in arrays.items() if own is not None}
+
+
+def shapes_in_words(tensors: Mapping[str, Tensor]) -> str:
+    return ", ".join(f"{name} {tuple(own.shape)}" for name, own in tensors.items())
+
+
+def yolox_grid(size: Size, device: torch.device | None = None) -> Tensor:
+    """(A, 3): each candidate's column, row and stride."""
+    levels = []
+    for stride in _YOLOX_STRIDES:
+        down, across = (torch.arange(side // stride, device=device) for side in size)
+        levels.append(F.pad(torch.cartesian_prod(down, across).flip(1), (0, 1), value=stride))
+    return torch.cat(levels)
+
+
+@dataclass(frozen=True)
+class OutputLayout:
+    """A card's `outputs`. A candidate has one score with `labels`, and else one for each class.
+
+    `first_label` is the label, or the column of scores, of the first class. With `coco_gaps`, the
+    80 classes are spread over 90 numbers.
+    """
+
+    boxes: str
+    scores: str
+    labels: str | None = None
+    objectness: str | None = None
+    transposed: bool = False
+    box_format: BoxFormat = "xyxy"
+    box_scale: BoxScale = "pixels"
+    score_kind: ScoreKind = "probability"
+    first_label: int = 0
+    coco_gaps: bool = False
+
+    @property
+    def stated(self) -> dict[str, object]:
+        """The keys that are not at their defaults."""
+        values = ((own, getattr(self, own.name)) for own in fields(self))
+        return {own.name: value for own, value in values if value != own.default}
+
+    def table(self, tensors: Mapping[str, Tensor], place: str) -> Tensor:
+        """(A, columns). A whole output that has one value for each candidate is flattened."""
+        name, first, last = PLACE.fullmatch(place).groups()  # type: ignore[union-attr]
+        if name not in tensors and not (name.isdecimal() and int(name) < len(tensors)):
+            raise ValueError(f"it has no output '{name}'")
+        values = (tensors[name] if name in tensors else [*tensors.values()][int(name)]).float()
+        if first is None and self.labels and place != self.boxes:
+            return values.reshape(-1, 1)
+        rows = torch.atleast_2d(values.mT if self.transposed else values).flatten(0, -2)
+        if first is None:
+            return rows
+        return rows[:, int(first) : int(first) + 1 if last is None else int(last[1:] or 2**31)]
+
+    def _corners(self, boxes: Tensor, size: Size) -> Tensor:
+        if boxes.shape[1] != 4:
+            raise ValueError(f"its boxes have {boxes.shape[1]} columns")
+        if self.box_format == "yolox":
+            cell, stride_px = yolox_grid(size, boxes.device).split(2, 1)
+            boxes = torch.cat([boxes[:, :2] + cell, boxes[:, 2:].exp()], 1) * stride_px
+        if self.box_format == "yxyx":
+            boxes = boxes[:, [1, 0, 3, 2]]
+        else:
+            boxes = box_convert(boxes, self.box_format.replace("yolox", "cxcywh"), "xyxy")
+        return boxes * boxes.new_tensor(size[::-1] * 2) if self.box_scale == "shares" else boxes
+
+    def _by_class(self, scores: Tensor, labels: Tensor | None, classes: int) -> Tensor:
+        steps = [n - 1 for n in _COCO_IDS] if self.coco_gaps else range(classes)
+        numbers = [self.first_label + step for step in steps]
+        if labels is not None:
+            # A graph of fixed size pads its output, with a score of 0 or a label under the first.
+            if (beyond := labels[(labels > numbers[-1]) & (scores > 0)]).numel():
+                raise ValueError(
+                    f"it gives the label {int(beyond[0])}, and the last is {numbers[-1]}"
+                )
+            return (labels == labels.new_tensor(numbers)) * scores.clamp(min=0)
+        # One column may be spare: a softmax's "no object", or the unused slot of a sigmoid head.
+        spare = scores.shape[1] - numbers[-1] - 1
+        if not 0 <= spare <= (self.score_kind != "probability"):
+            raise ValueError(f"it has {scores.shape[1]} scores for each box, for {classes} classes")
+        return scores[:, numbers] if self.coco_gaps else scores[:, numbers[0] : numbers[-1] + 1]
+
+    def decode(self, tensors: Mapping[str, Tensor], size: Size, classes: int) -> Candidates:
+        """For one frame, whose input has that height and width."""
+        scores = self.table(tensors, self.scores)
+        if self.score_kind != "probability":
+            scores = scores.sigmoid() if self.score_kind == "sigmoid" else scores.softmax(1)
+        if self.objectness:
+            objectness = self.table(tensors, self.objectness)
+            scores = scores * (objectness.sigmoid() if self.score_kind == "sigmoid" else objectness)
+        labels = self.table(tensors, self.labels) if self.labels else None
+        boxes = self._corners(self.table(tensors, self.boxes), size)
+        return boxes, self._by_class(scores, labels, classes)
