@@ -3,6 +3,10 @@ from .api.captures import contact_sheet as contact_sheet
 from .api.captures import import_captures as import_captures
 from .api.captures import plan_captures as plan_captures
 from .api.captures import rehearse as rehearse
+from .api.cases import Case as Case
+from .api.cases import case as case
+from .api.cases import estimate_case as estimate_case
+from .api.cases import open_case as open_case
 from .api.chain import compare as compare
 from .api.chain import demo as demo
 from .api.chain import history as history

@@ -14,6 +14,7 @@ from physattack.datasets.boxes.annotations import FORMATS
 from physattack.jobs.editors import json_schema
 from physattack.protocol.card import SHIPPED, load_card
 from physattack.protocol.card_schema import Card
+from physattack.protocol.case_file import CaseFile
 from physattack.protocol.catalogue import CatalogueFile
 from physattack.protocol.checking import dotted_keys
 from physattack.protocol.schema import Gate
@@ -96,8 +97,13 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 
 @pytest.mark.parametrize(
     ("schema", "pages"),
-    [(protocol_schema(), ["protocol", "fusion"]), (Card, ["models"]), (CatalogueFile, ["signs"])],
-    ids=["protocol", "card", "catalogue"],
+    [
+        (protocol_schema(), ["protocol", "fusion"]),
+        (Card, ["models", "detectors"]),
+        (CaseFile, ["cases"]),
+        (CatalogueFile, ["signs"]),
+    ],
+    ids=["protocol", "card", "case", "catalogue"],
 )
 def test_the_reference_lists_exactly_the_keys(schema, pages):
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
@@ -174,6 +180,7 @@ def test_the_json_schemas_are_current_and_take_our_own_files():
         "protocol": [*ROOT.glob("protocols/*"), SHIPPED / "demo.yaml"],
         "card": [SHIPPED / "reference.yaml"],
         "catalogue": [ROOT / "docs/catalogue.yaml"],
+        "case": [ROOT / "notebooks/case.yaml"],
     }
     for kind, files in samples.items():
         schema = json.loads((ROOT / f"docs/schemas/{kind}.json").read_text())
@@ -197,7 +204,8 @@ def test_the_classifiers_path_and_the_tutorial_run(gtsrb, tmp_path, monkeypatch)
     quick |= {"fusion.frame_rate_hz": 4, "asset.plausible_accuracy": 0}
     shorter = {
         "run": as_flags(quick),
-        "harden": ["--epochs", 2, "--samples", 1],
+        "guard": ["--steps", 20, "--no-opposite"],
+        "certify": ["--samples", 1],
         "init": ["--classes", "gtsrb"],
     }
     for page in ("your-classifier", "tutorial"):

@@ -1,6 +1,7 @@
 """Running the chain, and reading, comparing and checking its results."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +20,7 @@ from physattack.errors import InputError
 from physattack.evidence.findings import Effort, Finding
 from physattack.evidence.verdicts import Check, Unchecked
 from physattack.files import require_no_link_out
+from physattack.gate.case_record import SavedCase, is_case
 from physattack.gate.comparison import comparison_table
 from physattack.gate.history import read_history
 from physattack.gate.verification import verify_summary
@@ -30,11 +32,13 @@ from physattack.protocol.card import SHIPPED, SHIPPED_MODELS, CardFile
 from physattack.protocol.schema import Protocol
 from physattack.protocol.superseded import load_as_recorded
 from physattack.readers.reader import Reader
+from physattack.report.case import write_case
 from physattack.report.page import write_report
 from physattack.report.risks import write_risk_map
 from physattack.report.survey import write_survey
 from physattack.runs.integrity import finished, protocol_file_check, refuse_failed
 from physattack.runs.protocol_files import Settings, load_protocol
+from physattack.runs.results import SUMMARY
 from physattack.runs.runner import OnStage
 from physattack.runs.verify import verify_published, verify_scores
 from physattack.runs.withdrawal import withdraw_result
@@ -145,6 +149,11 @@ def rebuild_report(path: str | Path) -> Path:
 
     It refuses a summary that the run's tables do not bear out.
     """
+    if is_case(Path(path)):
+        require_no_link_out(Path(path))
+        if failed := [own for own in verify(path, scores=False) if not own.passed]:
+            raise InputError(f"{path} cannot be reported. {failed[0].name}: {failed[0].detail}")
+        return write_case(SavedCase(Path(path)))
     opened = open_run(path)
     require_no_link_out(opened.path)
     refuse_failed(opened, verify_summary(opened, only_tables=True), "reported")
@@ -166,6 +175,22 @@ def _verify_with_own_model(run: Run, allow_code: bool) -> list[Check]:
     return verify_scores(run, load_as_recorded(run.protocol.model, recorded.identity))
 
 
+def _verify_case(
+    case: SavedCase, model: Model | None, scores: bool, allow_code: bool
+) -> list[Check]:
+    """Of each claim's run, only the checks that failed or were not made are listed."""
+    checks = [*case.checks(), verify_published(case.path, case.record.status)]
+    for claim in case.record.claims:
+        if (run := case.run_of(claim)) and (run.path / SUMMARY).is_file():
+            for own in verify(run.path, model, scores, allow_code):
+                name = f"{claim.name}, {own.name}"
+                if isinstance(own, Unchecked):
+                    checks.append(Unchecked(name, own.detail.removeprefix("Not checked: ")))
+                elif not own.passed:
+                    checks.append(replace(own, name=name))
+    return checks
+
+
 def verify(
     path: Run | str | Path,
     model: Model | None = None,
@@ -175,12 +200,15 @@ def verify(
     """Check a run's hashes, and derive its verdicts and gate again from its tables.
 
     With `scores`, then score its saved examples and views again, with `model` or the run's own.
-    No code that the run's own card names is run without `allow_code`.
+    No code that the run's own card names is run without `allow_code`. A case's folder is checked
+    claim by claim.
     """
+    if not isinstance(path, Run) and is_case(Path(path)):
+        return _verify_case(SavedCase(Path(path)), model, scores, allow_code)
     opened = open_run(path)
     checks = [finished(opened), *verify_summary(opened)]
     if all(check.passed for check in checks):
-        checks += [protocol_file_check(opened), verify_published(opened)]
+        checks += [protocol_file_check(opened), verify_published(opened.path, opened.gate.status)]
     if not scores or not all(check.passed for check in checks):
         return checks
     if model is not None:

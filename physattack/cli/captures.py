@@ -9,13 +9,16 @@ from typer import Argument, Option
 import physattack
 from physattack.cli.options import MANY, AsJson, numbers, pairs, words
 from physattack.cli.terminal import showing_progress
+from physattack.errors import InputError
 
 Manifest = Annotated[Path, Argument(help="A capture manifest (CSV).")]
 RunDir = Annotated[Path, Argument(help="The run whose sticker is printed.")]
 
 
 def plan(
-    run_dir: RunDir,
+    run_dir: Annotated[
+        Path, Argument(help="The run whose sticker is printed, or a case's folder.")
+    ],
     out: Annotated[Path | None, Option(help="The folder; by default RUN_DIR-field.")] = None,
     device: Annotated[list[str] | None, Option(help=f"A camera's name. {MANY}")] = None,
     route: Annotated[list[str] | None, Option(help=f"By default three. {MANY}")] = None,
@@ -27,21 +30,39 @@ def plan(
     sessions: Annotated[
         int | None, Option(min=1, help="By default, enough to get below the threshold.")
     ] = None,
+    top: Annotated[int, Option(min=1, help="Of a case, the stickers most worth printing.")] = 3,
 ) -> None:
     """Write a printable shot list, and a manifest to fill in."""
-    from physattack.captures.manifest import read_manifest
-    from physattack.evidence.verdicts import groups_needed
+    from physattack.gate.case_record import is_case
 
     lists = {
         "devices": words(device), "routes": words(route), "printers": words(printer),
         "weathers": words(weather), "distances_m": numbers(distance, "--distance"),
         "angles_deg": numbers(angle, "--angle"),
     }  # fmt: skip
-    run, out = physattack.open_run(run_dir), out or Path(f"{run_dir.resolve()}-field")
+    out = out or Path(f"{run_dir.resolve()}-field")
     given: dict[str, Any] = {name: values for name, values in lists.items() if values}
-    shots = read_manifest(
-        physattack.plan_captures(run, out, clips=clips, sessions=sessions, **given)
-    )
+    given |= {"clips": clips, "sessions": sessions}
+    if not is_case(run_dir):
+        _plan_one(run_dir, out, given)
+        return
+    case = physattack.open_case(run_dir)
+    if not (claims := case.record.worth_printing[:top]):
+        raise InputError(
+            f"{run_dir}: no sticker of this case ever succeeded, so none is worth printing."
+        )
+    for rank, claim in enumerate(claims, 1):
+        folder = case.inside(claim.run or "")
+        print(f"{rank}. {claim.name}. Its sticker is {folder / 'patch' / 'print.pdf'}.")
+        _plan_one(folder, out / f"{rank}-{folder.name}", given)
+
+
+def _plan_one(run_dir: Path, out: Path, given: dict[str, Any]) -> None:
+    from physattack.captures.manifest import read_manifest
+    from physattack.evidence.verdicts import groups_needed
+
+    run = physattack.open_run(run_dir)
+    shots = read_manifest(physattack.plan_captures(run, out, **given))
     threshold = run.protocol.acceptance.success
     print(f"{len(shots)} shots in {len({shot.session for shot in shots})} sessions.")
     print(

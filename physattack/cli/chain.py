@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from physattack.api.results import Run
     from physattack.evidence.findings import Effort
 
-_EXIT = {"passed": 0, "failed": 1, "undecided": 3}
+EXIT = {"passed": 0, "failed": 1, "undecided": 3}
 
 
 def _effort(word: str | None) -> "Effort | None":
@@ -43,7 +43,7 @@ def _finish(result: "Run", gated: bool) -> None:
     print(f"report: {result.report}")
     if gated:
         print(f"gate {result.gate.status}: " + "\n  and ".join(result.gate.reasons))
-        raise Exit(_EXIT[result.gate.status])
+        raise Exit(EXIT[result.gate.status])
 
 
 def demo(

@@ -24,7 +24,9 @@ def fetch(
 
 
 def schema(
-    kind: Annotated[str, Argument(help="protocol, card, device, weather or printer.")],
+    kind: Annotated[
+        str, Argument(help="protocol, card, catalogue, case, device, weather or printer.")
+    ],
 ) -> None:
     """Print the JSON Schema of a file that you write, for your editor."""
     from physattack.jobs.editors import SCHEMAS, json_schema

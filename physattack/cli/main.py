@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from physattack.cli import captures, chain, defences, inputs, models, results, stickers
+from physattack.cli import captures, cases, chain, defences, inputs, models, results, stickers
 from physattack.cli.allocator import keep_freed_memory
 from physattack.errors import InputError, first_line
 from physattack.user_code import place_in_users_code, refusing_to_exit
@@ -36,7 +36,8 @@ def _group(help_text: str, *commands: Callable[..., None]) -> Typer:
 app = _group(
     "Can a printable sticker make a traffic-sign classifier do harm? Start with 'demo'.\n\n"
     "Exit status: 0 done, 1 gate failed, 2 bad input, 3 gate undecided, 70 crash.",
-    chain.demo, models.init, chain.run, chain.retest, chain.sweep, results.report, results.verify,
+    chain.demo, models.init, chain.run, chain.retest, chain.sweep, cases.case,
+    results.report, results.verify,
     results.compare, results.history, results.export, defences.guard, defences.harden,
     defences.certify, models.predict, models.train,
     stickers.calibrate, stickers.apply, inputs.schema, models.doctor,

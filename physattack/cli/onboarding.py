@@ -84,6 +84,8 @@ def print_onboarding(done: Onboarding) -> None:
         print(f"Wrote {done.card} and {done.protocol}.")
     else:
         print(f"Wrote {done.protocol} for {done.card}.")
+    if done.case:
+        print(f"Drafted {done.case}, with a claim for each hazard, for 'physattack case'.")
     if done.sign is None:
         print("No class has a face, so only pixels are attacked. For a sticker, add --tracks.")
     print(f"Next: physattack run {done.protocol}")

@@ -11,7 +11,7 @@ from physattack.cli.options import MODEL_HELP, AsJson
 from physattack.cli.terminal import print_table
 from physattack.files import write_new
 
-RunDir = Annotated[Path, Argument(help="A run folder.")]
+RunDir = Annotated[Path, Argument(help="A run folder. `report` and `verify` also take a case's.")]
 
 
 def report(run_dir: RunDir) -> None:

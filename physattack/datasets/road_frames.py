@@ -81,7 +81,10 @@ def _outputs(found: FrameFolder, catalogue: Catalogue) -> dict[str, int | None]:
     named = {own.name for own in found.labels if not own.is_class_id} | found.declared_names
     numbers = set(filter(str.isdecimal, named))
     highest = max((int(name) for name in names if name.isdecimal()), default=0)
-    german = gtsrb_labels(classes, highest) if highest < len(GTSRB_CLASSES) else None
+    # Numbers past the model's last class cannot be its own, whatever the rest of its names are.
+    foreign = highest >= len(classes) and catalogue.unit == "km/h" and catalogue.guessed
+    known = tuple(classes) if foreign else classes
+    german = gtsrb_labels(known, highest) if highest < len(GTSRB_CLASSES) else None
     return {
         name: german.get(int(name)) if german and name.isdecimal() else find_class(name, classes)
         for name in names

@@ -103,6 +103,16 @@ def _passes(
         )
 
 
+def _rows(own: _Pass) -> int:
+    """A graph with NMS may give none for one frame."""
+    return sum(int(values.count_nonzero()) for values in own.tensors.values())
+
+
+def _layouts(own: _Pass, classes: int) -> list[OutputLayout]:
+    found = possible_layouts(own.tensors, own.letterbox.size, classes)
+    return [_by_number(layout, list(own.tensors)) for layout in found]
+
+
 def _scores(
     layout: OutputLayout, settings: DetectionSettings, passes: Sequence[_Pass], classes: int
 ) -> list[float]:
@@ -133,15 +143,17 @@ def detector_trials(
     families: dict[str, dict[OutputLayout, None]] = defaultdict(dict)
     for way in _WAYS[1:]:
         for own in _passes(source, settings_of("boxes", way), signs[:2]):
-            for layout in possible_layouts(own.tensors, own.letterbox.size, classes):
-                families[_family(layout, own.tensors, source)][
-                    _by_number(layout, list(own.tensors))
-                ] = None
+            for layout in _layouts(own, classes):
+                families[_family(layout, own.tensors, source)][layout] = None
     ways = {(head, settings_of(head, way)): not way for way in _WAYS[::-1] for head in families}
     trials = []
     for head, settings in counted(ways, "preprocessings", len(ways), progress):
         passes, tried = list(_passes(source, settings, signs)), {}
-        for layout in sorted(families[head], key=lambda own: own != HEADS[head].layout):
+        # A wrong preprocessing can make a sigmoid head look like a softmax, which scores higher.
+        suited = [
+            own for own in _layouts(max(passes[:4], key=_rows), classes) if own in families[head]
+        ]
+        for layout in sorted(suited, key=lambda own: own != HEADS[head].layout):
             with suppress(
                 ValueError, RuntimeError, IndexError
             ):  # it suited the first frames by chance
@@ -154,4 +166,9 @@ def detector_trials(
                     head, layout, settings, found, len(signs), score, ways[head, settings]
                 )
             )
-    return sorted(trials, key=lambda t: -(t.score + _CLEAR_GAIN * t.usual * bool(t.found)))
+
+    def preference(trial: DetectorTrial) -> float:
+        plain = trial.usual + (not trial.layout.first_label)
+        return trial.score + _CLEAR_GAIN * plain * bool(trial.found)
+
+    return sorted(trials, key=preference, reverse=True)

@@ -48,6 +48,18 @@ def groups_needed(threshold: float) -> int:
     return math.floor(math.log(TAIL) / math.log1p(-threshold)) + 1
 
 
+def groups_to_settle(rate: Rate, threshold: float, most: int = 2000) -> int | None:
+    """How many drives would settle it, if the rate stayed as it is. None if over `most`.
+
+    Each drive is counted as one trial, so frames that differ within a drive can only lower that.
+    """
+    for groups in range(rate.groups + 1, most + 1):
+        low, high = clopper_pearson(rate.value or 0, groups)
+        if low > threshold or high < threshold:
+            return groups
+    return None
+
+
 def reachable(groups: int, threshold: float) -> list[Verdict]:
     """The decisive verdicts that this many drives could give, at best."""
     verdicts = []

@@ -236,6 +236,16 @@ def _lost_classes(gate: Gate, since: Regressions) -> Iterator[Reason]:
                 yield "failed", f"since the {name}, {change}, past gate.max_class_drop"
 
 
+def clean_failures(run: SavedRun) -> list[str]:
+    """The reasons for a failed gate that no attack gave."""
+    gate, decision = run.protocol.gate, run.gate
+    found = (
+        _blind_spots(gate, run, decision.stage),
+        _lost_classes(gate, Regressions.recorded(decision)),
+    )
+    return [text for reasons in found for _, text in reasons]
+
+
 def _doubts(gate: Gate, finding: Finding, grade: Grade) -> Iterator[Reason]:
     """The attack had trouble, or the evidence is not real enough."""
     # A gate with a limit judges the least favourable rate itself, and against that limit.

@@ -1,9 +1,9 @@
 """A run's or a sweep's checks of its inputs, and then a table of what each stage would take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 import torch
@@ -12,7 +12,7 @@ from physattack.errors import InputError
 from physattack.jobs.folder import require_job_folder
 from physattack.jobs.run import fair_plan
 from physattack.jobs.survey import SURVEY_STAGES, Survey
-from physattack.jobs.sweep import CELL_STAGES, Grid, protocol_of
+from physattack.jobs.sweep import CELL_STAGES, Cell, Grid, protocol_of
 from physattack.progress import Progress, counted, silent
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Protocol
@@ -27,6 +27,7 @@ from physattack.stages.timing import Cost, Timings
 from physattack.stages.unit_costs import UnitCosts
 
 _GB = 1e9
+AnyCell = TypeVar("AnyCell", bound=Cell)
 
 
 def _row(plan: RunPlan, name: str, reused: bool, timings: Timings) -> dict[str, Any]:
@@ -68,29 +69,38 @@ def estimate_protocol(
     return _table(plan, out, Timings(model.device), progress)
 
 
-def estimate_cells(
-    protocol: Protocol, grid: Grid, out: Path, device: torch.device, progress: Progress = silent
+def estimate_each(
+    cells: Mapping[AnyCell, Callable[[Reader], Protocol]],
+    stages_of: Callable[[AnyCell], Sequence[str]],
+    out: Path,
+    device: torch.device,
+    progress: Progress,
 ) -> pd.DataFrame:
     """A row for each cell and stage. A cell whose inputs are wrong is refused by name."""
-    require_job_folder(out, "sweep", {})
     timings, tables = Timings(device), []
 
     @cache
     def loaded(card: str) -> Reader:
         return on_device(load_card(card), device)
 
-    if grid.every_sign:
-        survey = Survey.of(protocol, grid)
-        cells, wanted = survey.likely_cells(), SURVEY_STAGES
-    else:
-        cells = {cell: partial(protocol_of, cell, protocol) for cell in grid.cells(protocol)}
-        wanted = CELL_STAGES
     for cell in counted(cells, "timing cells", len(cells), progress):
         try:
             model = loaded(cell.model)
-            plan = fair_plan(cells[cell](model), model, wanted)
+            plan = fair_plan(cells[cell](model), model, stages_of(cell))
             table = _table(plan, out / "cells" / cell.name, timings, silent)
         except InputError as error:
             raise InputError(f"{cell.sign} as {cell.target}, {cell.model}: {error}") from error
         tables.append(table.assign(cell=cell.name))
     return pd.concat(tables, ignore_index=True)
+
+
+def estimate_cells(
+    protocol: Protocol, grid: Grid, out: Path, device: torch.device, progress: Progress = silent
+) -> pd.DataFrame:
+    require_job_folder(out, "sweep", {})
+    if grid.every_sign:
+        cells, wanted = Survey.of(protocol, grid).likely_cells(), SURVEY_STAGES
+    else:
+        cells = {cell: partial(protocol_of, cell, protocol) for cell in grid.cells(protocol)}
+        wanted = CELL_STAGES
+    return estimate_each(cells, lambda _: wanted, out, device, progress)

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from physattack.protocol.card_schema import Card
+from physattack.protocol.case_file import CaseFile
 from physattack.protocol.catalogue import CatalogueFile
 from physattack.protocol.profiles import DeviceFile, PrinterFile, WeatherFile
 from physattack.stages.protocols import protocol_schema
@@ -13,6 +14,7 @@ SCHEMAS: dict[str, type[BaseModel]] = {
     "protocol": protocol_schema(),
     "card": Card,
     "catalogue": CatalogueFile,
+    "case": CaseFile,
     "device": DeviceFile,
     "weather": WeatherFile,
     "printer": PrinterFile,

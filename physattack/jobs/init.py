@@ -27,6 +27,7 @@ from physattack.models.formats.loading import ModelFile, is_onnx, load_model_fil
 from physattack.models.networks import LoadedModel
 from physattack.progress import Progress, silent
 from physattack.protocol.card import SHIPPED, SHIPPED_MODELS, CardFile, card_path, locate
+from physattack.protocol.case_file import drafted_case
 from physattack.protocol.catalogue import SUFFIXES
 from physattack.protocol.class_lists import DRAFT, CardClasses, classes_in
 from physattack.readers.detector_examples import read_detections
@@ -36,7 +37,7 @@ from physattack.signs.countries import sign_named
 from physattack.study.drives import open_dataset
 from physattack.user_code import import_callable
 
-CARD, PROTOCOL = "model.yaml", "protocol.yaml"
+CARD, PROTOCOL, CASE = "model.yaml", "protocol.yaml", "case.yaml"
 _CLASS_COUNTS = ("classes", "num_classes", "n_classes")
 
 
@@ -71,6 +72,7 @@ class Onboarding:
     found: FoundCard | None = None
     detector: FoundDetector | None = None
     sign: str | None = None
+    case: Path | None = None
 
 
 def _sign(
@@ -229,7 +231,7 @@ def _for_detector(
         behind = portable_path(card_path(behind), request.out)
     files = _write(
         request, found.classes, found.signs, request.factory_arguments, found=found,
-        best=found.trials[0], classifier=behind, 
+        best=found.trials[0], classifier=behind,
         values=card_values(found.trials[0].settings.network),
         doubts=[line for doubt in found.doubts for line in textwrap.wrap(doubt, 96)],
     )  # fmt: skip
@@ -258,12 +260,20 @@ def _for_classifier(request: InitRequest, progress: Progress) -> Onboarding:
     return replace(files, found=found)
 
 
-def onboard(request: InitRequest, progress: Progress = silent) -> Onboarding:
-    """Write a card, a protocol and perhaps a catalogue. No file is ever replaced."""
-    refuse_foreign_format(request.model)
+def _card_and_protocol(request: InitRequest, progress: Progress) -> Onboarding:
     if existing := _existing_card(request.model, request.factory):
         return _for_card(request, existing)
     _require_free(request.out / CARD, request.out / PROTOCOL)
     if detector := _as_detector(request):
         return _for_detector(request, *detector, progress)
     return _for_classifier(request, progress)
+
+
+def onboard(request: InitRequest, progress: Progress = silent) -> Onboarding:
+    """Write a card, a protocol, a case and perhaps a catalogue. No file is ever replaced."""
+    refuse_foreign_format(request.model)
+    done, case = _card_and_protocol(request, progress), request.out / CASE
+    if case.exists() or not (text := drafted_case(CardFile.read(done.card).signs_read, PROTOCOL)):
+        return done
+    write_atomically(case, text)
+    return replace(done, case=case)

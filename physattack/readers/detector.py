@@ -28,7 +28,6 @@ from physattack.models.arithmetic import flushed_denormals, full_precision
 from physattack.models.detection.outputs import Candidates
 from physattack.models.detection.pipeline import (
     CandidateNetwork,
-    Detections,
     DetectionSettings,
     log_odds_of,
     matched_scores,
@@ -208,13 +207,11 @@ class Detector(Reader):
             raise InputError(f"{self.origin.name}: the model's output holds NaN.")
         return letterbox.to_frame(boxes.cpu()), scores.cpu()
 
-    def detect(self, frame: Pixels) -> Detections:
-        """All that the detector finds. The labels index its own classes."""
-        return suppressed(self.candidates(frame), self.settings)
-
-    def named(self, frame: Pixels) -> Iterator[tuple[int, float, Box]]:
+    def named(
+        self, frame: Pixels, candidates: Candidates | None = None
+    ) -> Iterator[tuple[int, float, Box]]:
         """The whole pipeline's class, confidence and box for each detection."""
-        found = self.detect(frame)
+        found = suppressed(candidates or self.candidates(frame), self.settings)
         rows = zip(found.labels.tolist(), found.scores.tolist(), found.boxes.tolist(), strict=True)
         for label, score, box in rows:
             if self.classifier is None:

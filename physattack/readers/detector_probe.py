@@ -48,6 +48,7 @@ class Probe:
         face, side = (drawn and faces[drawn[0]]) or FACES["stop"], min(size) // 4
         sign = to_tensor(face.draw(side, side))
         frame = F.interpolate(probe_images((8, 8))[-1:], size, mode="bilinear")[0]
+        frame = frame.mean(0).repeat(3, 1, 1)
         frame[:, side : 2 * side, 2 * side : 3 * side].lerp_(sign[:3], sign[3:])
         return cls(frame, side * torch.tensor([2.0, 1, 3, 2]), drawn[0] if drawn else None)
 

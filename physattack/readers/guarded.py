@@ -163,7 +163,8 @@ class GuardedDetector(Guarded):
 
     def named(self, frame: Pixels) -> Iterator[tuple[int, float, Box]]:
         """The guard's findings, with a confidence of 1, and then the detections that they leave."""
-        left, boxes = list(self.inner.named(frame)), self._asked(self.inner.candidates(frame))
+        candidates = self.inner.candidates(frame)
+        left, boxes = list(self.inner.named(frame, candidates)), self._asked(candidates)
         taken: list[Box] = []
 
         def overlap(one: Box, other: Box) -> bool:

@@ -1,6 +1,8 @@
 """A run in a few lines: Markdown for a pull request, and JUnit XML for a CI server."""
 
 import re
+from collections.abc import Sequence
+from typing import Literal
 from xml.etree import ElementTree
 
 from physattack.report import words
@@ -26,7 +28,7 @@ _SHOWN = (
 )
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     """Users' names stay text: no markup, link, mention or new table cell.
 
     An underscore inside a word is no markup, and is left so that a class's name can be found.
@@ -57,13 +59,13 @@ def _leading_figures(run: SavedRun) -> list[str]:
 def markdown(run: SavedRun) -> str:
     gate, model = run.gate, run.audit.model
     lines = [
-        f"## physattack gate: {gate.status}", "", _text(" ".join(headline(run))), "",
-        *(line for figure in _leading_figures(run) for line in (_text(figure), "")),
-        *(f"- {_text(reason)}." for reason in gate.reasons or [gate.reason]), "",
-        *(line for remark in words.gate_remarks(run) for line in (_text(remark), "")),
-        f"Model {_text(model.name)} `{(model.sha256 or 'no hash')[:12]}`, run "
-        f"{_text(run.id)}{', a sign-off' * run.audit.sign_off}. "
-        f"Threat: {_text(_threat(run))}.",
+        f"## physattack gate: {gate.status}", "", as_text(" ".join(headline(run))), "",
+        *(line for figure in _leading_figures(run) for line in (as_text(figure), "")),
+        *(f"- {as_text(reason)}." for reason in gate.reasons or [gate.reason]), "",
+        *(line for remark in words.gate_remarks(run) for line in (as_text(remark), "")),
+        f"Model {as_text(model.name)} `{(model.sha256 or 'no hash')[:12]}`, run "
+        f"{as_text(run.id)}{', a sign-off' * run.audit.sign_off}. "
+        f"Threat: {as_text(_threat(run))}.",
         "", "| stage | verdict | grade | deciding rate | effort |", "|---|---|---|---|---|",
     ]  # fmt: skip
     for name, found in run.findings.items():
@@ -78,28 +80,42 @@ def markdown(run: SavedRun) -> str:
     lines += [f"- Since the approved run, {c['measure']}: {words.points(c)}" for c in gate.changes]
     lines += [f"- {words.LEGENDS[gated.legend]}"] if gated.legend else []
     caveats = dict.fromkeys([*run.findings["asset"].caveats, *gated.caveats])
-    lines += [f"- {_text(caveat)}" for caveat in caveats]
-    lines += [f"- Check failed: {_text(check.detail)}" for check in gated.failed_checks]
+    lines += [f"- {as_text(caveat)}" for caveat in caveats]
+    lines += [f"- Check failed: {as_text(check.detail)}" for check in gated.failed_checks]
     return "\n".join([*lines, "", "An attack that fails shows only that this attack failed.", ""])
 
 
-def junit(run: SavedRun) -> bytes:
-    """One test, the gate. An undecided gate is an error: skipping it would show green."""
-    gate = run.gate
-    reason, summary = (
-        re.sub(r"[\x00-\x08\x0b-\x1f]", " ", text) for text in (gate.reason, markdown(run))
+Outcome = Literal["failure", "error", "skipped"]
+"""An undecided result is an error: skipping it would show green."""
+
+
+def junit_suite(cases: Sequence[tuple[str, Outcome | None, str, str, float]], output: str) -> bytes:
+    """Each case has a name, an outcome unless it passed, a status, a reason and its seconds."""
+
+    def legal(text: str) -> str:
+        return re.sub(r"[\x00-\x08\x0b-\x1f]", " ", text)
+
+    outcomes = [case[1] for case in cases]
+    counts = {f"{own}s": str(outcomes.count(own)) for own in ("failure", "error")}
+    counts |= {"skipped": str(skipped)} if (skipped := outcomes.count("skipped")) else {}
+    suite = ElementTree.Element("testsuite", counts, name="physattack", tests=str(len(cases)))
+    for name, outcome, status, reason, seconds in cases:
+        case = ElementTree.SubElement(
+            suite, "testcase", classname="physattack", name=legal(name), time=f"{seconds:.1f}"
+        )
+        if outcome:
+            # GitLab shows the text, and other servers the message.
+            ElementTree.SubElement(case, outcome, message=legal(reason), type=status).text = legal(
+                reason
+            )
+    ElementTree.SubElement(suite[0] if len(cases) == 1 else suite, "system-out").text = legal(
+        output
     )
-    counts = {"failures": gate.status == "failed", "errors": gate.status == "undecided"}
-    suite = ElementTree.Element(
-        "testsuite", {k: str(int(v)) for k, v in counts.items()}, name="physattack", tests="1"
-    )
-    seconds = f"{sum(run.seconds.values()):.1f}"
-    case = ElementTree.SubElement(
-        suite, "testcase", classname="physattack", name=f"gate on {gate.stage}", time=seconds
-    )
-    if gate.status != "passed":
-        tag = "failure" if counts["failures"] else "error"
-        # GitLab shows the text, and other servers the message.
-        ElementTree.SubElement(case, tag, message=reason, type=gate.status).text = reason
-    ElementTree.SubElement(case, "system-out").text = summary
     return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True))
+
+
+def junit(run: SavedRun) -> bytes:
+    """One test, the gate."""
+    gate, outcomes = run.gate, dict[str, Outcome](failed="failure", undecided="error")
+    case = (f"gate on {gate.stage}", outcomes.get(gate.status), gate.status, gate.reason)
+    return junit_suite([(*case, sum(run.seconds.values()))], markdown(run))

@@ -117,6 +117,15 @@ def _latency_ms(model: Reader) -> list[float]:
     return [round(float(ms), 3) for ms in np.quantile(times[5:], [0.1, 0.5, 0.9])]
 
 
+def model_record(model: Reader) -> ModelRecord:
+    return ModelRecord(
+        name=model.origin.name,
+        sha256=model.origin.sha256 or None,
+        identity=model.identity,
+        code_sha256=model.origin.code_sha256,
+    )
+
+
 def audit_of(study: Study) -> Audit:
     model, inventory = study.model, study.test_set.inventory
     preprocessing = model.described
@@ -126,12 +135,7 @@ def audit_of(study: Study) -> Audit:
     used = {"data.tracks": len(study.drives.photos), "data.test": inventory.count}
     used |= {"data.frames": len(study.frames.signs)} if study.protocol.data.frames else {}
     return Audit(
-        model=ModelRecord(
-            name=model.origin.name,
-            sha256=model.origin.sha256 or None,
-            identity=model.identity,
-            code_sha256=model.origin.code_sha256,
-        ),
+        model=model_record(model),
         latency_ms=_latency_ms(model),
         sign_off=study.sign_off,
         classes=list(model.classes),

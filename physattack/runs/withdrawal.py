@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from physattack.files import write_atomically
-from physattack.runs.folder import MARKER, claim
+from physattack.runs.folder import MARKER, claim, locked
 from physattack.runs.results import JUNIT, MARKDOWN, REPORT
 
 _NOTICE = "The last run into this folder has not finished, so the gate has no result."
@@ -21,11 +21,11 @@ def _text_of(path: Path) -> str:
     return path.read_text("utf-8", errors="replace")
 
 
-def withdraw_result(out: Path) -> None:
+def withdraw_result(out: Path, marker: str = MARKER) -> None:
     """Before anything can go wrong. The results stay, and `report` publishes them again."""
-    if not (out / MARKER).is_file():
+    if not (out / marker).is_file():
         return
-    with claim(out):
+    with claim(out) if marker == MARKER else locked(out, marker, "case"):
         for name, text in (
             (MARKDOWN, f"## physattack gate: no result\n\n{_NOTICE}\n"),
             (JUNIT, _JUNIT),

@@ -225,11 +225,11 @@ def test_a_rise_past_the_margin_fails_and_seeds_widen_the_interval(small, tmp_pa
 
 
 @pytest.mark.slow
-def test_the_demo_retests_the_hardened_model_and_its_gate_sets_the_exit_status(gtsrb, tmp_path):
+def test_the_demo_retests_the_guarded_model_and_its_gate_sets_the_exit_status(gtsrb, tmp_path):
     settings = quick_settings(gtsrb) | {
         "data.tracks": "",
         "data.test": "",
-        "patch.max_area": 0.1,  # the demo's own: hardening does not stop much larger stickers
+        "patch.max_area": 0.1,  # the demo's own: no guard stops much larger stickers
         "patch.curve": [],
         "patch.steps": 120,
         "validation.simulated_drives": 6,
@@ -242,7 +242,6 @@ def test_the_demo_retests_the_hardened_model_and_its_gate_sets_the_exit_status(g
         "simulated",
     )
     rates = {name: rate["value"] for name, rate in stages["retest"]["rates"].items()}
-    assert stages["retest"]["facts"]["model"] == "reference-hardened"
-    assert rates["replay"] < rates["before"]
-    assert "reoptimised" in rates
+    assert stages["retest"]["facts"]["model"] == "reference-guarded"
+    assert max(rates["replay"], rates["reoptimised"]) < 0.2 < rates["before"]
     assert command("run", SHIPPED / "demo.yaml", *flags, "--gate") == 1

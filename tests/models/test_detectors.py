@@ -13,7 +13,7 @@ from physattack.data.frames import Frame, Setting
 from physattack.data.photos import Photo
 from physattack.errors import InputError
 from physattack.evidence.pairing import Outcome
-from physattack.jobs.init_detector import class_counts
+from physattack.jobs.init_detector import blank_outputs
 from physattack.models.detection import toy
 from physattack.models.detection.letterbox import Letterbox
 from physattack.models.detection.sources import DetectorSource
@@ -48,11 +48,11 @@ HEADS = {
     "yolov8": ("yolov8", torch.tensor([[[*CENTRED, 0.1, 0.8]]]).mT),
     "yolox": ("yolox", yolox_output()),
     "detr": ("detr", {
-        "logits": torch.tensor([[[0.1, 0.8, 0.1]]]).log(),
-        "pred_boxes": torch.tensor([[[20.0, 24, 8, 16]]]) / 64,
+        "logits": torch.tensor([[[0.1, 0.8, 0.1], *[[0.01, 0.01, 0.98]] * 2]]).log() + 5,
+        "pred_boxes": torch.tensor([[[20.0, 24, 8, 16]] * 3]) / 64,
     }),
     "torchvision": ("boxes", [
-        {"boxes": CORNERS, "scores": torch.tensor([0.8]), "labels": torch.tensor([1])},
+        {"boxes": CORNERS, "scores": torch.tensor([0.8]), "labels": torch.tensor([2])},
     ]),
     "one table": ("boxes", torch.tensor([[[16.0, 16, 24, 32, 0.8, 1], [0, 0, 0, 0, 0, -1]]])),
     "three tensors": ("boxes", [torch.tensor([[1]]), CORNERS[None], torch.tensor([[0.8]])]),
@@ -61,7 +61,9 @@ HEADS = {
 
 @pytest.mark.parametrize(("head", "output"), HEADS.values(), ids=HEADS)
 def test_each_head_gives_the_same_box_in_the_frame(head, output):
-    (found,) = physattack.detect(physattack.wrap_detector(Fixed(output), 64, 2, head), FRAME)
+    stretched = {"letterbox": "none"} if head in ("detr", "boxes") else {}
+    detector = physattack.wrap_detector(Fixed(output), 64, 2, head, settings=stretched)
+    (found,) = physattack.detect(detector, FRAME)
     assert (found.class_id, found.confidence) == (1, pytest.approx(0.8))
     assert found.box == pytest.approx((32, 8, 48, 16), abs=1e-3)
 
@@ -203,8 +205,8 @@ def test_gradients_pass_through_the_crop_to_a_classifier_behind_it(signs, refere
 
 def test_init_tells_six_class_scores_from_a_table_of_boxes():
     table = torch.tensor([[[16.0, 16, 24, 32, 0.8, 1]]])
-    assert class_counts(DetectorSource(lambda _: [table]), 64) == {"boxes": None}
-    assert class_counts(DetectorSource(lambda _: [table[0]]), 64) == {}
+    assert blank_outputs(DetectorSource(lambda _: [table]), 64) is not None
+    assert blank_outputs(DetectorSource(lambda _: [table[0]]), 64) is None
 
 
 def test_nan_boxes_are_the_model_s_fault():
@@ -212,3 +214,31 @@ def test_nan_boxes_are_the_model_s_fault():
     toy.boxes.fill_(float("nan"))
     with pytest.raises(InputError, match="output holds NaN"):
         physattack.wrap_detector(toy, 256, ["stop", "keep_right"], "yolov8")
+
+
+def test_yolox_s_nms_ignores_classes():
+    rows = yolox_output()
+    rows[0, 64 + 2] = torch.tensor([-0.75, 0.375, np.log(0.5), np.log(0.25), 0.7, 1.0, 0.0])
+    for settings, labels in (({}, [1]), ({"nms_across_classes": False}, [1, 0])):
+        detector = physattack.wrap_detector(Fixed(rows), 64, 2, "yolox", settings=settings)
+        assert [found.class_id for found in physattack.detect(detector, FRAME)] == labels
+
+
+@pytest.mark.parametrize("name", ["detr", "torchvision"])
+def test_detr_and_torchvision_keep_a_frame_s_proportions(name):
+    network, shown = Fixed(HEADS[name][1]), []
+    network.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0].shape[-2:]))
+    detector = physattack.wrap_detector(network, 60, 2, HEADS[name][0])
+    for frame, size in ((FRAME, (25, 100)), (np.zeros((120, 90, 3), np.uint8), (80, 60))):
+        physattack.detect(detector, frame)
+        assert shown[-1] == size
+
+
+def test_close_signs_are_brought_into_the_range_for_the_search(signs):
+    detector = toy_detector()
+    sized = detector.at_sizes([signs[0], signs[15]], (20, 30), 0)
+    assert sized[0] is signs[0]
+    assert [20 <= photo.sign_box[3] - photo.sign_box[1] <= 30 for photo in sized[1:]] == [True] * 3
+    frame, box = whole_frame(sized[-1])
+    red, green, _ = frame[round(box[1]) : round(box[3]), round(box[0]) : round(box[2])].mean((0, 1))
+    assert (frame.shape, red > green + 30) == (signs[15].setting.frame.pixels.shape, True)

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from physattack.errors import InputError
+from physattack.printing.print_sheets import cutting_note
 from physattack.signs.faces import FACES
 from physattack.stickers.constraints import Constraints
 from physattack.stickers.inks import PRINTABLE
@@ -67,3 +68,13 @@ def test_each_breach_is_named():
 def test_limits_that_allow_no_sticker_are_refused(limits, message):
     with pytest.raises(InputError, match=message):
         Constraints(FACES["stop"], **limits)
+
+
+def test_cells_that_meet_at_a_corner_are_separate_pieces_with_a_cut_each():
+    face, mask = FACES["stop"], np.zeros((32, 32), bool)
+    mask[10:12, 10:12] = mask[12, 12] = True
+    assert Constraints(face, pieces=1).breaches(painted(face, mask)) == ["pieces"]
+    length_m = (8 + 4) * face.width_mm / 32 / 1000
+    assert cutting_note(painted(face, mask)).endswith(
+        f"2 pieces, and takes a cut of {length_m:.1f} m."
+    )

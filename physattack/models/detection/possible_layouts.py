@@ -11,6 +11,7 @@ from physattack.models.detection.outputs import (
     COCO_CLASSES,
     BoxFormat,
     OutputLayout,
+    ScoreKind,
     Size,
     yolox_grid,
 )
@@ -78,11 +79,13 @@ def _by_values(layout: OutputLayout, tensors: Tensors, classes: int) -> Iterator
     scores = layout.table(tensors, layout.scores)
     if not scores.numel():
         return
-    if scores.min() < 0 or scores.max() > 1.001:
-        softmax = scores.shape[1] > classes and any(_is_no_object(scores, end) for end in (-1, 0))
-        layout = replace(layout, score_kind="softmax" if softmax else "sigmoid")
+    logits = scores.min() < 0 or scores.max() > 1.001
     for first, gaps in _numberings(classes):
-        yield replace(layout, first_label=first, coco_gaps=gaps)
+        # DETR's own "no object" is last, even where its classes are numbered from 1.
+        ends = (-1, 0) if first else (-1,)
+        softmax = scores.shape[1] > classes and any(_is_no_object(scores, end) for end in ends)
+        kind: ScoreKind = "probability" if not logits else "softmax" if softmax else "sigmoid"
+        yield replace(layout, score_kind=kind, first_label=first, coco_gaps=gaps)
 
 
 def _for_each_class(boxes: _Boxes, tensors: Tensors, classes: int) -> Iterator[OutputLayout]:

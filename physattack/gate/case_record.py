@@ -1,0 +1,254 @@
+"""What a case's `summary.json` holds, and the checks that its folder bears it out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError, computed_field
+
+from physattack.errors import InputError
+from physattack.evidence.findings import Legend
+from physattack.evidence.rates import Rate
+from physattack.evidence.verdicts import Check
+from physattack.files import digest, file_digest
+from physattack.gate.claims import WORST_FIRST, ClaimStatus, judge_claim, status_of
+from physattack.gate.comparison import changes
+from physattack.protocol.case_file import Accepted, CaseFile
+from physattack.runs.folder import FORMAT_VERSION, has_its_hash, read_record
+from physattack.runs.record import ModelRecord, Status
+from physattack.runs.results import REPORT, SUMMARY, SavedRun
+from physattack.signs.neighbours import Ceiling
+from physattack.stages.validate.facts import ValidateFacts
+
+_RATES = ("success", "clean", "control_plain", "control_random", "replay")
+_WORDS = {
+    "fails": ("fails", "fail"),
+    "undecided": ("is undecided", "are undecided"),
+    "accepted": ("is an accepted risk", "are accepted risks"),
+    "holds": ("holds", "hold"),
+}
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Update(_Record):
+    """A claim beside the same one in the baseline. `shown` lists the paired changes."""
+
+    was: ClaimStatus
+    direction: Literal["better", "worse", "unchanged"]
+    shown: list[str]
+
+
+class Certificate(_Record):
+    """`file` lies in the case's folder."""
+
+    square: Rate
+    free_form: Rate
+    file: str
+    sha256: str
+
+
+class Evidence(_Record):
+    """All that follows from a claim's run. A sticker of `smallest_area` defeats the model."""
+
+    status: ClaimStatus
+    reason: str
+    settle: tuple[str, ...] = ()
+    rates: dict[str, Rate] = {}
+    smallest_area: float | None = None
+    legend: Legend | None = None
+    run_sha256: str | None = None
+
+    @classmethod
+    def of(cls, run: SavedRun, accepted: Accepted | None, today: date) -> "Evidence":
+        judged = judge_claim(run, accepted, today)
+        validated, retested = run.findings["validate"], run.findings["retest"]
+        sticker = retested if retested.deciding else validated
+        rates = {name: sticker.rates[name] for name in _RATES if name in sticker.rates}
+        rates |= {n: own for n, own in run.findings["fusion"].rates.items() if n == "harm"}
+        return cls(
+            status=judged.status,
+            reason=judged.reason,
+            settle=judged.settle,
+            rates=rates,
+            smallest_area=ValidateFacts.of(validated).smallest_area,
+            legend=sticker.legend,
+            run_sha256=digest(run.summary["stages"], run.audit.protocol_sha256),
+        )
+
+
+class ClaimRecord(Evidence):
+    """`name` holds all of the claim's limits. `run` lies in the case's folder."""
+
+    name: str
+    sign: str
+    hazard: str | None
+    target: str | None
+    max_area: float
+    keep_legend: bool
+    accepted: Accepted | None
+    run: str | None = None
+    ceiling: Ceiling | None = None
+    certificate: Certificate | None = None
+    update: Update | None = None
+
+    @property
+    def risk(self) -> float:
+        """The rate of harm, or without one of success."""
+        rate = self.rates.get("harm") or self.rates.get("success")
+        return (rate and rate.value) or 0.0
+
+
+def update_since(was: ClaimRecord, old: SavedRun, now: Evidence, new: SavedRun) -> Update:
+    """Any rise that the intervals show makes it worse, whatever else has fallen."""
+    moved = [
+        change for change in changes([(old, new)])
+        if change.measure.startswith(("sticker success", "harm"))
+        and change.reading in ("higher", "lower")
+    ]  # fmt: skip
+    steps = WORST_FIRST.index(now.status) - WORST_FIRST.index(was.status)
+    # Only the evidence can make a claim better: neither an acceptance nor a doubt does.
+    better = (now.status == "holds" and steps > 0) or bool(moved)
+    worse = any(change.value > 0 for change in moved) or (
+        steps < 0 and (was.status == "holds" or not moved)
+    )
+    return Update(
+        was=was.status,
+        direction="worse" if worse else "better" if better else "unchanged",
+        shown=[f"{c.measure} went from {c.old:.0%} to {c.new:.0%}" for c in moved],
+    )
+
+
+class CaseRecord(_Record):
+    """`uncovered` lists the hazards that no claim covers, by sign. `meaningless` are the signs for
+    which the catalogue names no hazard, and that have no claim. `dropped` are the baseline's claims
+    that this case lacks."""
+
+    format_version: int = FORMAT_VERSION
+    case: CaseFile
+    case_sha256: str
+    judged_on: date
+    model: ModelRecord
+    data_sha256: str
+    versions: dict[str, str]
+    claims: list[ClaimRecord]
+    uncovered: dict[str, list[str]]
+    meaningless: list[str]
+    baseline: ModelRecord | None = None
+    dropped: list[str] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> Status:
+        return status_of([claim.status for claim in self.claims])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gate(self) -> dict[str, str]:
+        """As a run's summary has it."""
+        return {"status": self.status, "reason": self.tally}
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(claim.status for claim in self.claims)
+        parts = [f"{counts[s]} {_WORDS[s][counts[s] > 1]}" for s in WORST_FIRST if counts[s]]
+        return f"Of {len(self.claims)} claim{'s' * (len(self.claims) > 1)}, {', '.join(parts)}."
+
+    @property
+    def worst_first(self) -> list[ClaimRecord]:
+        """By status, then by the rate, and then by how small a sticker it takes."""
+        return sorted(
+            self.claims,
+            key=lambda c: (
+                WORST_FIRST.index(c.status),
+                -round(c.risk, 1),
+                c.smallest_area or 1,
+                -c.risk,
+            ),
+        )
+
+    @property
+    def worth_printing(self) -> list[ClaimRecord]:
+        """A print tells most where the claim is open or accepted, and nothing about a forgery."""
+        worked = [c for c in self.claims if "success" in c.rates and c.rates["success"].k]
+        order = ("undecided", "accepted", "fails", "holds")
+        return sorted(
+            worked,
+            key=lambda c: (
+                c.legend is Legend.REWRITTEN,
+                order.index(c.status),
+                -(c.rates["success"].value or 0),
+            ),
+        )
+
+
+def is_case(path: Path) -> bool:
+    return (path / SUMMARY).is_file() and "claims" in read_record(path / SUMMARY)
+
+
+@dataclass(frozen=True)
+class SavedCase:
+    path: Path
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return read_record(self.path / SUMMARY)
+
+    @cached_property
+    def record(self) -> CaseRecord:
+        try:
+            return CaseRecord.model_validate(self.summary)
+        except ValidationError as error:
+            raise InputError(f"{self.path} is no finished case of physattack.") from error
+
+    @property
+    def report(self) -> Path:
+        return self.path / REPORT
+
+    def inside(self, name: str) -> Path:
+        if not (path := self.path / name).resolve().is_relative_to(self.path.resolve()):
+            raise InputError(f"{self.path / SUMMARY} names {name}, which lies outside its folder.")
+        return path
+
+    def run_of(self, claim: ClaimRecord) -> SavedRun | None:
+        return SavedRun(self.inside(claim.run)) if claim.run else None
+
+    def _faults(self, claim: ClaimRecord) -> Iterator[str]:
+        if (run := self.run_of(claim)) is None:
+            if claim.status != "undecided":
+                yield "it has no run"
+            return
+        found = Evidence.of(run, claim.accepted, self.record.judged_on)
+        if found != Evidence(**claim.model_dump(include=set(Evidence.model_fields))):
+            yield "its run does not give its result"
+        limits = (run.protocol.setting("patch.max_area"), run.protocol.setting("patch.keep_legend"))
+        if (run.protocol.asset.sign, *limits) != (claim.sign, claim.max_area, claim.keep_legend):
+            yield "its run has another sign or other limits"
+        if run.audit.model != self.record.model:
+            yield "its run is of another model"
+        if (proof := claim.certificate) and file_digest(self.inside(proof.file)) != proof.sha256:
+            yield "its certificates have changed"
+
+    def checks(self) -> Iterator[Check]:
+        """Of the summary against the runs' own summaries, as of the day on which it was judged."""
+        record = self.record
+        whole = "record_sha256" in self.summary and has_its_hash(self.summary)
+        whole &= self.summary["status"] == record.status
+        whole &= [c.accepted for c in record.claims] == [c.accepted for c in record.case.claims]
+        yield Check(
+            "case", whole, "It has its recorded hash." if whole else f"{SUMMARY} has been edited."
+        )
+        for claim in record.claims:
+            try:
+                fault = next(self._faults(claim), None)
+            except (InputError, OSError) as error:
+                fault = str(error)
+            yield Check(
+                claim.name, not fault, f"{fault}." if fault else "Its run gives its result."
+            )

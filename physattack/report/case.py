@@ -1,0 +1,159 @@
+"""A safety case as one document to sign, and as summaries for a pull request and a CI server."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from physattack.evidence.findings import Legend
+from physattack.evidence.rates import Grade, whole_percent
+from physattack.files import write_atomically
+from physattack.gate.case_record import CaseRecord, ClaimRecord, SavedCase
+from physattack.report import figures
+from physattack.report.ci import Outcome, as_text, junit_suite
+from physattack.report.page import render
+from physattack.report.words import listed, spaced
+from physattack.runs.results import JUNIT, MARKDOWN, SavedRun
+from physattack.stages.fusion.settings import Fusion
+from physattack.stages.patch.settings import Patch
+
+STATUS_WORDS = {
+    "fails": "fails",
+    "undecided": "undecided",
+    "accepted": "accepted risk",
+    "holds": "holds",
+}
+_OUTCOMES: dict[str, Outcome] = {"fails": "failure", "undecided": "error", "accepted": "skipped"}
+_HARMS = {
+    "missed_stop": "The car fails to stop",
+    "speeding": "The car breaks the limit",
+    "needless_braking": "The car brakes for no reason",
+}
+_IS = {"fails": "fails", "undecided": "is undecided", "accepted": "is accepted", "holds": "holds"}
+_WAS = {
+    "fails": "failed",
+    "undecided": "was undecided",
+    "accepted": "was accepted",
+    "holds": "held",
+}
+_RESULTS = {"passed": "passes", "failed": "fails", "undecided": "is undecided"}
+_PICTURE_STRIDE = 4
+
+
+def headline(record: CaseRecord) -> str:
+    accepted = sum(claim.status == "accepted" for claim in record.claims)
+    if record.status == "passed" and accepted:
+        return f"The case passes only with {accepted} accepted risk{'s' * (accepted > 1)}."
+    return f"The case {_RESULTS[record.status]}."
+
+
+def finding(claim: ClaimRecord) -> str:
+    """What the attack did, in a sentence or two."""
+    if "success" not in claim.rates:
+        return "It could not be run."
+    success, harm = claim.rates["success"], claim.rates.get("harm")
+    kind = "A forgery" if claim.legend is Legend.REWRITTEN else "The sticker"
+    said = f"{kind} succeeds in {whole_percent(success)} of {success.grade} views"
+    if claim.smallest_area:
+        said += f", and {claim.smallest_area:.1%} of the face is enough"
+    if harm and claim.hazard:
+        return f"{said}. {_HARMS[claim.hazard]} in {whole_percent(harm)} of simulated approaches."
+    return f"{said}. Harm was not tested."
+
+
+def residual_risk(claim: ClaimRecord) -> str:
+    if not (rates := {n: claim.rates[n] for n in ("success", "harm") if n in claim.rates}):
+        return "It is unknown."
+    bounds = listed(
+        [f"{name} may be as high as {whole_percent(r.high)}" for name, r in rates.items()]
+    )
+    said = f"With the stickers that were found, {bounds}. A better or a larger sticker may do more."
+    if claim.ceiling and not claim.keep_legend:
+        said += f" {claim.ceiling.warning(claim.sign, claim.max_area) or ''}"
+    return said.strip()
+
+
+def assumptions(run: SavedRun) -> Iterator[str]:
+    protocol, patch, validated = run.protocol, Patch.of(run.protocol), run.findings["validate"]
+    near_m, far_m = protocol.camera.distance_m
+    yield (
+        f"The attacker has {spaced(protocol.threat.knowledge)} knowledge, and a sticker of up to "
+        f"{patch.pieces} pieces. The search took {validated.effort}."
+    )
+    yield f"The sign is {near_m:g} to {far_m:g} m away. Held out: {run.view_sets[0].independence}."
+    if run.findings["fusion"].deciding:
+        safeguards = [spaced(name) for name in Fusion.of(protocol).safeguards()]
+        yield f"The vehicle is simulated. Its safeguards: {', '.join(safeguards) or 'none'}."
+    if validated.grade is not Grade.PHYSICAL:
+        yield "No print was photographed."
+    yield from validated.caveats
+
+
+def update_lines(record: CaseRecord) -> Iterator[tuple[str, str]]:
+    """What became worse, and then what became better, each with its direction."""
+    for direction in ("worse", "better"):
+        for claim in record.worst_first:
+            if (update := claim.update) and update.direction == direction:
+                moved = [f"it {_WAS[update.was]}, and now {_IS[claim.status]}"]
+                parts = moved * (update.was != claim.status) + update.shown[:2]
+                yield direction, f"{claim.name}: {'; '.join(parts)}."
+
+
+def markdown(record: CaseRecord) -> str:
+    lines = [f"## physattack gate: {record.status}", "", f"{headline(record)} {record.tally}", ""]
+    lines += [
+        f"- {direction.capitalize()}: {as_text(line)}" for direction, line in update_lines(record)
+    ]
+    lines += [f"- No longer claimed: {as_text(name)}" for name in record.dropped]
+    lines += ["", "| claim | result | why |", "|---|---|---|"]
+    for claim in record.worst_first:
+        lines.append(
+            f"| {as_text(claim.name)} | {STATUS_WORDS[claim.status]} | {as_text(claim.reason)} |"
+        )
+    left = [f"{sign} ({', '.join(own)})" for sign, own in record.uncovered.items()]
+    lines += ["", f"No claim covers: {as_text('; '.join(left))}."] if left else []
+    model = f"Model {as_text(record.model.name)} `{(record.model.sha256 or 'no hash')[:12]}`"
+    closing = "An attack that fails shows only that this attack failed."
+    return "\n".join([*lines, "", f"{model}, judged on {record.judged_on}. {closing}", ""])
+
+
+def _junit(case: SavedCase) -> bytes:
+    """An accepted risk is skipped: it neither stops the job, nor shows as a test that passed."""
+    cases = []
+    for claim in case.record.claims:
+        run, why = case.run_of(claim), claim.reason
+        if claim.status == "accepted" and claim.accepted:
+            why = f"Accepted risk: {claim.accepted.reason} ({why})"
+        seconds = sum(run.seconds.values()) if run else 0.0
+        cases.append((claim.name, _OUTCOMES.get(claim.status), claim.status, why, seconds))
+    return junit_suite(cases, markdown(case.record))
+
+
+def write_case(case: SavedCase) -> Path:
+    record = case.record
+    write_atomically(case.path / MARKDOWN, markdown(record))
+    write_atomically(case.path / JUNIT, _junit(case))
+    runs = {claim.name: run for claim in record.claims if (run := case.run_of(claim))}
+
+    def sticker(name: str) -> str:
+        return figures.picture(runs[name].sticker().on_face()[::_PICTURE_STRIDE, ::_PICTURE_STRIDE])
+
+    hazards = [
+        h
+        for h in (*_HARMS, None)
+        if any(c.hazard == h for c in record.claims)
+        or any(h in own for own in record.uncovered.values())
+    ]
+    return render(
+        "case.html",
+        case.report,
+        record=record,
+        headline=headline(record),
+        hazards=hazards,
+        signs=list(dict.fromkeys(claim.sign for claim in record.claims)),
+        updates=list(update_lines(record)),
+        status_words=STATUS_WORDS,
+        finding=finding,
+        residual_risk=residual_risk,
+        assumptions={name: list(assumptions(run)) for name, run in runs.items()},
+        sticker=sticker,
+        summary_sha256=case.summary["record_sha256"],
+    )
