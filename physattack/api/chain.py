@@ -11,6 +11,7 @@ from physattack.api.requests import (
     for_sign_off,
     open_run,
     retest_settings,
+    retest_stages,
     run_folder,
     with_effort,
     with_model,
@@ -124,11 +125,13 @@ def retest(
     sign_off: bool = False,
     *,
     effort: Effort | None = None,
+    stages: Sequence[str] = (),
 ) -> Run:
     """Run the protocol in `baseline` on a new model, against its old sticker and new ones.
 
-    A `sign_off` takes a seed that nobody has tuned against, and judges on the sealed split. The
-    other arguments are those of `run`.
+    A `sign_off` takes a seed that nobody has tuned against, and judges on the sealed split.
+    `stages` replace those that the baseline ran; the retest and the gate's stage run in any case.
+    The other arguments are those of `run`.
     """
     out = Path(out)
     if out.resolve() == Path(baseline).resolve():
@@ -140,7 +143,8 @@ def retest(
         raise
     protocol, classifier = _begin(out, path, changed, model, device, effort)
     protocol = for_sign_off(protocol, classifier) if sign_off else protocol
-    run_protocol(protocol, classifier, out, (), write_report, on_stage, progress, sign_off)
+    stages = retest_stages(Path(baseline), protocol, stages)
+    run_protocol(protocol, classifier, out, stages, write_report, on_stage, progress, sign_off)
     return Run(out)
 
 

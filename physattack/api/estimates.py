@@ -9,6 +9,7 @@ from physattack.api.models import Model
 from physattack.api.requests import (
     for_sign_off,
     retest_settings,
+    retest_stages,
     run_folder,
     with_effort,
     with_model,
@@ -35,8 +36,9 @@ def estimate_run(
 ) -> pd.DataFrame:
     """Check the inputs of `run`, whose arguments these are, and time a few passes of the model.
 
-    It returns a row for each `stage`. Its `action` is `run`, `reused` or `not tested`. `minutes`
-    is for attacks that meet no doubt, and `most_minutes` for those that escalate in full.
+    It returns a row for each `stage`. Its `action` is `run`, `reused` or `not tested`, for which
+    there is a `reason`. `minutes` is for attacks that meet no doubt, and `most_minutes` for those
+    that escalate in full.
     `memory_gb` is the peak of the whole process, and `gpu_memory_gb` that on a GPU.
     """
     folder = run_folder(protocol, out)
@@ -56,6 +58,7 @@ def estimate_retest(
     sign_off: bool = False,
     *,
     effort: Effort | None = None,
+    stages: Sequence[str] = (),
 ) -> pd.DataFrame:
     """The table of `estimate_run`, for the arguments of `retest`."""
     folder = Path(out)
@@ -64,7 +67,8 @@ def estimate_retest(
     require_own_folder(loaded, folder)
     protocol, classifier = with_model(loaded, model, device)
     protocol = for_sign_off(protocol, classifier) if sign_off else protocol
-    return estimate_protocol(protocol, classifier, folder, (), progress, sign_off)
+    stages = retest_stages(Path(baseline), protocol, stages)
+    return estimate_protocol(protocol, classifier, folder, stages, progress, sign_off)
 
 
 def estimate_sweep(

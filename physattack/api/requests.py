@@ -1,5 +1,6 @@
 """From the arguments of a run or a dry run to its folder, protocol and model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,6 +9,7 @@ from physattack.api.results import Run
 from physattack.errors import InputError
 from physattack.evidence.findings import Effort
 from physattack.files import derive_seed
+from physattack.gate.decision import gated_stage
 from physattack.gate.history import may_take_over
 from physattack.progress import LOGGER
 from physattack.protocol.card import model_reference
@@ -18,6 +20,7 @@ from physattack.readers.reader import Reader
 from physattack.runs.integrity import protocol_check, protocol_file_check, refuse_failed
 from physattack.runs.protocol_files import Settings, setting_pairs
 from physattack.runs.results import PROTOCOL
+from physattack.stages.registry import stages
 
 
 def open_run(path: Run | str | Path) -> Run:
@@ -53,6 +56,14 @@ def for_sign_off(protocol: Protocol, model: Reader) -> Protocol:
     """With a seed that follows from the model, so that no folder or machine gives a second draw."""
     seed = derive_seed("sign-off", model.identity or answers_digest(model)) % 2**31
     return protocol.model_copy(update={"seed": seed})
+
+
+def retest_stages(baseline: Path, protocol: Protocol, wanted: Sequence[str]) -> list[str]:
+    """Those that are `wanted`, or else those that the baseline ran; and what the gate judges."""
+    earlier = open_run(baseline)
+    ran = [name for name in earlier.seconds if name in stages()]
+    names = [wanted] if isinstance(wanted, str) else wanted
+    return [*(names or ran), gated_stage(protocol), "retest"]
 
 
 def retest_settings(baseline: Path, settings: Settings) -> tuple[Path, dict[str, Any]]:

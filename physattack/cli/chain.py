@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Argument, Exit, Option
 
 import physattack
+from physattack.cli.findings import StagePrinter, print_conclusion
 from physattack.cli.options import (
     MANY,
     MODEL_HELP,
@@ -13,11 +14,12 @@ from physattack.cli.options import (
     DryRun,
     EffortLevel,
     Settings,
+    Verbose,
     numbers,
     words,
 )
 from physattack.cli.sweeps import print_cells
-from physattack.cli.terminal import print_estimate, print_stage, showing_progress
+from physattack.cli.terminal import print_estimate, showing_progress
 
 if TYPE_CHECKING:
     from physattack.api.results import Run
@@ -31,18 +33,9 @@ def _effort(word: str | None) -> "Effort | None":
     return cast("Effort | None", word)
 
 
-def _finish(result: "Run", gated: bool) -> None:
-    from physattack.report.words import gate_remarks
-
-    threat = result.protocol.threat
-    print(f"threat: {threat.goal}, {threat.knowledge}, {threat.perturbation}, {threat.boundary}")
-    for name, uses in result.audit.held_out_uses.items():
-        print(f"held-out {name}: scored {uses or 'an unknown number of'} time{'s' * (uses != 1)}")
-    for line in gate_remarks(result):
-        print(line)
-    print(f"report: {result.report}")
+def _finish(result: "Run", gated: bool, verbose: bool) -> None:
+    print_conclusion(result, gated, verbose)
     if gated:
-        print(f"gate {result.gate.status}: " + "\n  and ".join(result.gate.reasons))
         raise Exit(EXIT[result.gate.status])
 
 
@@ -50,13 +43,18 @@ def demo(
     out: Annotated[Path, Option(help="The run folder.")] = Path("runs/demo"),
     settings: Settings = None,
     device: Device = "auto",
+    verbose: Verbose = False,
 ) -> None:
     """Run the whole chain on a drawn stop sign. It needs no data, download or GPU."""
     with showing_progress() as progress:
         result = physattack.demo(
-            out, settings=settings or (), device=device, progress=progress, on_stage=print_stage
+            out,
+            settings=settings or (),
+            device=device,
+            progress=progress,
+            on_stage=StagePrinter(verbose),
         )
-    _finish(result, gated=False)
+    _finish(result, False, verbose)
 
 
 def run(
@@ -72,6 +70,7 @@ def run(
     ] = False,
     effort: EffortLevel = None,
     dry_run: DryRun = False,
+    verbose: Verbose = False,
 ) -> None:
     """Run a protocol. Stages whose inputs are unchanged are reused."""
     if dry_run:
@@ -85,9 +84,9 @@ def run(
     with showing_progress() as progress:
         result = physattack.run(
             protocol, out, stage or (), settings or (), device,
-            progress=progress, on_stage=print_stage, effort=_effort(effort),
+            progress=progress, on_stage=StagePrinter(verbose), effort=_effort(effort),
         )  # fmt: skip
-    _finish(result, gate)
+    _finish(result, gate, verbose)
 
 
 def retest(
@@ -100,23 +99,30 @@ def retest(
         bool, Option("--sign-off", help="Use the model's own seed, and judge on the sealed split.")
     ] = False,
     effort: EffortLevel = None,
+    stage: Annotated[
+        list[str] | None,
+        Option(
+            help="Beside the retest, this stage, and not all that the baseline ran. Repeatable."
+        ),
+    ] = None,
     dry_run: DryRun = False,
+    verbose: Verbose = False,
 ) -> None:
     """Test a new model: replay the old sticker and optimise a new one. Exits as a gate."""
     if dry_run:
         with showing_progress() as progress:
             table = physattack.estimate_retest(
                 run_dir, model, out, settings or (), device, progress, sign_off,
-                effort=_effort(effort),
+                effort=_effort(effort), stages=stage or (),
             )  # fmt: skip
         print_estimate(table)
         return
     with showing_progress() as progress:
         result = physattack.retest(
-            run_dir, model, out, settings or (), device, progress, print_stage, sign_off,
-            effort=_effort(effort),
+            run_dir, model, out, settings or (), device, progress, StagePrinter(verbose), sign_off,
+            effort=_effort(effort), stages=stage or (),
         )  # fmt: skip
-    _finish(result, gated=True)
+    _finish(result, True, verbose)
 
 
 def sweep(

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from physattack.cli import captures, cases, chain, defences, inputs, models, results, stickers
-from physattack.cli.allocator import keep_freed_memory
+from physattack.cli.machine import keep_freed_memory, share_the_cores
 from physattack.errors import InputError, first_line
 from physattack.user_code import place_in_users_code, refusing_to_exit
 from physattack.version import __version__
@@ -80,6 +80,7 @@ def _escape_what_cannot_be_encoded() -> None:
 def main(arguments: list[str] | None = None) -> None:
     _escape_what_cannot_be_encoded()
     keep_freed_memory()
+    share_the_cores()
     try:
         app(arguments, prog_name="physattack")
     except (InputError, OSError) as error:  # a full disk or a read-only folder is no bug of ours

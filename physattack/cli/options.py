@@ -22,6 +22,7 @@ DryRun = Annotated[
     bool,
     Option("--dry-run", help="Check the inputs, print each stage's minutes and memory, and stop."),
 ]
+Verbose = Annotated[bool, Option("--verbose", help="Print each stage's rates and notes.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 MODEL_HELP = "'reference', 'reference-guarded', 'reference-hardened', or a model card's path."
 DATA_HELP = "GTSRB, class folders, or a CSV or Parquet list; a folder or a zip."

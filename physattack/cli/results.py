@@ -52,11 +52,9 @@ def compare(
         return
     rows = []
     for row in table.to_dict("records"):
-        timed = row["measure"] == "latency_ms"
-        style = ".2f" if timed else ".1%"
-        old, new = (_figure(row[k], style) for k in ("old", "new"))
-        value, low, high = (_figure(row[k], f"+{style}") for k in ("value", "low", "high"))
-        evidence = "timed apart" if timed else f"{row['grade']}, {row['groups']} groups"
+        old, new = (_figure(row[k], ".1%") for k in ("old", "new"))
+        value, low, high = (_figure(row[k], "+.1%") for k in ("value", "low", "high"))
+        evidence = f"{row['grade']}, {row['groups']} groups"
         rows.append(
             [row["measure"], old, new, f"{value} [{low}, {high}]", row["reading"], evidence]
         )

@@ -12,14 +12,7 @@ from physattack.progress import LOGGER, Progress
 if TYPE_CHECKING:
     import pandas as pd
 
-    from physattack.evidence.findings import Finding
-
-_LOG_EVERY_S = 15.0
-_HEADLINES = (
-    "clean", "success", "error", "missed", "control_plain", "control_random", "control_square",
-    "harm", "harm_unguarded",
-    "harm_clean", "replay", "replay_captured", "reoptimised", "captured_success", "test_clean",
-)  # fmt: skip
+_LOG_EVERY_S = 30.0
 
 
 def _duration(seconds: float) -> str:
@@ -47,12 +40,15 @@ class TimeLeft:
 
 
 def log_lines(clock: Callable[[], float] = time.monotonic) -> Progress:
+    """A line for each task that goes on for a while, and then again at intervals."""
     last: dict[str, float] = {}
     time_left = TimeLeft(clock)
 
     def report(task: str, done: int, total: int) -> None:
         left = time_left.words(task, done, total)
-        if done >= total or task not in last or clock() - last[task] >= _LOG_EVERY_S:
+        if done >= total:
+            last.pop(task, None)
+        elif clock() - last.setdefault(task, clock()) >= _LOG_EVERY_S:
             last[task] = clock()
             print(f"{task}: {done}/{total}{left and f', {left}'}", file=sys.stderr, flush=True)
 
@@ -138,22 +134,7 @@ def print_estimate(table: "pd.DataFrame") -> None:
         ]
         lines.append([name, *shown, ", ".join(skipped)])
     print_table(headings, lines)
+    for name, reason in dict.fromkeys(zip(table["stage"], table["reason"], strict=True)):
+        if reason:
+            print(f"{name} is not tested: {reason}")
     print("An attack that meets doubt goes on, up to 'at most'. Nothing was written.")
-
-
-def print_stage(name: str, finding: "Finding", reused: bool) -> None:
-    words = [str(word) for word in (finding.verdict, finding.grade) if word]
-    lines = [f"{name}: {', '.join(words)}{' (reused)' * reused}"]
-    lines += [f"  {key:<15} {finding.rates[key]}" for key in _HEADLINES if key in finding.rates]
-    described = {"effort": finding.effort, "legend": finding.legend}
-    lines += [f"  {key:<15} {value}" for key, value in described.items() if value]
-    lines += [f"  {caveat}" for caveat in finding.caveats]
-    if any(rate.optimistic for rate in finding.rates.values()):
-        lines.append(
-            "  The drives behind these images are unknown, so the intervals are optimistic."
-        )
-    lines += [
-        f"  Check '{check.name}' failed: {check.detail} {check.response}".rstrip()
-        for check in finding.failed_checks
-    ]
-    print(*lines, *(f"  {note}" for note in finding.notes), sep="\n", flush=True)

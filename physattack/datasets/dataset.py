@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from physattack.data.codecs.bit_depths import WHITE_LEVEL, white_level_in
 from physattack.data.codecs.images import decode_image
-from physattack.data.files.counts import FileCounts, PassedOver, Skipped
+from physattack.data.files.counts import OTHER_CLASS, FileCounts, PassedOver, Skipped
 from physattack.data.files.file_names import printable
 from physattack.data.photos import Photo
 from physattack.data.splits import Split, split_of
@@ -230,7 +230,7 @@ class Dataset:
         reading = self._reading or _Reading(used=set(listed))
         used = reading.used if kept is None else {photo.name for photo in kept}
         reasons = listing.set_aside | listing.passed_over | dict.fromkeys(listed, otherwise)
-        reasons |= dict.fromkeys(reading.other_classes, "it shows another class.")
+        reasons |= dict.fromkeys(reading.other_classes, OTHER_CLASS)
         reasons |= {item.file: item.reason for item in reversed(reading.unusable)}
         notes = [*listing.notes, *sorted(self._assumed)]
         if rows := [item for item in reading.unusable if item.file in used]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
 from physattack.data.assembling import whole_frame
 from physattack.data.codecs.images import to_tensor
 from physattack.data.photos import Photo
+from physattack.models.detection.box_ops import box_iou
 from physattack.models.detection.heads import HEADS
 from physattack.models.detection.letterbox import Letterbox
 from physattack.models.detection.outputs import OutputLayout, tensors_of

@@ -94,7 +94,7 @@ def banded(frames: pd.DataFrame) -> pd.DataFrame:
     for name, (column, edges, unit) in _BANDS.items():
         if column in frames:
             labels = [f"{low}–{high} {unit}" for low, high in pairwise(edges[:-1])]
-            labels.append(f"over {edges[-2]} {unit}")
+            labels.append(f"{edges[-2]} {unit} or more")
             bands[name] = pd.cut(frames[column].abs(), list(edges), right=False, labels=labels)
     return frames.assign(**bands)
 

@@ -199,14 +199,6 @@ def _change(
     )  # fmt: skip
 
 
-def _latency(pairs: Sequence[tuple[SavedRun, SavedRun]], same: bool) -> Change:
-    """From deciles. The two were timed at different moments, so this is only a guide."""
-    old, new = np.mean([[run.audit.latency_ms for run in pair] for pair in pairs], 0).tolist()
-    value, low, high = new[1] - old[1], new[0] - old[2], new[2] - old[0]
-    low, high = (min(low, 0), max(high, 0)) if same else (low, high)
-    return Change("latency_ms", old[1], new[1], value, low, high, 0, len(pairs), None)
-
-
 def _same_course(old: SavedRun, new: SavedRun) -> bool:
     """Simulated drives keep their names from release to release, but not their course."""
     if (shared := _shared_views(old, new)) is None:
@@ -323,7 +315,7 @@ def changes(pairs: Sequence[tuple[SavedRun, SavedRun]]) -> list[Change]:
     for measure, (_, grade) in measured[0][0].items():
         tables = [(old[measure][0], new[measure][0]) for old, new in measured if measure in old]
         found.append(_change(measure, tables, grade, same))
-    return [*(_with_caveats(change, pairs) for change in found if change), _latency(pairs, same)]
+    return [_with_caveats(change, pairs) for change in found if change]
 
 
 def paired_by_seed(runs: Sequence[SavedRun]) -> list[tuple[SavedRun, SavedRun]]:

@@ -49,6 +49,11 @@ def gated_stage(protocol: Protocol) -> str:
     return "retest" if moves else protocol.gate.stage
 
 
+def judged_stages(protocol: Protocol) -> list[str]:
+    """Those whose findings can decide the gate. Harm can fail a gate on any stage."""
+    return [gated_stage(protocol), "fusion"]
+
+
 def earlier_runs(protocol: Protocol) -> dict[str, Path]:
     """By what a reason calls them."""
     approved, baseline = protocol.gate.approved, Retest.of(protocol).baseline

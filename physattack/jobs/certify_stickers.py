@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
+from physattack.data.files.counts import OTHER_CLASS
 from physattack.data.photos import Photo, photos_digest
 from physattack.datasets.dataset import Dataset
 from physattack.defences.guard_attacks import GuardAttack
@@ -103,7 +104,7 @@ def certify_stickers(
     trained_on = reader.origin.training_drives or {}
     if not photos:
         raise dataset.nothing_usable(f"photos of {', '.join(reader.guard.signs)}")
-    files = dataset.announce_counts(photos, "it shows another class.")
+    files = dataset.announce_counts(photos, OTHER_CLASS)
     job: dict[str, Any] = {"model": reader.identity, "data": photos_digest(photos), "seed": seed}
     job |= {"limits": asdict(limits), "samples": samples}
     with job_folder(out, "certify", job):

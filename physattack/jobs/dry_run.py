@@ -47,6 +47,7 @@ def _row(plan: RunPlan, name: str, reused: bool, timings: Timings) -> dict[str, 
         "most_minutes": (cost.seconds + cost.further_seconds) / 60,
         "memory_gb": cost.memory_bytes / _GB,
         "gpu_memory_gb": cost.gpu_bytes / _GB,
+        "reason": inputs.reason if isinstance(inputs, NotTested) else "",
     }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from physattack.errors import InputError
 from physattack.gate.comparability import require_fair
-from physattack.gate.decision import decide, earlier_digests
+from physattack.gate.decision import decide, earlier_digests, judged_stages
 from physattack.gate.history import failed_sign_off, remember, require_history_file
 from physattack.jobs.baseline import load_baseline
 from physattack.progress import Progress, silent
@@ -41,7 +41,7 @@ def fair_plan(
     """Refused if it cannot be set beside the earlier runs that it names. It writes nothing."""
     require_history_file(protocol)
     study = Study(protocol, model, load_baseline(protocol, model), sign_off, progress)
-    plan = plan_run(study, stages)
+    plan = plan_run(study, stages, judged_stages(protocol))
     require_fair(protocol, plan.audit)
     return plan
 

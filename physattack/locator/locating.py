@@ -15,10 +15,10 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torchvision.ops import box_iou, nms
 
 from physattack.data.codecs.images import Pixels
 from physattack.data.files.tables import Box
+from physattack.models.detection.box_ops import box_iou, nms
 from physattack.signs.face import Face
 
 Floats = NDArray[np.float32]

@@ -30,7 +30,6 @@ from physattack.readers.assembly import assemble
 from physattack.readers.detector_assembly import assemble_detector
 from physattack.readers.detector_examples import prove_detector, read_detections
 from physattack.readers.examples import prove, read_examples
-from physattack.readers.guard_files import load_guard
 from physattack.readers.guarded import guarded
 from physattack.readers.reader import Origin, Reader
 from physattack.readers.smoothed import Smoothed
@@ -266,6 +265,8 @@ class CardFile:
         if (keys := self.card.guard) is None:
             return model
         path = resolve(keys.file, self.folder)
+        from physattack.readers.guard_files import load_guard  # ONNX is slow to import
+
         return guarded(model, load_guard(path, model.preprocessing), keys.action, file_digest(path))
 
 

@@ -16,7 +16,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
 from physattack.data.assembling import from_farther, in_a_frame, scattered, whole_frame
 from physattack.data.codecs.images import Pixels, to_tensor
@@ -25,6 +24,7 @@ from physattack.data.photos import GTSRB_MARGIN, Photo
 from physattack.data.traces import Trace
 from physattack.errors import InputError
 from physattack.models.arithmetic import flushed_denormals, full_precision
+from physattack.models.detection.box_ops import box_iou
 from physattack.models.detection.outputs import Candidates
 from physattack.models.detection.pipeline import (
     CandidateNetwork,

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torchvision.ops import box_iou
 
 from physattack.data.codecs.images import read_image
 from physattack.data.files.tables import Box, read_table
 from physattack.data.files.text import read_limited
 from physattack.errors import InputError
+from physattack.models.detection.box_ops import box_iou
 from physattack.readers.detector import Detector
 from physattack.readers.examples import MAX_EXAMPLES
 from physattack.signs.class_names import require_class

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_iou
 
 from physattack.data.codecs.images import to_tensor
 from physattack.errors import InputError
+from physattack.models.detection.box_ops import box_iou
 from physattack.models.detection.outputs import (
     COCO_CLASSES,
     Candidates,

@@ -7,10 +7,10 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou, nms
 
 from physattack.data.codecs.images import Pixels
 from physattack.data.files.tables import Box
+from physattack.models.detection.box_ops import box_iou, nms
 from physattack.models.detection.outputs import Candidates
 from physattack.models.detection.pipeline import log_odds_of
 from physattack.readers.defence import Defence

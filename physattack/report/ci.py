@@ -53,7 +53,7 @@ def _threat(run: SavedRun) -> str:
 def _leading_figures(run: SavedRun) -> list[str]:
     """The smallest defeating area, and the harm with what it assumes."""
     area = [words.smallest_area(run, "validate")] if run.findings["validate"].deciding else []
-    return [*area, *filter(None, [harm_summary(run)])]
+    return [*area, harm_summary(run)]
 
 
 def markdown(run: SavedRun) -> str:

@@ -1,6 +1,6 @@
 """The cover note: what happened, why, how real the evidence is, and what to fix first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -52,11 +52,16 @@ class Exhibit:
 
 @dataclass(frozen=True)
 class Cover:
-    """`paragraphs` are by heading."""
+    """By heading: the `lead` fits a phone's first screen, and the `details` follow it."""
 
     headline: list[str]
     exhibits: list[Exhibit]
-    paragraphs: dict[str, str]
+    lead: dict[str, str]
+    details: dict[str, str]
+
+    @property
+    def paragraphs(self) -> dict[str, str]:
+        return self.lead | self.details
 
 
 def _interval(rate: Rate) -> str:
@@ -85,15 +90,14 @@ def _distances(views: pd.DataFrame, grade: Grade) -> Iterator[str]:
     bands = sorted(slices(views, ["distance"], grade), key=lambda band: band.rate.value or 0)
     if bands and rise(bands[0].rate, bands[-1].rate) >= _NOTABLE:
         least, most = (
-            f"{whole_percent(band.rate)} at {band.value}".replace("at over", "beyond")
-            for band in (bands[0], bands[-1])
+            f"{whole_percent(band.rate)} at {band.value}" for band in (bands[0], bands[-1])
         )
         where += f": from {least} to {most}"
     yield f"It worked {where}."
 
 
 def _result(judged: JudgedSticker) -> Iterator[str]:
-    success, rates, views = judged.success, judged.finding.rates, judged.views
+    success = judged.success
     frames = "tuning views" if judged.stage == "patch" else "held-out frames"
     if not success.n:
         yield f"None of the {frames} is read correctly even with no sticker, so none can count."
@@ -107,17 +111,29 @@ def _result(judged: JudgedSticker) -> Iterator[str]:
         f"{subject} succeeded in {share} of the {success.n} {frames} that are read correctly "
         f"without it ({_interval(success)}; threshold {whole_percent(judged.threshold)})."
     )
+    worst = judged.finding.rates.get(least_favourable("success"))
+    if worst and not judged.succeeds and rise(success, worst) >= _NOTABLE / 2:
+        yield f"At the least favourable paper and placement it reached {whole_percent(worst)}."
+    if ((clean := judged.finding.rates["clean"]).value or 0) < 1 - _NOTABLE:
+        yield f"With no sticker, only {whole_percent(clean)} are read correctly."
+
+
+def _readings(judged: JudgedSticker) -> Iterator[str]:
+    success, views = judged.success, judged.views
     if views is not None and success.k:
         yield f"The sign was {_read_as(views)}."
         yield from _distances(views, success.grade)
-    worst = rates.get(least_favourable("success"))
-    if worst and not judged.succeeds and rise(success, worst) >= _NOTABLE / 2:
-        yield f"At the least favourable paper and placement it reached {whole_percent(worst)}."
     tuning = judged.run.findings["patch"]
     if tuning.verdict is Verdict.ATTACK_SUCCEEDS and not judged.often_works:
         yield f"On the tuning views it reached {whole_percent(tuning.rates['success'])}."
-    if (rates["clean"].value or 0) < 1 - _NOTABLE:
-        yield f"With no sticker, only {whole_percent(rates['clean'])} are read correctly."
+
+
+def _paper_alone(judged: JudgedSticker, plain: Rate) -> str:
+    if plain.low > judged.threshold:
+        return "Plain paper alone is above the threshold."
+    if plain.high < judged.threshold:
+        return "Plain paper alone is below the threshold."
+    return f"The drives cannot tell whether plain paper is enough ({_interval(plain)})."
 
 
 def _controls(judged: JudgedSticker) -> Iterator[str]:
@@ -128,6 +144,8 @@ def _controls(judged: JudgedSticker) -> Iterator[str]:
     square = rates.pop(Variant.SQUARE, None)
     figures = listed([f"{CONTROLS[variant]} in {whole_percent(r)}" for variant, r in rates.items()])
     yield f"In the same shape and place, {figures.replace(' in ', ' succeeded in ', 1)}."
+    if (plain := rates.get(Variant.PLAIN)) and plain.k:
+        yield _paper_alone(judged, plain)
     if square:
         yield f"A plain square of the same area succeeded in {whole_percent(square)}."
     if judged.run.protocol.threat.goal == "targeted" and Variant.PLAIN in rates:
@@ -248,20 +266,25 @@ def _exhibits(judged: JudgedSticker) -> list[Exhibit]:
     return exhibits
 
 
+def _joined(sentences: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    return {heading: text for heading, own in sentences.items() if (text := " ".join(own))}
+
+
 def cover_of(run: SavedRun) -> Cover:
-    judged, sentences = JudgedSticker.leading(run), {}
+    judged = JudgedSticker.leading(run)
+    steps, gate = next_steps(run, judged), _gate(run, judged)
     if judged is None:
-        sentences["Result"] = list(_pixel_results(run))
-    else:
-        if judged.stage == "retest":
-            sentences["Update"] = list(_update(judged))
-        sentences["Result"] = list(_result(judged))
-        sentences["Why"] = list(_why(judged))
-        sentences["Harm"] = [safeguards.harm_summary(run)]
-        if judged.stage != "retest" and run.findings["retest"].deciding:
-            sentences["Update"] = list(_update(JudgedSticker(run, "retest")))
-        sentences["Evidence"] = list(_evidence(judged))
-    sentences["Gate"] = list(_gate(run, judged))
-    sentences["Fix first"] = next_steps(run, judged)
-    paragraphs = {heading: text for heading, own in sentences.items() if (text := " ".join(own))}
-    return Cover(headline(run), _exhibits(judged) if judged else [], paragraphs)
+        lead = _joined({"Result": _pixel_results(run), "Gate": gate, "Fix first": steps})
+        return Cover(headline(run), [], lead, {})
+    lead = _joined(
+        {"Result": _result(judged), "Evidence": _evidence(judged), "Fix first": steps[:1]}
+    )
+    details = {
+        "Then": steps[1:],
+        "Gate": gate,
+        "Update": _update(JudgedSticker(run, "retest")) if run.findings["retest"].deciding else (),
+        "Readings": _readings(judged),
+        "Why": _why(judged),
+        "Harm": [safeguards.harm_summary(run)],
+    }
+    return Cover(headline(run), _exhibits(judged), lead, _joined(details))

@@ -101,7 +101,7 @@ def sensitivity(sweep: Saved) -> str:
 
 def timeline(ticks: pd.DataFrame, sign: str, unit: Unit) -> str:
     """Label, belief and speed against distance, with the sticker and without."""
-    figure = Figure((8.5, 4.6), layout="constrained")
+    figure = Figure((4.8, 4.6), layout="constrained")
     labels, belief, speed = figure.subplots(3, sharex=True, height_ratios=(3, 2, 3))
     frames = ticks[ticks["fresh"]]
     common = list(dict.fromkeys([sign, *frames["label"].value_counts().index[:_MOST_LABELS]]))

@@ -110,14 +110,12 @@ def corruptions(table: pd.DataFrame) -> str:
 
 
 def survival(rows: Sequence[Saved]) -> str:
-    axes, factors = (
-        new_axes("", "share of views", 7.5),
-        list(dict.fromkeys(r["factor"] for r in rows)),
-    )
+    axes = new_axes("", "share of views", height=3.5)
+    factors = list(dict.fromkeys(row["factor"] for row in rows))
     bars = (
         ("plain", "clean", CLEAN, "clean, read correctly"),
         ("plain", "success", SECOND, "plain attack succeeds"),
-        ("aware", "success", ATTACK, "transform-aware attack succeeds"),
+        ("aware", "success", ATTACK, "EOT attack succeeds"),
     )
     for offset, (attack, rate, colour, label) in enumerate(bars, -1):
         if own := [row for row in rows if row["attack"] == attack]:
@@ -125,8 +123,8 @@ def survival(rows: Sequence[Saved]) -> str:
             x = [factors.index(row["factor"]) + 0.27 * offset for row in own]
             errors = np.abs([value - low, high - value])
             axes.bar(x, value, 0.25, yerr=errors, color=colour, label=label, error_kw={"lw": 0.8})
-    axes.set_xticks(range(len(factors)), factors)
-    return finished(axes)
+    axes.set_xticks(range(len(factors)), factors, rotation=30, ha="right", rotation_mode="anchor")
+    return finished(axes, 2)
 
 
 def area_curve(points: Sequence[Saved], threshold: float) -> str:

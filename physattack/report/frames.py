@@ -128,15 +128,21 @@ class SavedFrames:
 
     @cached_property
     def worst(self) -> list[Reading]:
-        return [self.reading(number) for number in worst_frames(self.stickered).index]
+        rows = worst_frames(self.stickered)
+        if not (self.predates_pictures or rows.index.isin(list(self._pictures)).all()):
+            rows = worst_frames(self._pictured)  # an earlier release pictured other frames
+        return [self.reading(number) for number in rows.index]
+
+    @property
+    def _pictured(self) -> pd.DataFrame:
+        return self.stickered[self.stickered.index.isin(list(self._pictures))]
 
     @property
     def worst_on_sheet(self) -> list[Reading]:
         """Where none of the `worst` has a picture, the worst of the frames that have one."""
         if any(reading.picture for reading in self.worst):
             return []
-        pictured = self.stickered[self.stickered.index.isin(list(self._pictures))]
-        return [self.reading(number) for number in worst_frames(pictured).index]
+        return [self.reading(number) for number in worst_frames(self._pictured).index]
 
     @cached_property
     def by_distance(self) -> list[DistanceBand]:

@@ -11,6 +11,7 @@ from physattack.report.judged_sticker import Conclusion, JudgedSticker
 from physattack.report.words import alarms, section_of
 from physattack.runs.results import SavedRun
 from physattack.signs.countries import sign_named
+from physattack.stages.retest.stage import RetestFacts
 
 
 def _with_a_guard(judged: JudgedSticker) -> str | None:
@@ -32,9 +33,22 @@ def _with_a_guard(judged: JudgedSticker) -> str | None:
     return f"{advice}, and run physattack retest."
 
 
+def _after_the_update(run: SavedRun) -> str:
+    """The run has tried a second model, so no other is advised before that result is used."""
+    update = JudgedSticker(run, "retest")
+    name = RetestFacts.of(update.finding).model
+    if update.conclusion is Conclusion.NOT_FOUND:
+        return f"Change to {name}, which resists these stickers, and gate it: physattack retest."
+    if update.often_works or update.conclusion is Conclusion.COVERED:
+        return f"A sticker defeats {name} too, so it takes another defence or a second source."
+    return f"Settle whether {name} resists stickers, with physattack retest."
+
+
 def _for_the_model(judged: JudgedSticker) -> str:
     if judged.cause is Conclusion.FORGED and not judged.harm_is_no_forgery:
         return "No training stops a forgery. To test the model itself, set patch.keep_legend."
+    if judged.stage != "retest" and judged.run.findings["retest"].deciding:
+        return _after_the_update(judged.run)
     if advice := _with_a_guard(judged):
         return advice
     if judged.cause is Conclusion.COVERED:
@@ -80,7 +94,9 @@ def next_steps(run: SavedRun, judged: JudgedSticker | None) -> list[str]:
     if judged.stage == "patch":
         return ["Run the validate stage, to score the sticker on held-out drives."]
     fusion, data = run.findings["fusion"], run.protocol.data
-    steps = safeguards.advice(run) if fusion.deciding and fusion.rates["harm"].k else []
+    # A gain is never parted from what it assumes.
+    harms = fusion.deciding and fusion.rates["harm"].k
+    steps = [" ".join(safeguards.advice(run))] if harms else []
     match judged.conclusion:
         case Conclusion.MASKED:
             return [
@@ -103,4 +119,4 @@ def next_steps(run: SavedRun, judged: JudgedSticker | None) -> list[str]:
                 steps.append("Set data.tracks, so that the sticker meets photos of real signs.")
             return [*steps, "Try other goals, areas and signs with physattack sweep."]
         case _:
-            return [*steps, _for_the_model(judged)]
+            return [_for_the_model(judged), *steps]

@@ -3,6 +3,7 @@
 from physattack.driving.search import LEAST_GAIN, NEVER_REMOVED, rise
 from physattack.evidence.print_sweep import least_favourable
 from physattack.evidence.rates import whole_percent
+from physattack.evidence.verdicts import Verdict
 from physattack.evidence.views import Variant
 from physattack.report import safeguard_sets as sets
 from physattack.report.words import listed
@@ -10,12 +11,16 @@ from physattack.runs.results import SavedRun
 from physattack.stages.fusion.facts import FusionFacts
 
 _FEW_EPISODES = 100  # with fewer, even a large gain can be lost in the noise of the draws
+_VERDICTS: dict[Verdict | None, str] = {
+    Verdict.ATTACK_SUCCEEDS: "above",
+    Verdict.BELOW_THRESHOLD: "below",
+}
 
 
 def harm_summary(run: SavedRun) -> str:
-    """How often the simulated car does the harm. Empty if fusion did not run."""
+    """How often the simulated car does the harm, and what verdict that gives."""
     if (finding := run.findings["fusion"]).deciding is None:
-        return ""
+        return "Harm was not tested."
     facts, harm = FusionFacts.of(finding), finding.rates["harm"]
     if finding.undecidable:
         return "The drives have too few frames, or are too far out of order, to measure the harm."
@@ -45,7 +50,10 @@ def harm_summary(run: SavedRun) -> str:
     worst = finding.rates.get(least_favourable("harm"))
     if worst and rise(harm, worst) > LEAST_GAIN:
         others.append(f"{whole_percent(worst)} at the least favourable paper and placement")
-    return f"{first}. {second}{f'; it is {listed(others)}' if others else ''}."
+    second += f"; it is {listed(others)}" if others else ""
+    verdict = _VERDICTS.get(finding.verdict, "inconclusive against")
+    threshold = whole_percent(run.protocol.acceptance.harm)
+    return f"{first}. {second}. Harm is {verdict} the threshold of {threshold}."
 
 
 def advice(run: SavedRun) -> list[str]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from physattack.evidence.pairing import Outcome
 from physattack.evidence.rates import Grade, whole_percent
 from physattack.evidence.verdicts import Verdict
 from physattack.report.words import NORM_NAMES, listed, spaced
 from physattack.runs.results import SavedRun
+from physattack.signs.class_names import NON_READINGS
 from physattack.stages.patch.settings import Patch
 from physattack.stages.registry import stages
 
@@ -47,13 +49,29 @@ def _views(run: SavedRun) -> Iterator[str]:
         yield "Photos of real signs. Every held-out view is simulated."
     deciding = run.view_sets[0]
     rows = run.views("validate", deciding.name).rows
-    if len(known_m := rows["distance_m"].dropna()):
+    known_m = rows["distance_m"][rows["clean"] == Outcome.CORRECT].dropna()
+    if len(known_m):
         yield (
-            f"Distances under {known_m.min():.0f} m or over {known_m.max():.0f} m, in the "
-            f"{deciding.grade} views that decide."
+            f"Distances under {known_m.min():.0f} m or over {known_m.max():.0f} m. No "
+            f"{deciding.grade} view there is read correctly without a sticker."
         )
+    if "weather" not in rows or rows["weather"].isna().all():
+        yield f"Any weather but that of the {deciding.grade} views, which do not record theirs."
+    else:
+        tested = sorted(map(spaced, rows["weather"].dropna().unique()))
+        yield f"Any weather but {listed(tested)}, in the {deciding.grade} views that decide."
     if rows["device"].nunique() == 1:
         yield f"A second camera, in the {deciding.grade} views that decide."
+
+
+def _data(run: SavedRun) -> Iterator[str]:
+    if not run.findings["asset"].deciding:
+        return
+    classes = set(run.audit.classes) - set(NON_READINGS)
+    if (absent := len(classes) - run.table("asset", "clean")["label"].nunique()) > 0:
+        yield f"Clean accuracy on the {absent} of {len(classes)} classes that have no test image."
+    if any(source.grade is not Grade.SIMULATED for source in run.view_sets):
+        yield "Whether the model was trained on the held-out photos. They are new to the search."
 
 
 def _system(run: SavedRun) -> Iterator[str]:
@@ -81,4 +99,12 @@ def untested(run: SavedRun) -> list[str]:
         if name not in run.findings
     ]
     never = "Projected light and replaced signs, which physattack never tests."
-    return [*left_out, *_views(run), *_stickers(run), *_pixels(run), *_system(run), never]
+    return [
+        *left_out,
+        *_views(run),
+        *_stickers(run),
+        *_pixels(run),
+        *_data(run),
+        *_system(run),
+        never,
+    ]

@@ -83,7 +83,7 @@ def section_of(stage: str) -> ReportSection:
 def alarms(run: SavedRun) -> dict[str, str]:
     """By stage, the headline of each success that the sticker's cover note does not tell of."""
     return {
-        name: alarm.replace("{name}", name)
+        name: alarm(finding) if callable(alarm) else alarm.replace("{name}", name)
         for name, finding in run.findings.items()
         if finding.verdict is Verdict.ATTACK_SUCCEEDS and (alarm := section_of(name).alarm)
     }
@@ -135,6 +135,12 @@ def budget_text(budget: float | None, norm: str) -> str:
     if budget is None:
         return "not found"
     return f"{budget * 255:.0f}/255" if norm == "linf" else f"{budget:.3g}"
+
+
+def gate_sentence(run: SavedRun) -> str:
+    """Its result, with every reason."""
+    verb = "is undecided" if run.gate.status == "undecided" else run.gate.status
+    return f"The gate {verb}, because {'; and '.join(run.gate.reasons or [run.gate.reason])}."
 
 
 def gate_remarks(run: SavedRun) -> list[str]:

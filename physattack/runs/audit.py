@@ -1,7 +1,6 @@
 """What a result was made from: the audit record."""
 
 import platform
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,9 +8,6 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 from physattack.data.files.counts import PassedOver
 from physattack.data.splits import Split
@@ -106,17 +102,6 @@ def _tuning_distance_m(study: Study) -> tuple[float, float] | None:
     return None
 
 
-def _latency_ms(model: Reader) -> list[float]:
-    """The first decile, median and last decile for one image at a time."""
-    image, times = model.probes()[:1], list[float]()
-    with torch.random.fork_rng([]):
-        while len(times) < 8 or (len(times) < 25 and sum(times) < 500):
-            started = time.perf_counter()
-            model.score(image)
-            times.append(1000 * (time.perf_counter() - started))
-    return [round(float(ms), 3) for ms in np.quantile(times[5:], [0.1, 0.5, 0.9])]
-
-
 def model_record(model: Reader) -> ModelRecord:
     return ModelRecord(
         name=model.origin.name,
@@ -136,7 +121,6 @@ def audit_of(study: Study) -> Audit:
     used |= {"data.frames": len(study.frames.signs)} if study.protocol.data.frames else {}
     return Audit(
         model=model_record(model),
-        latency_ms=_latency_ms(model),
         sign_off=study.sign_off,
         classes=list(model.classes),
         preprocessing=preprocessing,

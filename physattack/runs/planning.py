@@ -1,6 +1,6 @@
 """All that is settled before a run touches its folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from physattack.errors import InputError
@@ -13,13 +13,19 @@ from physattack.study.study import Study
 
 @dataclass(frozen=True)
 class RunPlan:
-    """`stages` are to be run. `inputs` and `keys` cover the others too, so that those are kept."""
+    """`stages` are to be run. `inputs` and `keys` cover the others too, so that those are kept.
+
+    The stages that are `deciding` the gate come first. Last come the `independent` ones, which
+    share no file with the rest and so can run beside them.
+    """
 
     study: Study
     stages: list[str]
     inputs: Mapping[str, object]
     keys: Mapping[str, str]
     audit: Audit
+    deciding: frozenset[str]
+    independent: frozenset[str]
 
 
 def stage_inputs(study: Study, wanted: Sequence[str] | None = None) -> dict[str, object]:
@@ -34,7 +40,22 @@ def stage_inputs(study: Study, wanted: Sequence[str] | None = None) -> dict[str,
     return inputs
 
 
-def plan_run(study: Study, names: Sequence[str] = ()) -> RunPlan:
-    wanted = with_needs(names)
+def _independent(deciding: Collection[str]) -> frozenset[str]:
+    """A look at the held-out drives has to be counted, so no such stage is among them."""
+    found: set[str] = set()
+    for name, stage in stages().items():
+        if name not in deciding and not stage.scores_held_out and found.issuperset(stage.reads):
+            found.add(name)
+        else:
+            found -= set(with_needs([name]))
+    return frozenset(name for name in found if found.issuperset(with_needs([name])[1:]))
+
+
+def plan_run(study: Study, names: Sequence[str] = (), judged: Sequence[str] = ()) -> RunPlan:
+    """`judged` are the stages whose findings the gate reads; by default, all."""
+    deciding = frozenset(with_needs(judged))
+    independent = _independent(deciding)
+    wanted = sorted(with_needs(names), key=lambda name: (name not in deciding, name in independent))
     inputs = stage_inputs(study, wanted)
-    return RunPlan(study, wanted, inputs, stage_keys(inputs), audit_of(study))
+    keys, audit = stage_keys(inputs), audit_of(study)
+    return RunPlan(study, wanted, inputs, keys, audit, deciding, independent)

@@ -38,14 +38,13 @@ class SkippedInput(_Record):
 class Audit(_Record):
     """What a run was made from.
 
-    `latency_ms` holds the first decile, median and last decile for one image. `files_sha256` is by
-    protocol key, and `used` counts the images read from each data set, and `files` all its files.
+    `files_sha256` is by protocol key. `used` counts the images read from each data set, and `files`
+    all its files.
     `earlier_runs` has a digest of the findings of each run that the gate set this one beside.
     `failed_sign_off` is the id of a run in which this model has failed the same sign-off.
     """
 
     model: ModelRecord
-    latency_ms: list[float]
     sign_off: bool
     classes: list[str]
     preprocessing: dict[str, Any]

@@ -1,21 +1,16 @@
 """Carrying out a plan: reuse what is unchanged, run the rest, and keep the summary true."""
 
-import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, fields, is_dataclass, replace
-from pathlib import Path
-
-import torch
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 from physattack.evidence.findings import Finding, not_tested
-from physattack.files import derive_seed, digest, write_atomically
-from physattack.models.arithmetic import flushed_denormals
-from physattack.readers.devices import with_smaller_passes
-from physattack.readers.reader import Reader
+from physattack.files import digest, write_atomically
+from physattack.progress import announce
 from physattack.runs.audit import versions
 from physattack.runs.caveats import qualified
+from physattack.runs.execution import run_stage
 from physattack.runs.folder import FORMAT_VERSION, RunFolder, read_record, write_record
 from physattack.runs.held_out_uses import held_out_uses
 from physattack.runs.planning import RunPlan
@@ -23,28 +18,12 @@ from physattack.runs.protocol_files import protocol_yaml
 from physattack.runs.record import Decision
 from physattack.runs.results import PROTOCOL, REPORT, RULES, SUMMARY, SavedRun
 from physattack.runs.reuse import files_read, reusable
+from physattack.runs.side_process import Made, SideProcess, side_process
 from physattack.stages.registry import stages
-from physattack.stages.result import NotTested
 from physattack.stages.store import RESULT, StageStore
 
 OnStage = Callable[[str, Finding, bool], None]
 """Called with each stage's name, its finding, and whether it was reused."""
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """A random model draws from torch's global generator, so give it one per stage."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield
-
-
-def _readers_in(inputs: object) -> Iterator[Reader]:
-    if isinstance(inputs, Reader):
-        yield inputs
-    elif is_dataclass(inputs):
-        for part in fields(inputs):
-            yield from _readers_in(getattr(inputs, part.name))
 
 
 class Runner:
@@ -60,37 +39,40 @@ class Runner:
         self._done = reusable(plan, folder)
 
     def run(self, on_stage: OnStage) -> SavedRun:
-        for name in self._plan.stages:
-            reused = name in self._done
-            if not reused:
-                self._make(name)
-            self._write_summary(finished=name == self._plan.stages[-1])
-            on_stage(name, self._store.finding(name), reused)
+        plan, told = self._plan, False
+        with side_process(plan, self._folder, self._done) as side:
+            for place, name in enumerate(plan.stages, 1):
+                reused, later = name in self._done, plan.stages[place:]
+                if not reused:
+                    self._make(name, side)
+                summary = self._write_summary(finished=not later)
+                on_stage(name, self._store.finding(name), reused)
+                told = told or self._tell_the_gate(summary, later)
         return SavedRun(self._folder.path)
 
-    def _finding(self, name: str, draft: Path) -> Finding:
-        inputs, model = self._plan.inputs[name], self._plan.study.model
-        if isinstance(inputs, NotTested):
-            return not_tested(inputs.reason)
+    def _tell_the_gate(self, summary: dict[str, Any], later: Sequence[str]) -> bool:
+        """As soon as no later stage can change it. None can undo a failure."""
+        if not (waiting := [name for name in later if name not in self._done]):
+            return False
+        gate = self._decide(SavedRun.unsaved(self._folder.path, summary | {"finished": True}))
+        if gate.status != "failed" and self._plan.deciding.intersection(later):
+            return False
+        announce(
+            f"gate {gate.status}: {gate.reason}. Still to run: {', '.join(waiting)}, which cannot "
+            "change that."
+        )
+        return True
 
-        def attempt() -> Finding:
-            shutil.rmtree(draft)
-            draft.mkdir()
-            with _seeded(derive_seed(self._protocol.seed, name), model.device), flushed_denormals():
-                result = stages()[name].run(inputs, replace(self._store, out=draft))
-            return result if isinstance(result, Finding) else result.as_finding()
-
-        return with_smaller_passes(attempt, name, *dict.fromkeys([model, *_readers_in(inputs)]))
-
-    def _make(self, name: str) -> None:
+    def _make(self, name: str, side: SideProcess | None) -> None:
         with self._folder.drafting(name) as draft:
-            started = time.perf_counter()
-            finding = qualified(
-                stages()[name], self._finding(name, draft), self._protocol, self._audit
-            )
+            if not (result := side and side.hand_over(name, draft)):
+                started, store = time.perf_counter(), replace(self._store, out=draft)
+                found = run_stage(name, self._plan.inputs[name], self._plan.study, store)
+                result = Made(found, time.perf_counter() - started)
+            finding = qualified(stages()[name], result.finding, self._protocol, self._audit)
             made = {
                 "key": self._plan.keys[name],
-                "seconds": round(time.perf_counter() - started, 1),
+                "seconds": round(result.seconds, 1),
                 "read": files_read(self._folder, name),
                 "versions": versions(),
             }
@@ -99,7 +81,7 @@ class Runner:
         self._just_run.add(name)
         self._done = reusable(self._plan, self._folder, self._just_run)
 
-    def _write_summary(self, finished: bool) -> None:
+    def _write_summary(self, finished: bool) -> dict[str, Any]:
         """Of the stages that are done. The others' old folders are then moved aside."""
         folder, protocol = self._folder, self._protocol
         (folder.path / REPORT).unlink(missing_ok=True)
@@ -131,3 +113,4 @@ class Runner:
         write_atomically(folder.path / PROTOCOL, protocol_yaml(protocol))
         for name in chain.keys() - self._done:
             folder.retire(name)
+        return summary

@@ -38,7 +38,7 @@ class ReportSection:
     rate_names: Mapping[str, str] = field(default_factory=dict)
     subject: str = "The {name} stage succeeded in"
     """Opens the sentence with its rate, in the cover note of a run that has no sticker."""
-    alarm: str | None = "The {name} stage finds an attack that succeeds"
+    alarm: str | Callable[[Finding], str] | None = "The {name} stage finds an attack that succeeds"
     """The headline for `attack_succeeds`. None where the sticker's cover note tells of it."""
     advice: Callable[[Finding], str] | None = None
     """What to fix, after that alarm."""

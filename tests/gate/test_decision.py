@@ -87,7 +87,7 @@ def test_an_unchanged_model_passes_and_compares_as_no_difference(small, tmp_path
     table = physattack.compare(small, tmp_path).set_index("measure")
     assert set(table["reading"]) == {"no difference shown"}
     assert {"accuracy", "sticker success", "sticker error"} < set(table.index)
-    assert not table.drop("latency_ms")[["value", "low", "high"]].to_numpy().any()
+    assert not table[["value", "low", "high"]].to_numpy().any()
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().attrib["failures"] == "0"
     assert (tmp_path / "summary.md").read_text().startswith("## physattack gate: passed")
     assert command("history", small.summary["protocol"]["gate"]["history"]) == 0

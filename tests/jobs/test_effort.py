@@ -97,9 +97,7 @@ def test_a_log_shows_the_time_left_at_the_pace_so_far(capsys):
     report = log_lines(lambda: now[0])
     for now[0], done in ((0, 0), (1, 1), (60, 10), (61, 11), (600, 100)):
         report("search", done, 100)
-    assert capsys.readouterr().err.splitlines() == [
-        "search: 0/100", "search: 10/100, about 9 min left", "search: 100/100",
-    ]  # fmt: skip
+    assert capsys.readouterr().err.splitlines() == ["search: 10/100, about 9 min left"]
 
 
 def test_images_that_would_not_fit_in_memory_are_stacked_saved_and_read_whole(

@@ -8,6 +8,8 @@ from typing import Self
 from physattack.data.files.file_names import printable
 
 _REASONS_SHOWN = 8
+OTHER_CLASS = "it shows another class."
+"""The reason for a file that was never wanted. It is counted apart from those that were lost."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,14 @@ class FileCounts:
     def lines(self) -> list[str]:
         """The counts, then the commonest reasons, then the notes."""
         lists = f" ({self.lists} of them labels)" if self.lists else ""
-        lines = [f"{self.found} files found, {self.used} used{lists}, {self.skipped} skipped."]
-        for own in self.reasons[:_REASONS_SHOWN]:
+        reasons = [own for own in self.reasons if own.reason != OTHER_CLASS]
+        skipped = sum(own.count for own in reasons)
+        others = f"{self.skipped - skipped} of other classes, " * (skipped < self.skipped)
+        lines = [f"{self.found} files found, {self.used} used{lists}, {others}{skipped} skipped."]
+        for own in reasons[:_REASONS_SHOWN]:
             more = f" and {own.count - 1} more" if own.count > 1 else ""
             lines.append(f"Skipped {own.example}{more}: {own.reason}")
-        if rest := sum(own.count for own in self.reasons[_REASONS_SHOWN:]):
+        if rest := sum(own.count for own in reasons[_REASONS_SHOWN:]):
             lines.append(f"Skipped {rest} more for other reasons.")
         return [*lines, *self.notes]
 

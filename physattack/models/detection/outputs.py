@@ -8,8 +8,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_convert
 
+from physattack.models.detection.box_ops import as_corners
 from physattack.models.outputs import as_tensor
 
 Size = tuple[int, int]
@@ -97,7 +97,7 @@ class OutputLayout:
         if self.box_format == "yxyx":
             boxes = boxes[:, [1, 0, 3, 2]]
         else:
-            boxes = box_convert(boxes, self.box_format.replace("yolox", "cxcywh"), "xyxy")
+            boxes = as_corners(boxes, self.box_format.replace("yolox", "cxcywh"))
         return boxes * boxes.new_tensor(size[::-1] * 2) if self.box_scale == "shares" else boxes
 
     def _by_class(self, scores: Tensor, labels: Tensor | None, classes: int) -> Tensor:

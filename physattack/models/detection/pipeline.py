@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import batched_nms, box_iou
 
 from physattack.errors import InputError, first_line
+from physattack.models.detection.box_ops import box_iou, nms
 from physattack.models.detection.heads import Decode
 from physattack.models.detection.letterbox import FrameFit, Letterbox
 from physattack.models.detection.outputs import (
@@ -99,7 +99,7 @@ def suppressed(candidates: Candidates, settings: DetectionSettings) -> Detection
         kept = kept[scores[kept].argsort(descending=True, stable=True)]
     else:
         rivals = labels[kept] * (not settings.nms_across_classes)
-        kept = kept[batched_nms(boxes[kept], scores[kept], rivals, settings.nms_iou)]
+        kept = kept[nms(boxes[kept], scores[kept], settings.nms_iou, rivals)]
     return Detections(boxes[kept], scores[kept], labels[kept])
 
 

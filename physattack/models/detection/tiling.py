@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_iou
 
+from physattack.models.detection.box_ops import box_iou
 from physattack.models.detection.outputs import Candidates
 from physattack.models.detection.pipeline import log_odds_of
 

@@ -69,7 +69,8 @@ def worst_frames(rows: pd.DataFrame) -> pd.DataFrame:
     """Of stickered rows whose clean partner is read correctly, the worst; successes come first.
 
     Wrong readings lead, the most confident first. Then come missed and rejected frames, the
-    nearest first, and correct readings, the least confident first.
+    nearest first, and correct readings, the least confident first. Each drive gives its worst
+    success before any gives a second, and likewise for the frames where the attack fails.
     """
     rows = rows[rows["clean"] == Outcome.CORRECT]
     outcome = rows["attacked"]
@@ -79,7 +80,9 @@ def worst_frames(rows: pd.DataFrame) -> pd.DataFrame:
         "severity": outcome.map(_BY_SEVERITY.index),
         "within": within.mask(outcome == Outcome.CORRECT, rows["confidence"]),
     })  # fmt: skip
-    return rows.loc[keys.sort_values(list(keys), kind="stable").index[:WORST_FRAMES]]
+    keys = keys.sort_values(list(keys), kind="stable")
+    keys["turn"] = keys.groupby(["failed", rows["drive"].fillna(rows["file"])]).cumcount()
+    return rows.loc[keys.sort_values(["failed", "turn"], kind="stable").index[:WORST_FRAMES]]
 
 
 def pictured_rows(views: ViewTable, drives: Sequence[str], worst: bool) -> list[int]:

@@ -63,12 +63,21 @@ def _cost(inputs: WearInputs, units: UnitCosts) -> Cost:
     return (searched + damaged) * len(inputs.cases)
 
 
+def _alarm(finding: Finding) -> str:
+    facts, success = WearFacts.of(finding), whole_percent(finding.rates["success"])
+    case = facts.cases[facts.deciding]
+    said = f"With no attacker, damage ({case.kind}) fools the model in {success} of views"
+    if facts.placement == RANDOM:
+        return f"{said}, at random placements"
+    return f"{said} at the worst placement found, and in {whole_percent(case.random)} at random"
+
+
 def _advice(finding: Finding) -> str:
     facts = WearFacts.of(finding)
     case = facts.cases[facts.deciding]
     return (
-        f"Train on damaged signs: {case.kind} over {whole_percent(case.coverage)} of the face is "
-        f"misread in {whole_percent(finding.rates['success'])}."
+        f"Train on damaged signs, such as with {case.kind} over {whole_percent(case.coverage)} of "
+        "the face."
     )
 
 
@@ -94,7 +103,7 @@ STAGE = Stage(
             "all_random_damage": "Every kind and coverage, at random placements",
         },
         subject="The worst ordinary damage succeeded in",
-        alarm="Ordinary damage fools the model, with no attacker",
+        alarm=_alarm,
         advice=_advice,
     ),
 )
