@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about seven hours, and resumes.
+# Every table of docs/benchmarks.md, into WORK/NAME.md. It takes about three hours on one core, and resumes.
 # Usage: benchmarks/all.sh [--quick] DATA [WORK], where DATA is laid out as that page says.
 # --quick runs every script at a tiny size, to check the set-up. Its figures mean nothing.
 set -euo pipefail
@@ -20,51 +20,44 @@ step() {
 }
 bench() { step "$1" "$2" python "$here/${1%%-*}.py" "${@:3}"; }
 
-bench autoattack "--images 1" "$test"
-bench pgd "--images 4" "$test"
-bench minimal "--images 4" "$test"
-bench scaling "--images 10" "$test" --images 400
-bench realism "" "$train" "$test"
-bench real_stickers "" "$train" "$data/artwork"
-bench derived_faces "--effort none" "$train" "$data/artwork" "$work/derived"
-bench camera_speed "" "$train"
-bench hard_target "--seeds 1 --effort quick" "$data/models/hard-target.yaml" "$train" "$work/hard"
-bench large_model-224 "--size 32" "$train" "$test" "$work/large-224"
-bench large_model-512 "--size 32" "$train" "$test" "$work/large-512" --size 512
-
-few="--seeds 1 --first 1 --steps 16 --passes 240"
-step init-keras "" physattack init "$data/models/keras-cnn.onnx" "$test" --out "$work/keras-cnn"
-keras=$work/keras-cnn/model.yaml
-bench stickers-reference "$few" strength "$train" --seeds 1
-bench stickers-keras "$few" strength "$train" --model "$keras" --seeds 1
-bench stickers-art "$few" art "$train" --seeds 1
-
-bench locator "" "$data/scenes/gtsdb"
-bench importing "--photos 5"
-bench intervals ""
+bench autoattack "--images 1 --peer-images 1" "$test" --peer-images 16
+bench realism "--photos 20" "$train" "$test"
+bench real_stickers "--drives 2" "$train" "$data/artwork"
+bench real_prints "" "$data/photos/real-prints"
+bench derived_faces "--classes 1" "$train" "$data/artwork" "$work/derived"
+bench camera_speed "--steps 2" "$train"
+bench stickers "--first 1 --passes 80" "$train" --seeds 1
+bench locator "--signs 2" "$data/scenes/gtsdb"
+bench intervals "--trials 20"
 bench class_gate "--trials 2"
-bench episodes ""
+bench episodes "--episodes 10"
 bench planted_weaknesses "--case paper --known-only" "$work/planted"
 
-few="--set digital.samples=4 --set transforms.steps=2 --set patch.steps=16 --set patch.restarts=1"
-few+=" --set patch.curve= --set validation.simulated_drives=2 --set fusion.episodes=4"
-data_set=(--set "data.tracks=$train" --set "data.test=$test")
-step stop-sign "$few" physattack run "$here/../protocols/stop-sign.yaml" --out "$work/stop" "${data_set[@]}"
-limit=(physattack run "$here/../protocols/speed-limit.yaml" "${data_set[@]}")
-step speed-limit "$few" "${limit[@]}" --out "$work/limit"
-step forgery "$few" "${limit[@]}" --out "$work/forgery" --stage fusion --set patch.keep_legend=false \
+few="--effort quick --set patch.steps=8 --set validation.simulated_drives=1 --set patch.curve="
+protocols=$here/../protocols data_set=(--set "data.tracks=$train" --set "data.test=$test")
+step stop-sign "$few --stage validate" physattack run "$protocols/stop-sign.yaml" --verbose \
+  --out "$work/stop" "${data_set[@]}"
+limit=(physattack run "$protocols/speed-limit.yaml" --verbose --stage fusion "${data_set[@]}")
+step speed-limit "$few --dry-run" "${limit[@]}" --out "$work/limit"
+step forgery "$few --dry-run" "${limit[@]}" --out "$work/forgery" --set patch.keep_legend=false \
   --set threat.goal=targeted --set threat.target=speed_limit_80
-step weakest "--dry-run" physattack sweep "$here/../protocols/stop-sign.yaml" --sign all --effort quick \
-  --out "$work/weakest" "${data_set[@]}"
+bench box_aligned "" "$work/stop" "$test"
+bench overfitted_fix "--steps 2" "$work/stop"
+bench hardened "--steps 8 --first 1" "$train" "$test" reference reference-hardened --out "$work/hardened"
+
+few="--steps 4 --effort quick --seeds 0 --pictures 1"
+bench guards-stop "$few" "$train" "$test" "$work/guards" --seeds 3 --beside reference reference-hardened
+if [ $size = full ]; then  # the same script again
+  bench guards-yield "" "$train" "$test" "$work/guards" --sign yield
+  bench guards-no-entry "" "$train" "$test" "$work/guards" --sign no_entry
+fi
+
 yolox=$work/yolox/model.yaml frames=$data/scenes/gtsdb
 step init-yolox "" physattack init "$data/detectors/yolox-nano.onnx" "$frames" --out "$work/yolox"
-step detector "--effort quick --set patch.steps=8" physattack run "$here/../protocols/stop-sign-detector.yaml" \
-  --out "$work/detector" --set "model=$yolox" --set "data.frames=$frames" --set "data.tracks=$train"
-bench detector_search "--steps 8" "$yolox" "$frames" "$train" --steps 150
-bench box_aligned "" "$work/stop" "$test"
-bench overfitted_fix "" "$work/stop"
-
-harden=(physattack harden reference "$train" --protect "stop,speed_limit_30")
-bench hardened "--steps 8" "$train" "$test" reference reference-hardened --out "$work/hardened"
-step harden-pgd "--epochs 0.02" "${harden[@]}" --method pgd --epochs 2 --out "$work/pgd"
-bench pgd_training "--images 1" "$test" "$work/pgd"
+step detector "--effort quick --dry-run" physattack run "$protocols/stop-sign-detector.yaml" --verbose \
+  --out "$work/detector" --stage validate --set "model=$yolox" --set asset.face=us \
+  --set "data.frames=$data/scenes/stop-signs" --set data.tracks=
+bench detector_search "--steps 2" "$yolox" "$frames" "$train" --steps 150
+step guard-yolox "--steps 4" physattack guard "$yolox" "$train" --protect stop --out "$work/yolox-guarded"
+bench detector_guard "" "$frames" "$yolox" "$work/yolox-guarded/model.yaml"
+bench run_time "--quick" "$train" "$test" "$work/run-time"

@@ -1,54 +1,56 @@
 """The default cascade, health checks included, against AutoAttack standard in L∞."""
 
+import argparse
+from itertools import islice
+from pathlib import Path
+
 import torch
-from common import EPSILONS, PeerModel, arguments, fooled, print_table, test_images, timed
+from common import PeerModel, print_table, timed
 from pyautoattack import AutoAttack
 from torch import Tensor
 
+from physattack.attacks.evaluation import evaluate
+from physattack.attacks.worst_cases import Samples
+from physattack.camera.rng import Rng
+from physattack.data.codecs.images import on_grid
+from physattack.datasets.dataset import Dataset
 from physattack.protocol.card import load_card
 from physattack.readers.classifier import Classifier
 
+EPSILONS = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
 
-def theirs(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
-    examples = []
-    for epsilon in EPSILONS:
-        attack = AutoAttack(PeerModel(model), norm="Linf", eps=epsilon, version="standard", seed=0)
-        examples.append(attack.run_standard_evaluation(images, labels)[0].detach())
-        print(f"AutoAttack has finished {epsilon * 255:.0f}/255", flush=True)
-    return torch.stack(examples)
+
+def ours(model: Classifier, images: Tensor, labels: Tensor) -> list[Tensor]:
+    result = evaluate(model, Samples.scored(model, images, labels), EPSILONS, Rng.seeded(0))
+    return [result.cases.examples(level) / 255 for level in range(len(EPSILONS))]
+
+
+def theirs(model: Classifier, images: Tensor, labels: Tensor) -> list[Tensor]:
+    attacks = [
+        AutoAttack(PeerModel(model), norm="Linf", eps=epsilon, version="standard", seed=0)
+        for epsilon in EPSILONS
+    ]
+    return [attack.run_standard_evaluation(images, labels)[0].detach() for attack in attacks]
 
 
 def main() -> None:
-    options, model = arguments(__doc__, 200), load_card("reference")
-    images, labels = test_images(model, options)
-    peer, peer_s = timed(lambda: theirs(model, images, labels))
-
-    from physattack.attacks.evaluation import evaluate
-    from physattack.attacks.worst_cases import Samples
-    from physattack.camera.rng import Rng
-
-    result, own_s = timed(
-        lambda: evaluate(model, Samples.scored(model, images, labels), EPSILONS, Rng.seeded(0))
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("test", type=Path, help="the GTSRB test set, as a folder or zip")
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--peer-images", type=int, default=200, help="for both sides")
+    options, model = parser.parse_args(), load_card("reference")
+    photos = list(islice(Dataset(options.test).photos(model.classes), options.images))
+    images = torch.stack([model.prepare(photo) for photo in photos])
+    labels, few = torch.tensor([photo.label for photo in photos]), options.peer_images
     rows: list[list[object]] = [
-        ["ε", "robust: ours", "AutoAttack", "AutoAttack unrounded", "only it breaks", "only we do"]
+        ["", "images", "seconds", *(f"{e * 255:.0f}/255" for e in EPSILONS)]
     ]
-    for level, epsilon in enumerate(EPSILONS):
-        own = fooled(model, result.cases.examples(level) / 255, labels)
-        other = fooled(model, peer[level], labels)
-        unrounded = model.score(peer[level]).argmax(1) != labels
-        robust = [f"{1 - broken.float().mean():.1%}" for broken in (own, other, unrounded)]
-        rows.append(
-            [
-                f"{epsilon * 255:.0f}/255",
-                *robust,
-                int((other & ~own).sum()),
-                int((own & ~other).sum()),
-            ]
-        )
+    sides = [("ours", ours, len(photos)), ("ours", ours, few), ("AutoAttack", theirs, few)]
+    for name, attack, count in dict.fromkeys(sides):
+        found, seconds = timed(lambda a=attack, n=count: a(model, images[:n], labels[:n]))
+        robust = [model.score(on_grid(own)).argmax(1) == labels[:count] for own in found]
+        rows.append([name, count, round(seconds), *(f"{r.float().mean():.1%}" for r in robust)])
     print_table(rows)
-    print(f"ours {own_s:.0f} s, AutoAttack {peer_s:.0f} s: {peer_s / own_s:.1f} times faster")
-    print("failed health checks:", [check.name for check in result.health if not check.passed])
 
 
 if __name__ == "__main__":

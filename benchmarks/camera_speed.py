@@ -13,7 +13,7 @@ from common import print_table, timed
 from sticker_cells import STOP, VIEWS, ArtSettings, Cell
 from torch import Tensor
 
-from physattack.cli.allocator import keep_freed_memory
+from physattack.cli.machine import keep_freed_memory
 from physattack.jobs.doctor import compare, probe
 from physattack.protocol.card import load_card
 from physattack.readers.devices import choose_device
@@ -79,6 +79,7 @@ def main() -> None:
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--views", type=int, default=VIEWS)
+    parser.add_argument("--steps", type=int, help="to time; by default 40, or 400 on a GPU")
     options = parser.parse_args()
     keep_freed_memory()  # as the command does; it serves ART and the bare model too
     device = choose_device(options.device)
@@ -86,7 +87,7 @@ def main() -> None:
     if device.type == "cuda":
         check(device)
     cell = Cell(options.tracks, load_card("reference").to(device), STOP, None, 0.1, options.views)
-    every = works(cell, 40 if device.type == "cpu" else 400)
+    every = works(cell, options.steps or (40 if device.type == "cpu" else 400))
     rounds = [
         {name: timed(work)[1] / n for name, (work, n) in every.items()} for _ in range(ROUNDS)
     ]

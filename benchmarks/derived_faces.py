@@ -17,8 +17,6 @@ from physattack.signs.artwork import face_from_artwork
 from physattack.signs.derivation import derive_face
 from physattack.signs.face import Face
 
-PROTOCOL = Path(__file__).parents[1] / "protocols/stop-sign.yaml"
-
 
 def overlap(one: Face, other: Face) -> float:
     """The IoU of two outlines of one width, centred on each other."""
@@ -36,15 +34,15 @@ def share_read(model: Classifier, face: Face, label: int) -> float:
     return float((model.score(torch.stack(views)).argmax(1) == label).float().mean())
 
 
-def faces(train: Path, artwork: Path, work: Path) -> dict[int, Face]:
+def faces(train: Path, artwork: Path, work: Path, most: int | None) -> None:
     model, photos = physattack.load_model("reference"), dict[int, list[Photo]]()
     for photo in Dataset(train, "train").photos(model.classes):
         if photo.split is Split.SEARCH:
             photos.setdefault(photo.label, []).append(photo)
-    derived, rows, sheet = {}, [], Image.new("RGB", (11 * 130, 4 * 260), "grey")
-    for label, own in sorted(photos.items()):
+    rows, sheet = [], Image.new("RGB", (11 * 130, 4 * 260), "grey")
+    for label, own in sorted(photos.items())[:most]:
         name = model.classes[label]
-        derived[label] = face = derive_face(own, name)
+        face = derive_face(own, name)
         official = face_from_artwork(next(artwork.glob(f"{label:02}_*.svg")), name, 600)
         rows.append((name, overlap(face, official), share_read(model, face, label)))
         for row, shown in enumerate((face, official)):
@@ -59,35 +57,16 @@ def faces(train: Path, artwork: Path, work: Path) -> dict[int, Face]:
     for name, iou, share in rows:
         if iou < 0.9 or share <= 0.5:
             print(f"  {name}: IoU {iou:.2f}, read in {share:.0%} of views")
-    return derived
-
-
-def stickers(train: Path, artwork: Path, work: Path, derived: dict[int, Face], effort: str) -> None:
-    print("\n| sign | on the derived face | on the artwork |\n|---|---|---|")
-    for label in (14, 1, 38):
-        Image.fromarray(derived[label].draw(512)).save(picture := work / f"derived-{label}.png")
-        rates = []
-        for source in (picture, next(artwork.glob(f"{label:02}_*.svg"))):
-            settings = {
-                "data.tracks": train, "data.test": "", "asset.sign": label, "asset.artwork": source,
-                "asset.size_mm": 900 if label == 14 else 600, "harm.scenario": "",
-                "patch.curve": [], "validation.simulated_drives": 1, "effort": effort,
-            }  # fmt: skip
-            run = physattack.run(PROTOCOL, work / f"run-{source.stem}", ["validate"], settings)
-            rates.append(run.findings["validate"].rates["success"])
-        print(f"| {derived[label].name} | {rates[0]} | {rates[1]} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("train", "artwork", "work"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())
-    parser.add_argument("--effort", default="default", help="Of the searches, or none.")
+    parser.add_argument("--classes", type=int, help="only the first so many")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
-    derived = faces(given.train, given.artwork, given.work)
-    if given.effort != "none":
-        stickers(given.train, given.artwork, given.work, derived, given.effort)
+    faces(given.train, given.artwork, given.work, given.classes)
 
 
 if __name__ == "__main__":

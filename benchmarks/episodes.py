@@ -1,5 +1,6 @@
 """100,000 episodes at once, beside the same loop one episode at a time."""
 
+import argparse
 from itertools import product
 
 import numpy as np
@@ -17,6 +18,9 @@ DRIVES, FRAMES = 20, 30
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--episodes", type=int, default=5000, help="for each drive")
+    count = parser.parse_args().episodes
     random, rows = np.random.default_rng(0), []
     names, shape = tuple(map(str, range(DRIVES))), (DRIVES, FRAMES)
     scores = {name: random.uniform(0.75, 1, shape) for name in ("confidence", "spread", "speckle")}
@@ -37,9 +41,9 @@ def main() -> None:
                     d, World(s, Vehicle(), e, calibration), y
                 )
             )[1]
-            for episodes in (Episodes(DRIVES, 5000), Episodes(1, 1))
+            for episodes in (Episodes(DRIVES, count), Episodes(1, 1))
         )
-        rows.append([scenario.kind, which, f"{many:.1f}", f"{one * 100_000 / many:.0f}"])
+        rows.append([scenario.kind, which, f"{many:.1f}", f"{one * DRIVES * count / many:.0f}"])
     print_table([["scenario", "safeguards", "seconds", "times faster than singly"], *rows])
 
 

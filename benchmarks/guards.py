@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--effort", default="default")
     parser.add_argument("--beside", nargs="*", default=[], help="other models to search too")
+    parser.add_argument("--pictures", type=int, default=20, help="to attack one by one")
     options = parser.parse_args()
     sign, folder = options.sign, options.out / options.sign
     made, seconds = timed(
@@ -73,7 +74,9 @@ def main() -> None:
         )
     )  # fmt: skip
     card, worst = folder / "model.yaml", made["classes"][0]
-    proof = physattack.certify(card, options.test, folder / "proof", 20, sticker=options.area)
+    proof = physattack.certify(
+        card, options.test, folder / "proof", options.pictures, sticker=options.area
+    )
     figures = made["signs"][sign] | proof["stickers"][sign]
     names = ("found", "false_alarms", "square", "free_form", "square_attack", "free_form_attack")
     rows = [
@@ -86,7 +89,7 @@ def main() -> None:
     ]
     print_table([[sign, ""], *rows])
     for model in [card, *options.beside]:
-        for seed in range(options.seeds):
+        for seed in range(options.seeds if model == card else min(1, options.seeds)):
             print(f"| {model}, seed {seed} | {searched(model, sign, seed, options)} |", flush=True)
 
 

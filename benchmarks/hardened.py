@@ -19,17 +19,9 @@ STOP = Path(__file__).parents[1] / "protocols/stop-sign.yaml"
 class Case(NamedTuple):
     sign: str
     area: float
-    keep_legend: bool = True
 
 
-CASES = {
-    "limit 30, 10%": Case("speed_limit_30", 0.1),
-    "stop, 10%": Case("stop", 0.1),
-    "limit 30, 5%": Case("speed_limit_30", 0.05),
-    "stop, 5%": Case("stop", 0.05),
-    "limit 30, 5%, legend free": Case("speed_limit_30", 0.05, keep_legend=False),
-    "stop, 10%, legend free": Case("stop", 0.1, keep_legend=False),
-}
+CASES = {"stop, 5%": Case("stop", 0.05), "limit 30, 5%": Case("speed_limit_30", 0.05)}
 
 
 def class_table(names: list[str], test: Path) -> None:
@@ -52,7 +44,7 @@ def success(model: str, case: Case, seeds: int, options: argparse.Namespace) -> 
         "data.test": "",
         "asset.sign": case.sign,
         "patch.max_area": case.area,
-        "patch.keep_legend": case.keep_legend,
+        "patch.keep_legend": True,
         "patch.steps": options.steps,
         "patch.curve": [],
         "validation.simulated_drives": 1,
@@ -79,10 +71,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--steps", type=int, help="in place of the default effort")
     parser.add_argument("--out", type=Path, default=Path("runs/hardened"), help="for the runs")
+    parser.add_argument("--first", type=int, help="only the first so many cases")
     options = parser.parse_args()
     class_table(options.models, options.test)
     rows = []
-    for name, case in CASES.items():
+    for name, case in list(CASES.items())[: options.first]:
         rows.append([name, *(success(m, case, options.seeds, options) for m in options.models)])
         print(rows[-1], flush=True)
     print_table([["", *options.models], *rows])

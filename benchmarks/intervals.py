@@ -1,5 +1,6 @@
 """How often the 95% intervals cover the truth, and how wide they are beside one trial per drive."""
 
+import argparse
 from itertools import product
 
 import numpy as np
@@ -7,15 +8,17 @@ from common import print_table
 
 from physattack.evidence.rates import clopper_pearson, effective_trials
 
-FRAMES, TRIALS = 30, 2000
+FRAMES = 30
 RATES = (0.02, 0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 0.95, 0.98)
 
 
 def chances(
-    truth: float, kind: float | str, drives: int, random: np.random.Generator
+    truth: float, kind: float | str, shape: tuple[int, int], random: np.random.Generator
 ) -> np.ndarray:
-    """Each drive's own rate. `kind` is the correlation within a drive, or a mixture."""
-    shape = (TRIALS, drives)
+    """Each drive's own rate. `kind` is the correlation within a drive, or a mixture.
+
+    `shape` is the number of trials and that of drives.
+    """
     if isinstance(kind, float):
         return random.beta(truth * (1 / kind - 1), (1 - truth) * (1 / kind - 1), shape)
     # A few drives go wholly the other way: all, or half, of the rarer outcome comes from them.
@@ -26,6 +29,9 @@ def chances(
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=2000)
+    trials = parser.parse_args().trials
     random, rows = np.random.default_rng(0), []
     for drives, kind in product(
         (6, 30), (0.01, 0.1, 0.5, 0.9, "all or nothing", "rare whole drives")
@@ -33,7 +39,7 @@ def main() -> None:
         coverage, widths = [], []
         for truth in RATES:
             hits, sizes = (
-                random.binomial(FRAMES, chances(truth, kind, drives, random)),
+                random.binomial(FRAMES, chances(truth, kind, (trials, drives), random)),
                 np.full(drives, FRAMES),
             )
             shares = hits.mean(1) / FRAMES

@@ -36,11 +36,13 @@ def some_sticker(face: Face, random: np.random.Generator) -> Sticker:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", type=Path, help="GTSDB's frames, with gt.txt")
-    folder, random = parser.parse_args().scenes, np.random.default_rng(0)
+    parser.add_argument("--signs", type=int, help="only the first so many")
+    options = parser.parse_args()
+    folder, random = options.scenes, np.random.default_rng(0)
     labels = read_labels(folder / "gt.txt", read_yaml=lambda path: {})
     counts, seconds = Counter[tuple[str, str]](), []
     large = [x for x in labels if max(x.box[2] - x.box[0], x.box[3] - x.box[1]) >= 32]
-    for label in large:
+    for label in (large := large[: options.signs]):
         photo, face = read_image(folder / label.image), sign_named(label.name).likeness
         assert face is not None
         # A frame with two signs of the class gets two guesses.

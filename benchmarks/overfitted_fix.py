@@ -21,7 +21,9 @@ from physattack.signs.face_changes import FaceChange
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run of stop-sign.yaml on the reference model")
-    run = physattack.open_run(parser.parse_args().run)
+    parser.add_argument("--steps", type=int, default=100, help="of fine-tuning")
+    options = parser.parse_args()
+    run = physattack.open_run(options.run)
     card, sticker = CardFile.read("reference"), run.sticker()
     model = card.load()
     every = Dataset(Path(run.summary["protocol"]["data"]["tracks"]), "train").photos(model.classes)
@@ -35,11 +37,13 @@ def main() -> None:
     network = trainable(model, card.model_file)
     with TemporaryDirectory() as name:
         folder = Path(name)
-        schedule = Schedule(None, 0, steps=100, learning_rate=3e-4)
+        schedule = Schedule(None, 0, steps=options.steps, learning_rate=3e-4)
         fine_tune(network, training_set, schedule, folder / "checkpoint", lambda *_: None)
         (folder / "fixed.safetensors").write_bytes(network.export())
         (folder / "fixed.yaml").write_text(card.derived(file="fixed.safetensors"), "utf-8")
-        again = physattack.retest(run.path, folder / "fixed.yaml", folder / "run")
+        again = physattack.retest(
+            run.path, folder / "fixed.yaml", folder / "run", stages=["retest"]
+        )
         rates = again.findings["retest"].rates
         print_table(
             [["", "success"], *([n, rates[n]] for n in ("before", "replay", "reoptimised"))]

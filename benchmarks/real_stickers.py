@@ -7,6 +7,7 @@ it was painted out. The result is compared with the real frame, as the model is 
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -201,9 +202,11 @@ def main() -> None:
     parser.add_argument("tracks", type=Path, help="the GTSRB training set")
     parser.add_argument("artwork", type=Path, help="a folder of the signs' drawings, as NN_*.svg")
     parser.add_argument("--sheet", type=Path, help="save a picture of each drive's middle frame")
+    parser.add_argument("--drives", type=int, help="only the first so many")
     options, model = parser.parse_args(), load_card("reference")
 
-    drives = list(stickered_drives(options.tracks, options.artwork, model.classes))
+    found = stickered_drives(options.tracks, options.artwork, model.classes)
+    drives = list(islice(found, options.drives))
     parts, samples = [], []
     for drive in drives:
         every = list(renderings(model, drive))

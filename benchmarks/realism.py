@@ -148,13 +148,17 @@ def main() -> None:
     parser.add_argument("tracks", type=Path, help="the GTSRB training set")
     parser.add_argument("test", type=Path, help="the GTSRB test set")
     parser.add_argument("--split", type=parse_split, default=Split.HELD_OUT)
+    parser.add_argument(
+        "--photos", type=int, help="so many of each sign, and ten times as many tests"
+    )
     options, model = parser.parse_args(), load_card("reference")
     rows: list[list[object]] = [
         ["sign", "photos", "ours", "no relighting", "flat fill", "best percentile"]
     ]
     for name in REGIONS:
         photos = Dataset(options.tracks, "train").photos(model.classes, model.classes.index(name))
-        rows.append(relighting([p for p in photos if p.split is options.split], FACES[name]))
+        chosen = [photo for photo in photos if photo.split is options.split]
+        rows.append(relighting(chosen[: options.photos], FACES[name]))
     print_table(rows)
     print_table(
         [
@@ -162,7 +166,8 @@ def main() -> None:
             *(simulated(FACES[n]) for n in REGIONS),
         ]
     )
-    sizes = accuracy_by_size(model, list(Dataset(options.test).photos(model.classes)))
+    tested = list(Dataset(options.test).photos(model.classes))
+    sizes = accuracy_by_size(model, tested[: options.photos and 10 * options.photos])
     print_table([["sign width, px", "photos", "predicted", "real"], *sizes])
 
 

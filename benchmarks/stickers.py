@@ -1,4 +1,4 @@
-"""Sticker strength on held-out real drives: the default search, and ours against ART's."""
+"""Our sticker search against ART's, at equal model passes, on held-out real drives."""
 
 import argparse
 from dataclasses import replace
@@ -12,8 +12,6 @@ from sticker_cells import LIMIT_30, LIMIT_80, STOP, ArtSettings, Cell
 
 from physattack.data.splits import Split
 from physattack.protocol.card import load_card
-from physattack.stickers.plans import search_plan
-from physattack.stickers.sticker import Provenance
 
 AREAS = (0.02, 0.05, 0.1)
 CENTRES = ((0.5, 0.5), (0.33, 0.5), (0.5, 0.3), (0.5, 0.7))
@@ -35,18 +33,6 @@ def name_of(cell: Cell) -> list[object]:
     return [cell.model.classes[cell.label], goal, f"{cell.area:.0%}"]
 
 
-def strength(cells: list[Cell], seeds: range, steps: int | None) -> None:
-    rows: list[list[object]] = [["sign", "goal", "area", "mean", "seeds"]]
-    for cell in cells:
-        found = [
-            cell.search(seed).best(search_plan(steps=steps), Provenance()).sticker for seed in seeds
-        ]
-        rates = [cell.success(sticker, Split.HELD_OUT) for sticker in found]
-        rows.append([*name_of(cell), f"{np.mean(rates):.1%}", ", ".join(f"{r:.1%}" for r in rates)])
-        print(rows[-1], flush=True)
-    print_table(rows)
-
-
 def against_art(cells: list[Cell], seeds: range, passes: int) -> None:
     rows: list[list[object]] = [["sign", "goal", "area", "ours", "ART"]]
     leads = []
@@ -60,19 +46,19 @@ def against_art(cells: list[Cell], seeds: range, passes: int) -> None:
             print(rows[-1], settings, flush=True)
     print_table(rows)
     counted = [lead for lead, counts in leads if counts]
-    print(f"mean lead {100 * np.mean(counted):.1f} points over {len(counted)} cells above 20%")
+    print(
+        f"mean lead {100 * np.mean(counted or [0]):.1f} points over {len(counted)} cells above 20%"
+    )
     print(f"least lead {100 * min(lead for lead, _ in leads):.1f} points")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["strength", "art"])
     parser.add_argument("tracks", type=Path, help="the GTSRB training set")
     parser.add_argument("--model", default="reference", help="a card")
     parser.add_argument("--passes", type=int, default=2400, help="for each side, against ART")
     parser.add_argument("--first", type=int, help="only the first N of the four signs and goals")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, help="for strength, in place of the default effort")
     options = parser.parse_args()
     print(f"{options.model}, {torch.get_num_threads()} threads")
     model = load_card(options.model)
@@ -80,10 +66,7 @@ def main() -> None:
         Cell(options.tracks, model, label, target, AREAS[-1])
         for label, target in product((STOP, LIMIT_30), (None, LIMIT_80))
     ][: options.first]
-    if options.part == "strength":
-        strength(cells, range(options.seeds), options.steps)
-    else:
-        against_art(cells, range(options.seeds), options.passes)
+    against_art(cells, range(options.seeds), options.passes)
 
 
 if __name__ == "__main__":
