@@ -2,7 +2,7 @@ PYTHON ?= python3
 WHICH ?= not slow
 BIN := .venv/bin
 
-.PHONY: demo gpu test notebooks lint install
+.PHONY: demo gpu benchmarks test notebooks lint install
 
 demo: .venv/.installed
 	$(BIN)/physattack demo
@@ -10,9 +10,11 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "$(WHICH)" $(ARGS)
 
-gpu: .venv/.installed
-	$(BIN)/python -m pip install --quiet adversarial-robustness-toolbox
+gpu: .venv/.installed-benchmarks
 	$(BIN)/python benchmarks/camera_speed.py --device cuda
+
+benchmarks: .venv/.installed-benchmarks
+	OMP_NUM_THREADS=1 PATH="$(abspath $(BIN)):$$PATH" benchmarks/all.sh $(ARGS)
 
 # The first three notebooks share a run folder, so they go in order, beside the others.
 notebooks: .venv/.installed-dev
@@ -34,6 +36,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ .venv/.installed

@@ -98,7 +98,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 @pytest.mark.parametrize(
     ("schema", "pages"),
     [
-        (protocol_schema(), ["protocol", "fusion"]),
+        (protocol_schema(), ["protocol", "fusion-reference"]),
         (Card, ["models", "detectors"]),
         (CaseFile, ["cases"]),
         (CatalogueFile, ["signs"]),
@@ -116,7 +116,8 @@ def test_the_reference_lists_exactly_the_keys(schema, pages):
 
 
 @pytest.mark.parametrize(
-    ("kind", "page"), [("protocol", "protocol"), ("protocol", "fusion"), ("catalogue", "signs")]
+    ("kind", "page"),
+    [("protocol", "protocol"), ("protocol", "fusion-reference"), ("catalogue", "signs")],
 )
 def test_the_documented_choices_are_the_schemas(kind, page):
     schema = json_schema(kind)

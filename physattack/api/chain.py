@@ -96,7 +96,9 @@ def run(
     folder = run_folder(protocol, out)
     loaded, classifier = _begin(folder, Path(protocol), settings, model, device, effort)
     stages = [stages] if isinstance(stages, str) else stages
-    run_protocol(loaded, classifier, folder, stages, write_report, on_stage, progress)
+    run_protocol(
+        loaded, classifier, folder, stages, write_report, on_stage, progress, tell_early=True
+    )
     return Run(folder)
 
 
@@ -144,7 +146,17 @@ def retest(
     protocol, classifier = _begin(out, path, changed, model, device, effort)
     protocol = for_sign_off(protocol, classifier) if sign_off else protocol
     stages = retest_stages(Path(baseline), protocol, stages)
-    run_protocol(protocol, classifier, out, stages, write_report, on_stage, progress, sign_off)
+    run_protocol(
+        protocol,
+        classifier,
+        out,
+        stages,
+        write_report,
+        on_stage,
+        progress,
+        sign_off,
+        tell_early=True,
+    )
     return Run(out)
 
 

@@ -56,12 +56,13 @@ def run_protocol(
     on_stage: OnStage = lambda name, finding, reused: None,
     progress: Progress = silent,
     sign_off: bool = False,
+    tell_early: bool = False,
 ) -> SavedRun:
     plan = fair_plan(protocol, model, stages, progress, sign_off)
     earlier, failed = earlier_digests(protocol), failed_sign_off(protocol, plan.audit)
     audit = plan.audit.model_copy(update={"earlier_runs": earlier, "failed_sign_off": failed})
     with claim(out) as folder:
-        run = Runner(replace(plan, audit=audit), folder, decide).run(on_stage)
+        run = Runner(replace(plan, audit=audit), folder, decide).run(on_stage, tell_early)
         write_report(run)
         remember(run)
     return run

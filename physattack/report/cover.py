@@ -281,8 +281,8 @@ def cover_of(run: SavedRun) -> Cover:
     )
     details = {
         "Then": steps[1:],
-        "Gate": gate,
         "Update": _update(JudgedSticker(run, "retest")) if run.findings["retest"].deciding else (),
+        "Gate": gate,
         "Readings": _readings(judged),
         "Why": _why(judged),
         "Harm": [safeguards.harm_summary(run)],

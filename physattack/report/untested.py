@@ -71,7 +71,11 @@ def _data(run: SavedRun) -> Iterator[str]:
     if (absent := len(classes) - run.table("asset", "clean")["label"].nunique()) > 0:
         yield f"Clean accuracy on the {absent} of {len(classes)} classes that have no test image."
     if any(source.grade is not Grade.SIMULATED for source in run.view_sets):
-        yield "Whether the model was trained on the held-out photos. They are new to the search."
+        overlap = [c for c in run.findings["validate"].health if c.name == "unseen_in_training"]
+        if not overlap:
+            yield "Whether the model was trained on the held-out photos. Its card lists no drives."
+        elif not overlap[0].passed:
+            yield f"Only drives that are new to the model. {overlap[0].detail}"
 
 
 def _system(run: SavedRun) -> Iterator[str]:

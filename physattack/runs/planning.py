@@ -8,6 +8,7 @@ from physattack.runs.audit import audit_of
 from physattack.runs.keys import stage_keys
 from physattack.runs.record import Audit
 from physattack.stages.registry import stages, with_needs
+from physattack.stages.result import NotTested
 from physattack.study.study import Study
 
 
@@ -26,6 +27,11 @@ class RunPlan:
     audit: Audit
     deciding: frozenset[str]
     independent: frozenset[str]
+
+    def work(self, done: Collection[str]) -> list[str]:
+        """The stages that are not `done`, and that have something to test."""
+        tested = [name for name in self.stages if not isinstance(self.inputs[name], NotTested)]
+        return [name for name in tested if name not in done]
 
 
 def stage_inputs(study: Study, wanted: Sequence[str] | None = None) -> dict[str, object]:

@@ -38,8 +38,9 @@ class Runner:
         self._just_run: set[str] = set()
         self._done = reusable(plan, folder)
 
-    def run(self, on_stage: OnStage) -> SavedRun:
-        plan, told = self._plan, False
+    def run(self, on_stage: OnStage, tell_early: bool = False) -> SavedRun:
+        """With `tell_early`, the gate's result is announced before the run has ended."""
+        plan, told = self._plan, not tell_early
         with side_process(plan, self._folder, self._done) as side:
             for place, name in enumerate(plan.stages, 1):
                 reused, later = name in self._done, plan.stages[place:]
@@ -52,7 +53,7 @@ class Runner:
 
     def _tell_the_gate(self, summary: dict[str, Any], later: Sequence[str]) -> bool:
         """As soon as no later stage can change it. None can undo a failure."""
-        if not (waiting := [name for name in later if name not in self._done]):
+        if not (waiting := [name for name in self._plan.work(self._done) if name in later]):
             return False
         gate = self._decide(SavedRun.unsaved(self._folder.path, summary | {"finished": True}))
         if gate.status != "failed" and self._plan.deciding.intersection(later):

@@ -6,6 +6,7 @@ the same arithmetic in either process. Whatever goes wrong in the second, the fi
 
 import os
 import shutil
+import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,11 +30,12 @@ from physattack.runs.keys import stage_keys
 from physattack.runs.planning import RunPlan
 from physattack.runs.record import Audit
 from physattack.stages.registry import stages
-from physattack.stages.result import NotTested
 from physattack.stages.store import RESULT, StageStore
 from physattack.study.study import Study
 
 _SPARE_BYTES = 4e9
+_NICENESS = 4
+"""Enough to let the deciding stages go first, but not to starve beside other programs."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ def _carry_out(order: _Order, first: Connection) -> None:
         if first.poll():  # it is waiting for a result; or it has died, and this raises
             first.send((task, done, total))
 
+    if sys.platform != "win32":
+        os.nice(_NICENESS)
     torch.set_num_threads(order.threads)
     protocol, audit = order.protocol, order.audit
     study = Study(protocol, load_card(protocol.model), None, audit.sign_off, progress)
@@ -117,10 +121,8 @@ def _can_share_the_machine(plan: RunPlan) -> bool:
 
 
 def stages_aside(plan: RunPlan, done: Collection[str]) -> Sequence[str]:
-    """None where the first process would have nothing to do meanwhile, or the run is brief."""
-    work = [
-        n for n in plan.stages[1:] if n not in done and not isinstance(plan.inputs[n], NotTested)
-    ]
+    """Empty if the run is brief, or the first process would have nothing to do meanwhile."""
+    work = plan.work({*done, plan.stages[0]})
     aside = [name for name in work if name in plan.independent]
     whole = all(set(stages()[name].reads) <= set(aside) for name in aside)
     return aside if whole and aside != work and plan.study.protocol.effort != "quick" else []

@@ -144,3 +144,8 @@ def test_routes_at_one_position_get_a_warning_that_does_not_give_it_away(fieldwo
         work.warnings()
         == ["Warning: by GPS these routes may be one place: 'north' and 'south'."] * warned
     )
+
+
+def test_two_unknown_devices_do_not_agree():
+    seen, new = (replace(photo, device=Photo.device) for photo in (SEEN, NEW))
+    assert require_held_out([new], Provenance.of([seen]), False) == "unknown devices, new routes"

@@ -6,7 +6,10 @@ from torch import nn
 
 import physattack
 from physattack.protocol.card import SHIPPED
+from physattack.protocol.catalogue import load_catalogue
+from physattack.protocol.class_lists import read_classes
 from physattack.runs.protocol_files import load_protocol
+from physattack.signs.class_names import gtsrb_labels
 from tests.samples import command, write_class_folders
 
 
@@ -76,3 +79,12 @@ def test_a_run_with_a_wrong_card_stops_and_names_the_cause(gtsrb, tmp_path):
         .value
         < 0.8
     )
+
+
+def test_a_data_sets_numbers_are_the_outputs_of_a_model_with_lisas_47_classes():
+    """Several of its names are German signs too, under other numbers."""
+    limits = [f"speedLimit{mph}" for mph in (15, 25, 30, 35, 40, 45, 50, 55, 65)]
+    names = ["addedLane", "keepRight", "roundabout", *limits, "stop", "yield"]
+    names += [f"rampSpeedAdvisory{number}" for number in range(47 - len(names))]
+    assert gtsrb_labels(read_classes(",".join(names)).names, 46) is None
+    assert gtsrb_labels(load_catalogue("coco").names, 42) == {14: 11}

@@ -1,8 +1,9 @@
 """The first screen, for runs whose held-out readings are planted."""
 
+import copy
 import html
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import physattack
 from physattack.attacks.runner import Access
 from physattack.evidence.findings import Finding, Legend, SearchEffort, not_tested
 from physattack.evidence.print_sweep import held_to
-from physattack.evidence.rates import Grade, rate_of
+from physattack.evidence.rates import Grade, rate_of, whole_percent
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import ViewTable, banded
 from physattack.report.cover import cover_of
@@ -20,6 +21,7 @@ from physattack.report.page import notebook_summary
 from physattack.report.untested import untested
 from physattack.report.words import gate_remarks
 from physattack.runs.results import SavedRun
+from physattack.stages.validate.shown_frames import worst_frames
 from physattack.stickers.health import gradients_unmasked
 from tests.formats.test_format_1 import FILES
 
@@ -69,12 +71,17 @@ def with_findings(run, **findings):
 
 
 def test_a_fooled_model_is_told_with_its_reading_rate_and_distances(run_copy):
-    cover = cover_of(planted(run_copy, sticker=3))
+    run = planted(run_copy, sticker=3)
+    run.summary["protocol"]["patch"]["max_area"] = 0.1  # a guard cannot withstand 20%
+    cover = cover_of(run)
     assert cover.headline == ["A printable sticker fools the model."]
     result = cover.paragraphs["Result"]
     assert "succeeded in 60% of the 100 held-out frames that are read correctly" in result
-    assert "The sign was read as “yield” in 60%." in result
-    assert "It worked at 30 to 45 m, out of the 10 to 45 m tested: from 0% at 0–15 m to" in result
+    assert cover.paragraphs["Readings"].startswith(
+        "The sign was read as “yield” in 60%. It worked at 30 to 45 m, out of the 10 to 45 m "
+        "tested: from 0% at 0–15 m to"
+    )
+    assert cover.paragraphs["Harm"] == "Harm was not tested."
     assert cover.paragraphs["Why"].startswith("The model is fooled: the sign's legend is intact.")
     assert cover.paragraphs["Evidence"] == (
         "It is composited: the sticker rendered into real photos, from 20 independent drives. "
@@ -180,7 +187,7 @@ def test_a_retests_headline_says_what_the_update_did(run_copy, replay, new, answ
     run.summary["protocol"]["retest"]["baseline"] = "runs/v1"
     cover = cover_of(run)
     assert cover.headline == [answer]
-    assert next(iter(cover.paragraphs)) == "Update"
+    assert next(iter(cover.details)) == "Update"
     assert (
         f"100% on the old model, and succeeds in {20 * replay}% on v2" in cover.paragraphs["Update"]
     )
@@ -199,7 +206,7 @@ def test_stored_runs_are_judged_by_todays_rules_on_forgery_and_effort():
     (forged,) = (FILES / "sweep/cells").iterdir()
     cover = cover_of(SavedRun(forged))
     assert cover.headline[0].startswith("A printable sticker forges another sign")
-    assert "read as “speed limit 80” in 100%" in cover.paragraphs["Result"]
+    assert "read as “speed limit 80” in 100%" in cover.paragraphs["Readings"]
     assert "too short" in cover_of(SavedRun(FILES / "passed-run")).headline[0]
 
 
@@ -237,3 +244,64 @@ def test_a_stored_pass_by_margin_shows_the_paper_on_which_the_sticker_works(run_
     run.summary["protocol"]["gate"]["approved"] = "runs/v1"
     assert "paper brightness and placement it is 66.7%" in gate_remarks(run)[1]
     assert "paper and placement it reached 67%" in cover_of(run).paragraphs["Result"]
+
+
+@pytest.mark.parametrize(
+    ("plain", "drives", "said"),
+    [(4, 20, "alone is above the threshold"), (2, 3, "cannot tell whether plain paper is enough")],
+)
+def test_plain_paper_is_judged_against_the_threshold(run_copy, plain, drives, said):
+    assert said in cover_of(planted(run_copy, 5, plain, drives=drives)).paragraphs["Why"]
+
+
+def test_harm_is_quoted_with_its_verdict(finished_run):
+    assert finished_run.findings["fusion"].verdict == "inconclusive"
+    harm = cover_of(finished_run).paragraphs["Harm"]
+    assert harm.endswith("Harm is inconclusive against the threshold of 20%.")
+
+
+def test_the_alarm_on_wear_gives_the_worst_placement_beside_the_random_one(finished_run):
+    wear = finished_run.findings["wear"]
+    always = rate_of([1] * DRIVES, range(DRIVES), Grade.COMPOSITED)
+    facts = copy.deepcopy(wear.facts)
+    facts["cases"][facts["deciding"]]["worst"]["success"] = asdict(always)
+    wear = replace(wear, rates=wear.rates | {"success": always}, health=[], facts=facts)
+    at_random = whole_percent(facts["cases"][facts["deciding"]]["random"]["value"])
+    assert cover_of(with_findings(finished_run, wear=wear)).headline[-1] == (
+        "With no attacker, damage (sticker) fools the model in 100% of views at the worst "
+        f"placement found, and in {at_random} at random."
+    )
+
+
+@pytest.mark.parametrize(("new", "advice"), [(5, "A sticker defeats v2 too"), (0, "Change to v2")])
+def test_advice_follows_the_update_that_the_run_has_tried(run_copy, new, advice):
+    rates = planted(run_copy, sticker=new).findings["validate"].rates
+    rates = rates | dict.fromkeys(("before", "replay", "reoptimised"), rates["success"])
+    facts = {"model": "v2", "replayed": "old", "ranked": ["fresh", "replay"], "sources": []}
+    retest = Finding(rates, "success", 0.2, facts=facts, legend=Legend.INTACT, effort=FULL)
+    run = with_findings(planted(run_copy, sticker=5), retest=retest)
+    assert cover_of(run).lead["Fix first"].startswith(advice)
+
+
+def test_the_untested_distances_begin_where_the_clean_sign_is_no_longer_read(run_copy):
+    run = planted(run_copy, sticker=3)
+    file = run_copy / "validate" / f"{run.view_sets[0].name}.parquet"
+    rows = pd.read_parquet(file)
+    rows.assign(clean=rows["clean"].mask(rows["distance_m"] > 40, "wrong")).to_parquet(file)
+    left_out = " ".join(untested(run))
+    assert "Distances under 10 m or over 40 m." in left_out
+    assert "Any weather but" in left_out
+    assert "of 43 classes that have no test image" in left_out
+
+
+def test_a_band_of_distance_is_named_for_the_edge_that_it_includes():
+    assert banded(pd.DataFrame({"distance_m": [49.9, 50]}))["distance"].tolist() == [
+        "35–50 m",
+        "50 m or more",
+    ]
+
+
+def test_the_worst_frames_come_from_as_many_drives_as_have_a_success():
+    rows = pd.DataFrame({"drive": list("aaaaaabbc"), "confidence": np.linspace(1, 0.6, 9)})
+    rows = rows.assign(file="", clean="correct", attacked="wrong", hit=True, distance_m=20.0)
+    assert "".join(worst_frames(rows)["drive"]) == "abcaba"

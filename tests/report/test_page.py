@@ -1,13 +1,17 @@
+import base64
+import re
 import shutil
 
-import pytest
 from playwright.sync_api import sync_playwright
 
 from physattack.report import ci
+from physattack.report.page import write_report
 from physattack.runs.results import SavedRun
+from tests.browser import needs_chromium, off_the_first_screen, on_a_phone
+from tests.report.test_cover import planted
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@needs_chromium
 def test_the_report_loads_with_no_error_or_request_and_fits_a_phone(finished_run):
     troubles, address = [], finished_run.report.as_uri()
     with sync_playwright() as playwright:
@@ -38,3 +42,50 @@ def test_a_name_stays_text_in_markdown_and_xml(finished_run):
     assert "Threat" in line
     assert not set(line) & set("<[@|")
     assert b"\x01" not in ci.junit(run)
+
+
+@needs_chromium
+def test_a_phones_first_screen_has_the_result_its_grade_and_the_first_action(
+    finished_run, passed_run, run_copy
+):
+    assert finished_run.gate.status == "undecided"
+    failed = planted(run_copy, sticker=5, plain=2)
+    failed.summary["gate"]["status"] = "failed"
+    for name in ("fusion", "wear"):  # their alarms lengthen the headline
+        failed.summary["stages"][name] = finished_run.summary["stages"][name]
+    write_report(failed)
+    assert [off_the_first_screen(run) for run in (passed_run, failed, finished_run)] == [[]] * 3
+
+
+LEAST_CONTRAST = """() => {
+  const parts = colour => colour.match(/[\\d.]+/g).map(Number);
+  const light = colour => parts(colour).slice(0, 3)
+    .map(v => (v /= 255) <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
+  const ground = node => {
+    const colour = getComputedStyle(node).backgroundColor;
+    return parts(colour).length == 3 ? colour : ground(node.parentElement);
+  };
+  const texts = document.body.querySelectorAll("p, p *, td, th, td *, li, figcaption, summary");
+  return Math.min(...[...texts].filter(node => node.textContent.trim()).map(node => {
+    const [a, b] = [getComputedStyle(node).color, ground(node)].map(light);
+    return getComputedStyle(node).opacity < 1 ? 0 : Math.max(a / b, b / a);
+  }));
+}"""
+
+
+@needs_chromium
+def test_text_has_contrast_in_the_light_and_in_the_dark(finished_run):
+    grounds = set()
+    for scheme in ("light", "dark"):
+        with on_a_phone(finished_run.report, color_scheme=scheme) as page:
+            assert page.evaluate(LEAST_CONTRAST) >= 4.5
+            grounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(grounds) == 2
+
+
+def test_no_chart_is_so_wide_that_a_phone_makes_its_labels_tiny(finished_run):
+    charts = re.findall(r"svg\+xml;base64,([^\"]+)", finished_run.report.read_text())
+    widths_pt = [float(re.search(rb'width="(.*?)pt"', base64.b64decode(c))[1]) for c in charts]
+    assert len(widths_pt) > 8
+    assert 9.5 * 358 / max(widths_pt) > 9  # pixels, between the margins of a screen of 390

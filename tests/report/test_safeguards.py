@@ -59,9 +59,9 @@ def test_a_stored_run_quotes_no_gain_that_was_not_attacked(name):
     assert [row.role for row in chart.chosen_rows(run)] == ["Your system"]
 
 
-def test_without_fusion_nothing_is_said():
+def test_without_fusion_harm_is_untested_and_nothing_is_advised():
     run = physattack.open_run(FILES / "hardened-run")
-    assert (harm_summary(run), advice(run)) == ("", [])
+    assert (harm_summary(run), advice(run)) == ("Harm was not tested.", [])
 
 
 def test_drives_that_decide_nothing_give_no_advice_on_safeguards():

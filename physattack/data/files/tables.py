@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from physattack.data.files.text import decode_text
 from physattack.errors import InputError
+
+if TYPE_CHECKING:  # `predict` reads no table, and does not wait for this import
+    import pandas as pd
 
 Box = tuple[float, float, float, float]
 """x1, y1, x2, y2 in pixels, measured from the top left corner of the picture."""
@@ -189,6 +191,6 @@ def csv_bytes(records: Iterable[Sequence[str]], delimiter: str = ",") -> bytes:
     return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
 
 
-def frame_csv(frame: pd.DataFrame) -> bytes:
+def frame_csv(frame: "pd.DataFrame") -> bytes:
     rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
     return csv_bytes([list(frame.columns), *([cell_text(value) for value in row] for row in rows)])
