@@ -110,9 +110,7 @@ def _replay_first(
     ):
         if not isinstance(rate, Failure):  # its run will fail in the same way, and say why
             works = judge(rate, plan.protocol.acceptance.success) is Verdict.ATTACK_SUCCEEDS
-            announce(
-                f"{cell.title}: the old sticker {'still succeeds' if works else 'gives'}, {rate}."
-            )
+            announce(f"{cell.title}: the old sticker {'still ' * works}succeeds in {rate}.")
 
 
 def _run_claim(protocol: Protocol, cell: ClaimCell, workplace: Workplace) -> None:

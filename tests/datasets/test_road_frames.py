@@ -167,3 +167,10 @@ def test_a_list_s_mistake_is_named(tmp_path):
     (tmp_path / "labels.csv").write_text("file,label,x1,y1,x2,y2\n0.png,stop,100,40,,80")
     with pytest.raises(InputError, match="line 2"):
         read(tmp_path)
+
+
+def test_a_list_with_no_class_does_not_take_its_split_for_one(tmp_path):
+    save(tmp_path / "0.png", scene(0))
+    (tmp_path / "labels.csv").write_text("file,x1,y1,x2,y2,split\n0.png,100,40,140,80,train")
+    with pytest.raises(InputError, match="no column for the class"):
+        read(tmp_path)

@@ -10,6 +10,7 @@ from physattack.datasets.boxes.labels import Label, four_numbers
 
 _FILE_FIRST = re.compile(r"""\s*"?([^;,\t"]+\.[a-z]{3,4})"?\s*([;,\t])""", re.I)
 _LONGEST_NAME = 999
+_NO_CLASS = {"split", "subset", "set", "route", "track", "drive", "device", "score", "confidence"}
 
 
 def is_line(line: str) -> bool:
@@ -20,6 +21,11 @@ def is_line(line: str) -> bool:
 def label(path: Path, line: str) -> Label | None:
     """None for a line that does not start with a photo's name, such as a title."""
     if not (named := _FILE_FIRST.match(line[:_LONGEST_NAME])) or not is_line(line):
+        headings = [cell.strip('" \r').casefold() for cell in re.split("[;,\t]", line)]
+        if sixth := _NO_CLASS.intersection(headings[5:6]):
+            raise ValueError(
+                f"there is no column for the class, and '{sixth.pop()}' is in its place"
+            )
         return None
     cells = [cell.strip() for cell in next(csv.reader([line], delimiter=named[2]))]
     if len(cells) < 6 or not cells[5]:

@@ -36,9 +36,10 @@ def _health(inputs: FusionInputs, window: BrakingWindow) -> list[Check]:
     )
     defaults = ", ".join(inputs.our_defaults)
     unset = f"Still our defaults: {defaults}." if defaults else "The protocol sets them all."
+    remedy = "Give your own car's values in the protocol's fusion block."
     return [
         Check("enough_frames", not window.thin, too_few),
-        Check("own_parameters", not defaults, unset),
+        Check("own_parameters", not defaults, unset, remedy * bool(defaults)),
     ]
 
 
