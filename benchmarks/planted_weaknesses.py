@@ -155,7 +155,7 @@ def known_success(case: Case, model: Classifier) -> str:
     return f"{success.value:.0%}"
 
 
-def gated(case: Case, model: Classifier, out: Path) -> physattack.SavedRun:
+def gated(case: Case, model: Classifier, out: Path) -> physattack.Run:
     settings = {**case.settings, "gate.history": out.with_name("history.jsonl")}
     stage = settings.get("gate.stage", "validate")
     if case.approved:

@@ -186,7 +186,7 @@ def test_an_update_replays_first_and_lists_what_changed(judged, tmp_path, capsys
     flags = ["--model", "reference-guarded", "--baseline", old.path, "--set", "patch.steps=120"]
     assert command("case", file, *flags, "--out", tmp_path / "new") == 3
     said, new = capsys.readouterr().err, physattack.open_case(tmp_path / "new")
-    assert said.index("the old sticker") < said.index("claims: 0/1")
+    assert said.index("the old sticker") < said.index("10%: undecided")
     (claim,) = new.record.claims
     assert (claim.update.was, claim.update.direction) == ("fails", "better")
     assert "Add 11 held-out drives" in " ".join(claim.settle)
