@@ -75,14 +75,16 @@ def opposite_attack(
     sign, target = model.classes[other], model.classes[model.protected[number]]
     drives = [{p.drive for p in own if p.label == other} for own in (data.training, data.held_out)]
     tracks = data.dataset.path.resolve() if all(own and None not in own for own in drives) else None
+    attacker = {"knowledge": "white_box", "perturbation": "sticker", "boundary": "pipeline"}
     usual = {
         "effort": "quick",
         "asset": {"sign": sign},
         "data": {"tracks": tracks, "shared_device": True},
-        "threat": {"goal": "targeted", "target": target},
+        "threat": attacker | {"goal": "targeted", "target": target},
+        "acceptance": {"success": 0.2, "harm": 0.2},
         "patch": {"max_area": area, "curve": []},
     }
-    rejecting = {"threat": {"goal": "untargeted"}, "harm": {"outcomes": ["rejected"]}}
+    rejecting = {"threat": attacker | {"goal": "untargeted"}, "harm": {"outcomes": ["rejected"]}}
     readers: dict[str, Reader] = {"original": model.inner, "guarded": model}
     result: dict[str, Any] = {"sign": sign, "area": area}
     for (name, reader), card in zip(readers.items(), cards, strict=True):
