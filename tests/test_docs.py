@@ -107,7 +107,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 )
 def test_the_reference_lists_exactly_the_keys(schema, pages):
     text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
-    tables = re.findall(r"\| key \| default .*?\n\n", text, re.S)
+    tables = re.findall(r"\| key \| default .*\n(?:\|.*\n)+", text)
     listed, keys = (
         set(re.findall(r"^\| \**`(.*?)`", "".join(tables), re.M)),
         set(dotted_keys(schema)),
@@ -187,7 +187,9 @@ def test_the_json_schemas_are_current_and_take_our_own_files():
         schema = json.loads((ROOT / f"docs/schemas/{kind}.json").read_text())
         assert schema == json.loads(json.dumps(json_schema(kind))), f"run: physattack schema {kind}"
         for file in files:
-            jsonschema.validate(values := yaml.safe_load(file.read_text()), schema)
+            # An editor reads YAML 1.2, in which a date is text.
+            values = json.loads(json.dumps(yaml.safe_load(file.read_text()), default=str))
+            jsonschema.validate(values, schema)
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(values | {"sede": 1}, schema)
 
