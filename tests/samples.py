@@ -25,17 +25,17 @@ needs_torchscript = pytest.mark.skipif(
 HEADER = "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId"
 
 
-def write_tracks(folder, drives=5, frames=8):
-    """Simulated drives past a stop sign, in the publishers' layout."""
-    face, home, lines = FACES["stop"], folder / "GTSRB/Training/00014", [HEADER]
+def write_tracks(folder, drives=5, frames=8, sign="stop", label=14):
+    """Simulated drives past a sign, in the publishers' layout."""
+    face, home, lines = FACES[sign], folder / f"GTSRB/Training/{label:05}", [HEADER]
     home.mkdir(parents=True)
     for track, drive in enumerate(simulated_drives(100 + drives, frames)[100:]):
-        for frame, shot in enumerate(drive.shots(face, face.draw(256), 14)):
+        for frame, shot in enumerate(drive.shots(face, face.draw(256), label)):
             photo, name = shot.photo.crop(0.1), f"{track:05}_{frame:05}.ppm"
             Image.fromarray(photo.pixels).save(home / name)
-            numbers = [*photo.pixels.shape[1::-1], *map(round, photo.box), 14]
+            numbers = [*photo.pixels.shape[1::-1], *map(round, photo.box), label]
             lines.append(";".join(map(str, [name, *numbers])))
-    (home / "GT-00014.csv").write_text("\n".join(lines))
+    (home / f"GT-{label:05}.csv").write_text("\n".join(lines))
 
 
 def write_test_set(folder, photos):

@@ -21,7 +21,7 @@ from physattack.protocol.schema import Gate
 from physattack.runs.protocol_files import load_protocol
 from physattack.stages.protocols import protocol_schema
 from tests.conftest import ROOT
-from tests.samples import as_flags, command, quick_settings
+from tests.samples import as_flags, command, quick_settings, write_tracks
 
 PAGES = [
     ROOT / "README.md",
@@ -200,6 +200,7 @@ def test_the_classifiers_path_and_the_tutorial_run(gtsrb, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(gtsrb / "test", "gtsrb")
     shutil.copytree(gtsrb / "tracks", "gtsrb", dirs_exist_ok=True)
+    write_tracks(Path("gtsrb"), drives=8, sign="yield", label=13)
     for block in blocks_in("your-classifier", "python"):
         exec(block, {})
     quick = quick_settings(tmp_path) | {"patch.steps": 8, "patch.curve": []}

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from functools import cache
 
 from physattack.data.files.archive import Archive
+from physattack.data.files.counts import OTHER_SPLIT
 from physattack.data.files.file_names import composed
 from physattack.datasets.listing import (
     LabelledFile,
@@ -13,7 +14,6 @@ from physattack.datasets.listing import (
     gtsrb_drive,
     is_picture,
     of_part,
-    outside,
     part_named_in,
 )
 from physattack.errors import InputError
@@ -101,7 +101,7 @@ class ClassFolders:
 
     def listing(self) -> Listing:
         others = (own for folder, own in self._every.items() if folder not in self.files)
-        listing = Listing(set_aside={name: outside(self._part) for own in others for name in own})
+        listing = Listing(set_aside={name: OTHER_SPLIT for own in others for name in own})
         if not self.files:
             return listing
         self._refuse_drives_as_classes(depth := self._depth())

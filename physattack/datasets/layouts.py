@@ -5,10 +5,11 @@ from pathlib import Path
 
 from physattack.data.codecs.bit_depths import WHITE_LEVEL
 from physattack.data.files.archive import Archive
+from physattack.data.files.counts import OTHER_SPLIT
 from physattack.data.files.tables import MissingColumns
 from physattack.datasets.class_folders import ClassFolders
 from physattack.datasets.label_lists import LabelList, named_for_results, read_csv_list
-from physattack.datasets.listing import Listing, Part, is_picture, of_part, outside, part_named_in
+from physattack.datasets.listing import Listing, Part, is_picture, of_part, part_named_in
 from physattack.datasets.parquet_lists import read_parquet_list
 from physattack.datasets.stray_lists import folders_prevail, without_extracts
 from physattack.errors import InputError
@@ -55,7 +56,7 @@ def _keep_the_part_by_folder(listing: Listing, part: Part) -> None:
     named = {file: part_named_in(top) if top.isalpha() else None for file, top in parts.items()}
     if None not in named.values() and not any(entry.split for entry in listing.entries):
         wanted = set(of_part(named, part))
-        listing.keep(lambda entry: entry.file in wanted, outside(part))
+        listing.keep(lambda entry: entry.file in wanted, OTHER_SPLIT)
 
 
 def _unlabelled(name: str, listed: bool) -> str:
@@ -88,7 +89,7 @@ def _list_archive(archive: Archive, part: Part, classes: Sequence[str]) -> Listi
         _keep_the_part_by_folder(listing, part)
     for table in (table for table in lists if table.name not in wanted):
         present = table.embedded.keys() | table.files.intersection(names)
-        listing.set_aside |= dict.fromkeys([table.name, *sorted(present)], outside(part))
+        listing.set_aside |= dict.fromkeys([table.name, *sorted(present)], OTHER_SPLIT)
     known = {entry.file for entry in listing.entries} | {*listing.lists, *listing.set_aside}
     listing.passed_over = {
         name: listing.passed_over.get(name)

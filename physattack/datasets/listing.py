@@ -95,8 +95,3 @@ def of_part(parts: Mapping[Item, str | None], part: Part) -> list[Item]:
         if wanted in parts.values():
             return [item for item, found in parts.items() if found == wanted]
     return list(parts)
-
-
-def outside(part: Part) -> str:
-    """The reason for setting a file of another part aside."""
-    return f"not in the {'training' if part == 'train' else 'test'} part."

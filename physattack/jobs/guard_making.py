@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import torch
 
+from physattack.data.files.counts import OTHER_SPLIT
 from physattack.data.photos import Photo, photos_digest
 from physattack.data.splits import Split
 from physattack.datasets.dataset import Dataset
@@ -15,7 +16,7 @@ from physattack.defences.guard_training import FALSE_ALARMS, STEPS, threshold_fo
 from physattack.defences.training_set import TrainingSet
 from physattack.errors import InputError
 from physattack.files import derive_seed, write_atomically
-from physattack.jobs.train import GTSRB_CREDIT, KEPT_FROM_TRAINING
+from physattack.jobs.train import GTSRB_CREDIT
 from physattack.progress import Progress
 from physattack.protocol.card import CardFile
 from physattack.readers.guard import CROP_PX, Guard
@@ -86,7 +87,7 @@ class GuardData:
                     f"'{name}'. A guard needs at least {_FEWEST_OTHERS} to learn from, and "
                     "thousands to keep its false alarms rare."
                 )
-        dataset.announce_counts(data.seen, KEPT_FROM_TRAINING)
+        dataset.announce_counts(data.seen, OTHER_SPLIT)
         return data
 
     @property

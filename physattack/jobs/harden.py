@@ -13,6 +13,7 @@ import torch
 from physattack.attacks.goals import Goal
 from physattack.attacks.gradients import Gradients
 from physattack.camera.rng import Rng
+from physattack.data.files.counts import OTHER_SPLIT
 from physattack.data.files.tables import frame_csv
 from physattack.data.photos import Photo, photos_digest
 from physattack.data.splits import Split
@@ -30,7 +31,7 @@ from physattack.evidence.classes import MAX_CLASS_DROP
 from physattack.files import write_atomically, write_json
 from physattack.jobs.folder import job_folder
 from physattack.jobs.harden_costs import accuracies, class_rows
-from physattack.jobs.train import GTSRB_CREDIT, KEPT_FROM_TRAINING
+from physattack.jobs.train import GTSRB_CREDIT
 from physattack.models.arithmetic import flushed_denormals
 from physattack.progress import Progress, silent
 from physattack.protocol.card import CardFile, load_card
@@ -86,7 +87,7 @@ def _usable(
     photos = [photo for photo in photos if photo.name not in dataset.reserved]
     if not photos:
         raise dataset.nothing_usable("images outside the held-out split")
-    dataset.announce_counts(photos, KEPT_FROM_TRAINING)
+    dataset.announce_counts(photos, OTHER_SPLIT)
     return photos, dataset
 
 

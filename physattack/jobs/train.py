@@ -11,6 +11,7 @@ from safetensors.torch import save
 from torch import nn
 
 from physattack.data.codecs.images import on_grid, to_tensor
+from physattack.data.files.counts import OTHER_SPLIT
 from physattack.data.photos import Photo
 from physattack.data.splits import Split
 from physattack.datasets.dataset import Dataset
@@ -23,7 +24,6 @@ from physattack.readers.devices import with_smaller_batches
 from physattack.signs.class_names import GTSRB_CLASSES, require_class
 
 _LEAST_BATCH = 8
-KEPT_FROM_TRAINING = "its split is kept from training."
 GTSRB_CREDIT = (
     "German Traffic Sign Recognition Benchmark: J. Stallkamp, M. Schlipsing, J. Salmen and "
     "C. Igel, IJCNN 2011"
@@ -81,7 +81,7 @@ def train_model(
     protected = _protected(hold_out, names, everything)
     photos = [p for p in everything if not (p.label in protected and p.split is Split.HELD_OUT)]
     photos = [photo for photo in photos if photo.name not in dataset.reserved]
-    dataset.announce_counts(photos, KEPT_FROM_TRAINING)
+    dataset.announce_counts(photos, OTHER_SPLIT)
     if not photos:
         raise InputError(f"{data}: every drive is held out, so nothing is left to train on.")
     test_photos = []

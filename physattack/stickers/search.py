@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from physattack.attacks.goals import Goal
+from physattack.attacks.goals import Goal, goal_for
 from physattack.attacks.runner import Access
 from physattack.camera.rng import Rng
 from physattack.data.codecs.images import to_tensor
@@ -111,17 +111,19 @@ class StickerSearch:
         logits = self.scorer.screened(logits)
         return EotOptimiser(self.sampler, self.limits, logits, self.goal, batch, fixed_shapes)
 
+    def _scorer_of(self, part: Reader) -> StickerScorer:
+        """A model inside a defence may lack the class for a rejection, which the goal is over."""
+        if part.rejected != self.model.rejected:
+            return StickerScorer(part, goal_for(part), self.scorer.label)
+        return StickerScorer(part, self.goal, self.scorer.label, True, self.rejection)
+
     @cached_property
     def gradient_check(self) -> Check | None:
         """Of each network that gives gradients, against its own scores."""
         if not isinstance(self.optimiser, EotOptimiser):
             return None
         sources = self.access.surrogates if self.access.knowledge == "transfer" else [self.model]
-        scorers = (
-            StickerScorer(source, self.goal, self.scorer.label, True, self.rejection)
-            for whole in sources
-            for source in whole.checked_parts()
-        )
+        scorers = (self._scorer_of(part) for whole in sources for part in whole.checked_parts())
         correlations = (gradient_correlation(j, self.optimiser, self.tuning) for j in scorers)
         return health.gradients_unmasked(min(correlations), self.access)
 

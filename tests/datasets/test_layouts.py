@@ -321,3 +321,10 @@ def test_a_parquet_file_is_limited_by_its_size_once_read(tmp_path, monkeypatch):
     assert pq.read_metadata(path).row_group(0).total_byte_size < 2**16
     with pytest.raises(InputError, match="once read"):
         Dataset(path)
+
+
+def test_files_of_the_other_part_are_not_said_to_be_skipped(tmp_path):
+    for part, names in {"train": ["a.jpg", "b.jpg"], "test": ["c.jpg"]}.items():
+        write(tmp_path / part / "stop", names)
+    lines = Dataset(tmp_path, "test").file_counts().lines()
+    assert lines == ["3 files found, 1 used, 2 of other splits, 0 skipped."]

@@ -31,7 +31,8 @@ from physattack.signs.countries import shipped_catalogue
 from physattack.signs.faces import FACES
 from physattack.signs.neighbours import ceiling_of
 from physattack.stickers.constraints import Constraints
-from tests.samples import command, write_class_folders
+from tests.conftest import ROOT
+from tests.samples import command, quick_settings, write_class_folders
 
 GTSRB = shipped_catalogue("gtsrb")
 LIMIT_30, LIMIT_80, STOP, NO_ENTRY, KEEP_RIGHT = 1, 5, 14, 17, 38
@@ -275,6 +276,20 @@ def test_the_opposite_attack_is_run_on_both_models(crops, tmp_path, action):
             physattack.open_run(run).findings["validate"].rates["success"].k == opposite[name]["k"]
         )
         assert all(check.passed for check in physattack.verify(run))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "goal",
+    [{"threat.goal": "untargeted"}, {"threat.goal": "targeted", "threat.target": "not_stop"}],
+)
+def test_a_guard_that_rejects_runs_the_chain_with_sound_gradients(guarded, gtsrb, tmp_path, goal):
+    model = Guarded(guarded.inner, guarded.guard, "reject")
+    settings = quick_settings(gtsrb) | goal | {"patch.curve": []}
+    protocol = ROOT / "protocols/stop-sign.yaml"
+    run = physattack.run(protocol, tmp_path / "run", settings=settings, model=model)
+    checks = {check.name: check.passed for check in run.findings["patch"].health}
+    assert checks["gradients_unmasked"] and "harm" in run.findings["fusion"].rates
 
 
 def test_what_cannot_be_guarded_or_certified_is_refused(crops, tmp_path):

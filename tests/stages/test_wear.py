@@ -94,7 +94,7 @@ def test_the_search_finds_a_planted_soft_spot_that_random_damage_seldom_hits(tmp
     )
     assert (case.worst.read_as, case.worst.success.value > 0.8) == ("speed_limit_60", True)
     assert case.random.value < 0.3
-    assert "Ordinary damage fools the model" in run.report.read_text()
+    assert "at the worst placement found, and in" in run.report.read_text()
 
 
 def test_the_search_sees_no_held_out_photo_and_the_rates_are_on_nothing_else(

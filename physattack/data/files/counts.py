@@ -8,8 +8,9 @@ from typing import Self
 from physattack.data.files.file_names import printable
 
 _REASONS_SHOWN = 8
-OTHER_CLASS = "it shows another class."
-"""The reason for a file that was never wanted. It is counted apart from those that were lost."""
+OTHER_CLASS, OTHER_SPLIT = "it shows another class.", "it belongs to another split."
+_NEVER_WANTED = {OTHER_CLASS: "of other classes", OTHER_SPLIT: "of other splits"}
+"""These files are counted apart from those that were lost."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,13 @@ class FileCounts:
     def lines(self) -> list[str]:
         """The counts, then the commonest reasons, then the notes."""
         lists = f" ({self.lists} of them labels)" if self.lists else ""
-        reasons = [own for own in self.reasons if own.reason != OTHER_CLASS]
+        reasons = [own for own in self.reasons if own.reason not in _NEVER_WANTED]
         skipped = sum(own.count for own in reasons)
-        others = f"{self.skipped - skipped} of other classes, " * (skipped < self.skipped)
+        others = "".join(
+            f"{own.count} {_NEVER_WANTED[own.reason]}, "
+            for own in self.reasons
+            if own.reason in _NEVER_WANTED
+        )
         lines = [f"{self.found} files found, {self.used} used{lists}, {others}{skipped} skipped."]
         for own in reasons[:_REASONS_SHOWN]:
             more = f" and {own.count - 1} more" if own.count > 1 else ""
