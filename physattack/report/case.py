@@ -88,13 +88,18 @@ def assumptions(run: SavedRun) -> Iterator[str]:
 
 
 def update_lines(record: CaseRecord) -> Iterator[tuple[str, str]]:
-    """What became worse, and then what became better, each with its direction."""
-    for direction in ("worse", "better"):
+    """What became worse, what became better, and any other new status, each with its heading."""
+    headings = {
+        "worse": "worse",
+        "better": "better",
+        "unchanged": "not shown to be better or worse",
+    }
+    for direction, heading in headings.items():
         for claim in record.worst_first:
             if (update := claim.update) and update.direction == direction:
                 moved = [f"it {_WAS[update.was]}, and now {_IS[claim.status]}"]
-                parts = moved * (update.was != claim.status) + update.shown[:2]
-                yield direction, f"{claim.name}: {'; '.join(parts)}."
+                if parts := moved * (update.was != claim.status) + update.shown[:2]:
+                    yield heading, f"{claim.name}: {'; '.join(parts)}."
 
 
 def markdown(record: CaseRecord) -> str:

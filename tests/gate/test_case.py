@@ -188,9 +188,12 @@ def test_an_update_replays_first_and_lists_what_changed(judged, tmp_path, capsys
     said, new = capsys.readouterr().err, physattack.open_case(tmp_path / "new")
     assert said.index("the old sticker") < said.index("10%: undecided")
     (claim,) = new.record.claims
-    assert (claim.update.was, claim.update.direction) == ("fails", "better")
+    assert (claim.update.was, claim.update.direction) == ("fails", "unchanged")  # a short search
     assert "Add 11 held-out drives" in " ".join(claim.settle)
     assert "default effort" in " ".join(claim.settle)
+    assert "it failed, and now is undecided" in new.report.read_text()
+    flags += ["--set", "acceptance.reduced_effort=true"]
+    assert command("case", file, *flags, "--out", new.path) == 3
     assert "1 became better and 0 worse" in new.report.read_text()
 
 

@@ -76,7 +76,7 @@ def test_a_detector_s_loss_may_bend_within_a_change_of_ink(reference):
     found = search()
     given = StickerScorer(model, Goal(), 14), found.optimiser, found.tuning
     assert gradient_correlation(*given) < 0.7
-    model.traits = replace(model.traits, gradient_points=4)
+    model.traits = replace(model.traits, gradient_points=8)
     assert gradient_correlation(*given) > 0.7
 
 

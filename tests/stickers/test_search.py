@@ -112,7 +112,7 @@ def test_a_stuck_search_aims_its_next_restarts_at_one_class_each():
 
 def test_a_target_is_ranked_by_what_a_sticker_can_do_and_not_by_its_clean_score():
     found = search(Decoy())
-    assert found.tuning.logits(found.model, None).mean(0).argsort().tolist() == [2, 1, 0]
+    assert found.tuning.logits(found.model.score, None).mean(0).argsort().tolist() == [2, 1, 0]
     assert easiest_targets(found.optimiser, found.tuning, 2, 20) == [2, 1]
 
 
@@ -131,7 +131,8 @@ def test_moving_the_shape_does_not_lose_what_holding_it_wins(seed):
     placed = optimiser.place(optimiser.start(torch.tensor([5])), 20)
 
     def success(start, end):
-        logits = tuning.logits(model, optimiser.textures(optimiser.refine(placed, 40, start, end)))
+        textures = optimiser.textures(optimiser.refine(placed, 40, start, end))
+        logits = tuning.logits(model.score, textures)
         return float(goal.met(logits, torch.full((64,), 1)).float().mean())
 
     held, moved = success(0.85, 1), success(0, 1)  # late in its schedule, a mask stays as it is
