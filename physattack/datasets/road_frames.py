@@ -113,6 +113,13 @@ def _upright_box(label: Label, sign: SignClass, pixels: Pixels, photo: Metadata)
     )
 
 
+def _sign_sized(labels: Sequence[Label], pixels: Pixels, photo: Metadata) -> list[Box]:
+    """A box of a class that the model lacks may hold a sign too. A large one holds scenery."""
+    boxes = [box for label in labels for box in label.readings(photo).values()]
+    most = pixels.shape[0] * pixels.shape[1] / 10
+    return [box for box in boxes if (box[2] - box[0]) * (box[3] - box[1]) < most]
+
+
 @dataclass(frozen=True)
 class _Picture:
     """`labels` are the model's classes that have a box in it, even one that is ignored."""
@@ -200,9 +207,8 @@ def read_road_frames(
         pictures[name] = _Picture(
             frame, whole.trace, declared, present, _signs(whole, frame, boxes)
         )
-        groups.add(
-            pictures[name].trace, found.drive_of(name), whole.pixels, [box for _, box in boxes]
-        )
+        signs = [box for _, box in boxes] + _sign_sized(labels, whole.pixels, metadata)
+        groups.add(pictures[name].trace, found.drive_of(name), whole.pixels, signs)
     _require_apart(
         [
             Background(p.frame, p.declared, p.labels, p.trace)

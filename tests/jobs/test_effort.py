@@ -57,7 +57,7 @@ def test_a_dry_run_writes_nothing_and_gives_each_stage_its_cost(gtsrb, tmp_path,
     least, most, memory_gb = map(float, lines["patch"])
     assert 0 < least < most
     assert memory_gb > 0.1
-    assert lines["retest"][-2:] == ["not", "tested"]
+    assert "not tested" in " ".join(lines["retest"]).lower()
     assert not (tmp_path / "run").exists()
 
 

@@ -13,7 +13,7 @@ import torch
 import physattack
 from physattack.data.assembling import whole_frame
 from physattack.data.codecs.images import read_image
-from physattack.data.splits import Split
+from physattack.data.splits import Split, split_of
 from physattack.datasets.road_frames import read_road_frames
 from physattack.errors import InputError
 from physattack.models.detection import toy
@@ -90,17 +90,20 @@ def test_fusion_takes_the_real_misses(run):
 
 def test_backgrounds_stay_in_their_split(home, settings):
     study = Study(load_protocol(DETECTOR, settings), physattack.load_model(home / "model.yaml"))
-    split_of = {own.frame: own.split for own in study.frames.backgrounds}
-    real = [photo for photo in study.drives.photos if photo.setting.frame in split_of]
+    splits = {own.frame: own.split for own in study.frames.backgrounds}
+    real = [photo for photo in study.drives.photos if photo.setting.frame in splits]
     assert {photo.split for photo in real if photo.setting.assembled} == set(Split) - {Split.SEALED}
-    assert all(split_of[photo.setting.frame] is photo.split for photo in real)
+    assert all(splits[photo.setting.frame] is photo.split for photo in real)
 
 
-def test_a_background_in_two_splits_is_refused(home, settings, tmp_path):
+def test_a_copy_of_a_background_stays_in_its_split(home, settings, tmp_path):
     frames = shutil.copytree(home / "frames", tmp_path / "frames")
     shutil.copy(frames / "00006.png", frames / "00010.png")
-    with pytest.raises(InputError, match=r"share pictures.*00010\.png"):
-        physattack.run(DETECTOR, tmp_path / "run", "asset", settings | {"data.frames": frames})
+    protocol = load_protocol(DETECTOR, settings | {"data.frames": frames})
+    study = Study(protocol, physattack.load_model(home / "model.yaml"))
+    splits = {own.trace.file: own.split for own in study.frames.backgrounds}
+    assert splits["00010.png"] is splits["00006.png"] is not split_of("00010")
+    assert "The 11 frames count as 10 drives" in study.frames.files.notes[-1]
 
 
 @pytest.mark.slow
@@ -190,7 +193,7 @@ def plain_yolox(model, frame):
     size = np.exp(rows[:, 2:4]) * cells[:, 2:] / ratio
     corner = (rows[:, :2] + cells[:, :2]) * cells[:, 2:] / ratio - size / 2
     scores, labels = (rows[:, 4:5] * rows[:, 5:]).max(1), rows[:, 5:].argmax(1)
-    kept = cv2.dnn.NMSBoxesBatched(np.hstack([corner, size]), scores, labels, 0.3, 0.45)
+    kept = cv2.dnn.NMSBoxes(np.hstack([corner, size]), scores, 0.3, 0.45)  # blind to classes
     return [(labels[n], scores[n], *corner[n], *(corner + size)[n]) for n in kept]
 
 
@@ -215,7 +218,8 @@ def test_yolox_s_detections_equal_a_plain_decoding(real_data, tmp_path):
 def test_the_int8_yolov8_and_nanodet_find_signs_and_give_gradients(real_data, tmp_path):
     frames, detectors = real_data / "scenes/gtsdb", real_data / "detectors"
     assert command("init", detectors / "yolov8n-int8.onnx", frames, "--out", tmp_path) == 0
-    card = (ROOT / "docs/detectors.md").read_text().split("```yaml\n")[2].partition("```")[0]
+    blocks = (ROOT / "docs/detectors.md").read_text().split("```")
+    (card,) = (own.removeprefix("yaml") for own in blocks if "file: nanodet" in own)
     card = card.replace("file: ", f"file: {detectors}/").replace("head: ", f"head: {ROOT}/docs/")
     (tmp_path / "nanodet.yaml").write_text(card)
     for name in ("model.yaml", "nanodet.yaml"):
