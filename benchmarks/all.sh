@@ -20,7 +20,7 @@ step() {
 }
 bench() { step "$1" "$2" python "$here/${1%%-*}.py" "${@:3}"; }
 
-bench autoattack "--images 1 --peer-images 1" "$test" --peer-images 16
+bench autoattack "--images 1 --peer-images 1 --levels 32" "$test" --peer-images 16
 bench realism "--photos 20" "$train" "$test"
 bench real_stickers "--drives 2" "$train" "$data/artwork"
 bench real_prints "" "$data/photos/real-prints"

@@ -17,18 +17,16 @@ from physattack.datasets.dataset import Dataset
 from physattack.protocol.card import load_card
 from physattack.readers.classifier import Classifier
 
-EPSILONS = (1 / 255, 2 / 255, 4 / 255, 8 / 255)
+
+def ours(model: Classifier, images: Tensor, labels: Tensor, budgets: list[float]) -> list[Tensor]:
+    result = evaluate(model, Samples.scored(model, images, labels), budgets, Rng.seeded(0))
+    return [result.cases.examples(level) / 255 for level in range(len(budgets))]
 
 
-def ours(model: Classifier, images: Tensor, labels: Tensor) -> list[Tensor]:
-    result = evaluate(model, Samples.scored(model, images, labels), EPSILONS, Rng.seeded(0))
-    return [result.cases.examples(level) / 255 for level in range(len(EPSILONS))]
-
-
-def theirs(model: Classifier, images: Tensor, labels: Tensor) -> list[Tensor]:
+def theirs(model: Classifier, images: Tensor, labels: Tensor, budgets: list[float]) -> list[Tensor]:
     attacks = [
         AutoAttack(PeerModel(model), norm="Linf", eps=epsilon, version="standard", seed=0)
-        for epsilon in EPSILONS
+        for epsilon in budgets
     ]
     return [attack.run_standard_evaluation(images, labels)[0].detach() for attack in attacks]
 
@@ -38,16 +36,16 @@ def main() -> None:
     parser.add_argument("test", type=Path, help="the GTSRB test set, as a folder or zip")
     parser.add_argument("--images", type=int, default=200)
     parser.add_argument("--peer-images", type=int, default=200, help="for both sides")
+    parser.add_argument("--levels", type=int, nargs="+", default=[1, 2, 4, 8], help="ε, of 255")
     options, model = parser.parse_args(), load_card("reference")
+    budgets = [level / 255 for level in options.levels]
     photos = list(islice(Dataset(options.test).photos(model.classes), options.images))
     images = torch.stack([model.prepare(photo) for photo in photos])
     labels, few = torch.tensor([photo.label for photo in photos]), options.peer_images
-    rows: list[list[object]] = [
-        ["", "images", "seconds", *(f"{e * 255:.0f}/255" for e in EPSILONS)]
-    ]
+    rows: list[list[object]] = [["", "images", "seconds", *(f"{n}/255" for n in options.levels)]]
     sides = [("ours", ours, len(photos)), ("ours", ours, few), ("AutoAttack", theirs, few)]
     for name, attack, count in dict.fromkeys(sides):
-        found, seconds = timed(lambda a=attack, n=count: a(model, images[:n], labels[:n]))
+        found, seconds = timed(lambda a=attack, n=count: a(model, images[:n], labels[:n], budgets))
         robust = [model.score(on_grid(own)).argmax(1) == labels[:count] for own in found]
         rows.append([name, count, round(seconds), *(f"{r.float().mean():.1%}" for r in robust)])
     print_table(rows)

@@ -14,6 +14,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from torch import Tensor
 
 from physattack.data.photos import Photo
+from physattack.data.splits import Split
 from physattack.datasets.dataset import Dataset
 from physattack.discovery.diagnosis import card_values
 from physattack.driving.scenarios import harm_of
@@ -34,6 +35,7 @@ from physattack.readers.detector_examples import read_detections
 from physattack.readers.examples import read_examples
 from physattack.signs.catalogue import Catalogue, SignClass
 from physattack.signs.countries import sign_named
+from physattack.signs.derivation import LEAST_PHOTOS
 from physattack.study.drives import open_dataset
 from physattack.user_code import import_callable
 
@@ -90,6 +92,14 @@ def _sign(
     return next((sign for sign in (*usual, *signs) if sign in signs), None)
 
 
+def _guessed_face(sign: SignClass, catalogue: Catalogue, tracks: Dataset | None) -> str | None:
+    """The German drawing, where there is neither a face nor enough photos to derive one."""
+    if sign.face or not sign_named(sign.name).face:
+        return None
+    photos = tracks.photos(catalogue.names, catalogue.names.index(sign.name)) if tracks else ()
+    return "gtsrb" if sum(p.split is Split.SEARCH for p in photos) < LEAST_PHOTOS else None
+
+
 def _render(template: str, **values: object) -> str:
     environment = Environment(
         loader=FileSystemLoader(SHIPPED),
@@ -123,9 +133,9 @@ def _protocol(
     tracks, out, detector = request.tracks, request.out, bool(framed)
     drives = open_dataset(tracks, "--tracks", "train", classes=catalogue.names) if tracks else None
     sign = _sign(catalogue, drives, framed)
-    face = "gtsrb" if sign and not sign.face and sign_named(sign.name).face else None
     if drives:
         drives.announce_counts()
+    face = _guessed_face(sign, catalogue, drives) if sign else None
     text = _render(
         "protocol.yaml.jinja", face=face, model=portable_path(card, out), sign=sign and sign.name,
         scenario=sign and harm_of(sign, None), sized=not sign or sign.sized or face,

@@ -35,7 +35,7 @@ def test_predict_prints_json(gtsrb, capsys):
 
 
 def test_a_crash_is_not_mistaken_for_a_failed_gate(monkeypatch):
-    monkeypatch.setattr("physattack.api.models.predict", divmod)  # which takes no text
+    monkeypatch.setattr("physattack.predict", divmod)  # which takes no text
     assert command("predict", "reference", "a.png") == 70
 
 

@@ -252,6 +252,7 @@ def test_certify_writes_both_rates_and_one_plot(crops, tmp_path, capsys, real_ch
     assert (tmp_path / "report.html").read_text().count("<figure>") == 1
 
 
+@pytest.mark.slow
 def test_guard_trains_reports_its_costs_and_leaves_the_model_as_it_is(crops, tmp_path, capsys):
     flags = ["--protect", "speed_limit_30,stop", "--steps", 60, "--action", "Reject"]
     assert command("guard", "reference", crops, *flags, "--no-opposite", "--out", tmp_path) == 0

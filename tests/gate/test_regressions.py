@@ -147,6 +147,7 @@ def with_files(folder, gtsrb):
         (change_box, "boxes"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_changed_under_its_name_is_refused(gtsrb, tmp_path, change, named):
     settings = with_files(tmp_path / "files", gtsrb)
     old = physattack.run(STOP, tmp_path / "old", "asset", settings)

@@ -49,6 +49,7 @@ def test_a_run_killed_outright_resumes_to_the_same_figures(finished_run, run_cop
 
 
 @pytest.mark.parametrize("writes", [0, 4, 9])
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing_finished(
     finished_run, run_copy, gtsrb, monkeypatch, capsys, writes
 ):

@@ -240,6 +240,7 @@ NEW_SLOPE = rewrite("0.00", "0.01")
         ("data.tracks", "data/tracks", "00001_00003.ppm", turn, {"asset"} | SIGN),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_each_named_file_outdates_exactly_the_stages_that_depend_on_it(
     files, key, named, edited, edit, stages
 ):

@@ -71,6 +71,7 @@ def test_figures_do_not_depend_on_which_process_ran_a_stage(
     assert not list(run_copy.glob(".*.partial"))
 
 
+@pytest.mark.slow
 def test_a_retest_runs_the_stages_of_its_baseline_or_those_that_are_named(
     run_copy, gtsrb, tmp_path
 ):

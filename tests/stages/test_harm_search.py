@@ -72,7 +72,8 @@ def test_the_harmful_readings_follow_the_scenario_and_the_safeguards():
     speeding = harmful(TRACKED, "speeding")  # past a limit of 30, at 50 km/h
     assert {"speed_limit_50", "speed_limit_120", "keep_right", "rejected"} <= speeding
     assert not {"speed_limit_20", "speed_limit_30"} & speeding
-    assert harmful(TRACKED.having(map=SURE_MAP), "speeding") == set()
+    needless_stops = {"stop", "yield", "no_entry", "no_vehicles"}
+    assert harmful(TRACKED.having(map=SURE_MAP), "speeding") == needless_stops
     guarded = TRACKED.having(plausibility=Plausibility(), confidence=Confidence())
     assert "speed_limit_20" in harmful(guarded, "missed_stop")
     assert "rejected" in harmful(guarded.having(fallback=Fallback()), "missed_stop")

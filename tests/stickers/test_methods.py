@@ -80,6 +80,7 @@ def test_a_detector_s_loss_may_bend_within_a_change_of_ink(reference):
     assert gradient_correlation(*given) > 0.7
 
 
+@pytest.mark.slow
 def test_other_methods_are_spent_only_where_the_gradients_have_not_won():
     assert methods_of(search()) == {Method.GRADIENTS}
     unbeaten = search(**OUT_OF_REACH)
@@ -107,6 +108,7 @@ def test_a_weakness_with_no_gradient_is_found_and_discredits_the_gradients():
 
 @pytest.mark.parametrize("method", [Method.DISTILLED, Method.GRADIENT_FREE])
 @pytest.mark.parametrize("knowledge", ["scores", "labels"])
+@pytest.mark.slow
 def test_each_method_finds_the_weakness_by_itself_from_the_answers_alone(method, knowledge):
     found = search(access=Access(knowledge))
     found.model.differentiable = None
