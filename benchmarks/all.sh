@@ -45,7 +45,7 @@ bench box_aligned "" "$work/stop" "$test"
 bench overfitted_fix "--steps 2" "$work/stop"
 bench hardened "--steps 8 --first 1" "$train" "$test" reference reference-hardened --out "$work/hardened"
 
-few="--steps 4 --effort quick --seeds 0 --pictures 1"
+few="--steps 10 --effort quick --seeds 0 --pictures 1"
 bench guards-stop "$few" "$train" "$test" "$work/guards" --seeds 3 --beside reference reference-hardened
 if [ $size = full ]; then  # the same script again
   bench guards-yield "" "$train" "$test" "$work/guards" --sign yield
@@ -58,6 +58,6 @@ step detector "--effort quick --dry-run" physattack run "$protocols/stop-sign-de
   --out "$work/detector" --stage validate --set "model=$yolox" --set asset.face=us \
   --set "data.frames=$data/scenes/stop-signs" --set data.tracks=
 bench detector_search "--steps 2" "$yolox" "$frames" "$train" --steps 150
-step guard-yolox "--steps 4" physattack guard "$yolox" "$train" --protect stop --out "$work/yolox-guarded"
+step guard-yolox "--steps 10" physattack guard "$yolox" "$train" --protect stop --out "$work/yolox-guarded"
 bench detector_guard "" "$frames" "$yolox" "$work/yolox-guarded/model.yaml"
 bench run_time "--quick" "$train" "$test" "$work/run-time"
