@@ -200,7 +200,7 @@ def test_the_classifiers_path_and_the_tutorial_run(gtsrb, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(gtsrb / "test", "gtsrb")
     shutil.copytree(gtsrb / "tracks", "gtsrb", dirs_exist_ok=True)
-    write_tracks(Path("gtsrb"), drives=8, sign="yield", label=13)
+    write_tracks(Path("gtsrb"), drives=8, sign="speed_limit_30", label=1)
     for block in blocks_in("your-classifier", "python"):
         exec(block, {})
     quick = quick_settings(tmp_path) | {"patch.steps": 8, "patch.curve": []}

@@ -75,8 +75,8 @@ def test_certify_counts_what_its_sample_leaves_out(data, tmp_path, capsys):
 def test_train_keeps_a_lists_test_rows_for_the_test(split_list, tmp_path, capsys):
     assert command("train", split_list, "--test", split_list, "--epochs", 1, "--out", tmp_path) == 0
     said, card = capsys.readouterr().err, yaml.safe_load((tmp_path / "model.yaml").read_text())
-    assert "13 files found, 7 used (1 of them labels), 6 skipped." in said
-    assert "13 files found, 5 used (1 of them labels), 8 skipped." in said
+    assert "13 files found, 7 used (1 of them labels), 6 of other splits, 0 skipped." in said
+    assert "13 files found, 5 used (1 of them labels), 8 of other splits, 0 skipped." in said
     assert card["training"]["data"].startswith("all.csv: 6 images")
     assert card["training"]["accuracy"]["n"] == 4
 
@@ -93,7 +93,8 @@ def test_road_frames_count_their_pictures_and_lists(tmp_path, reference):
 def test_harden_keeps_a_lists_test_rows_from_training(split_list, tmp_path, capsys):
     plan = ["--method", "noise", "--epochs", 0.1, "--protect", "stop"]
     assert command("harden", "reference", split_list, "--out", tmp_path / "out", *plan) == 0
-    assert "13 files found, 7 used (1 of them labels), 6 skipped." in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "13 files found, 7 used (1 of them labels), 6 of other splits, 0 skipped." in said
     assert "fine-tuned on 6 images" in (tmp_path / "out/model.yaml").read_text()
 
 

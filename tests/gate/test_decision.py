@@ -69,7 +69,7 @@ def small(gtsrb, tmp_path_factory):
         "threat.boundary": "pipeline",
         "patch.max_area": 0.004,
         "patch.curve": [],
-        "patch.steps": 60,
+        "patch.steps": 120,
         "patch.views": 4,
         "validation.simulated_drives": 20,
         "validation.frames": 2,

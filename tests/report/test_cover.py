@@ -263,7 +263,7 @@ def test_harm_is_quoted_with_its_verdict(finished_run):
 def test_the_alarm_on_wear_gives_the_worst_placement_beside_the_random_one(finished_run):
     wear = finished_run.findings["wear"]
     always = rate_of([1] * DRIVES, range(DRIVES), Grade.COMPOSITED)
-    facts = copy.deepcopy(wear.facts) | {"placement": "worst"}
+    facts = copy.deepcopy(wear.facts) | {"at_random": False}
     facts["cases"][facts["deciding"]]["worst"]["success"] = asdict(always)
     wear = replace(wear, rates=wear.rates | {"success": always}, health=[], facts=facts)
     at_random = whole_percent(facts["cases"][facts["deciding"]]["random"]["value"])
