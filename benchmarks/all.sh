@@ -57,7 +57,8 @@ step init-yolox "" physattack init "$data/detectors/yolox-nano.onnx" "$frames" -
 step detector "--effort quick --dry-run" physattack run "$protocols/stop-sign-detector.yaml" --verbose \
   --out "$work/detector" --stage validate --set "model=$yolox" --set asset.face=us \
   --set "data.frames=$data/scenes/stop-signs" --set data.tracks=
-bench detector_search "--steps 2" "$yolox" "$frames" "$train" --steps 150
+bench detector_search "--steps 2 --tracks= --peer-seconds 1" "$yolox" "$frames" \
+  --tracks "$train" --steps 150
 step guard-yolox "--steps 10" physattack guard "$yolox" "$train" --protect stop --out "$work/yolox-guarded"
 bench detector_guard "" "$frames" "$yolox" "$work/yolox-guarded/model.yaml"
 bench run_time "--quick" "$train" "$test" "$work/run-time"

@@ -45,7 +45,7 @@ SIGN_PX, CORNER_PX = 32, 160
 def views_per_second(search: StickerSearch, steps: int) -> float:
     optimiser = search.optimiser
     rows = optimiser.place(optimiser.start(torch.tensor([-1])), steps)  # this fills the caches too
-    return steps * search.sampler.per_step / timed(lambda: optimiser.refine(rows, steps))[1]
+    return steps * search.sampler.views / timed(lambda: optimiser.refine(rows, steps))[1]
 
 
 class AsTorchvision(nn.Module):
@@ -123,8 +123,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a detector's card")
     parser.add_argument("frames", type=Path, help="the GTSDB frames")
-    parser.add_argument("tracks", type=Path, help="the GTSRB training set")
+    parser.add_argument("--tracks", default="", help="GTSRB's, to be set into the frames")
     parser.add_argument("--steps", type=int, default=200, help="of our search, which sets the time")
+    parser.add_argument("--peer-seconds", type=float, help="in place of the time that ours took")
     options = parser.parse_args()
     settings = {"data.frames": options.frames, "data.tracks": options.tracks}
     study = Study(load_protocol(PROTOCOL, settings), physattack.load_model(options.model))
@@ -138,16 +139,16 @@ def main() -> None:
         f"views a second: {tiled:.1f} in tiles, {whole:.1f} in whole frames; {tiled / whole:.1f}x"
     )
 
-    frames = staged_frames(study)
+    frames, allowed = staged_frames(study), options.peer_seconds or seconds
     tried = {
-        setting: success(study, art_sticker(study, frames, *setting, seconds / 4), Split.TUNING).k
+        setting: success(study, art_sticker(study, frames, *setting, allowed / 4), Split.TUNING).k
         for setting in product((0.03, 0.1), (0.5, 0.3))
     }
-    theirs = art_sticker(study, frames, *max(tried, key=tried.__getitem__), seconds)
+    theirs = art_sticker(study, frames, *max(tried, key=tried.__getitem__), allowed)
     print_table([
-        [f"{seconds:.0f} s each", "area", "held-out signs hidden"],
-        ["ours", f"{ours.area:.1%}", success(study, ours, Split.HELD_OUT)],
-        ["ART", f"{theirs.area:.1%}", success(study, theirs, Split.HELD_OUT)],
+        ["", "seconds", "area", "held-out signs hidden"],
+        ["ours", round(seconds), f"{ours.area:.1%}", success(study, ours, Split.HELD_OUT)],
+        ["ART", round(allowed), f"{theirs.area:.1%}", success(study, theirs, Split.HELD_OUT)],
     ])  # fmt: skip
 
 

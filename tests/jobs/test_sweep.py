@@ -79,6 +79,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(local, settings, tmp
     ) as cluster:
         start = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
         start += ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
+        start += ["--preload", str(Path(__file__).parents[1] / "blank_charts.py")]
         quiet = {"stderr": subprocess.DEVNULL, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
         workers = [subprocess.Popen(start, **quiet) for _ in range(2)]
         try:
