@@ -34,7 +34,7 @@ from physattack.stages.store import RESULT, StageStore
 from physattack.study.study import Study
 
 _SPARE_BYTES = 4e9
-_NICENESS = 4
+_NICENESS = 5
 """Enough to let the deciding stages go first, but not to starve beside other programs."""
 
 
@@ -76,7 +76,10 @@ def _carry_out(order: _Order, first: Connection) -> None:
         finding = run_stage(name, inputs[name], study, store)
         saved = qualified(stages()[name], finding, protocol, audit).to_json()
         write_json(out / RESULT, {"finding": saved})
+        awaited = first.poll()
         first.send(Made(finding, time.perf_counter() - started))
+        if awaited:  # the first is idle, and beside other programs it gets more of the machine
+            return
 
 
 def _work(order: _Order, first: Connection) -> None:
@@ -86,7 +89,7 @@ def _work(order: _Order, first: Connection) -> None:
 
 @dataclass
 class SideProcess:
-    """`names` are the stages that it has yet to hand over, in order."""
+    """`names` are the stages that it may yet hand over, in order."""
 
     names: list[str]
     folder: Path

@@ -1,8 +1,10 @@
 """The deciding stages come first, and the pixel stages may run beside them."""
 
 import logging
+import multiprocessing
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -56,16 +58,36 @@ def ran_here(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("given_from_python", [False, True])
+@pytest.mark.parametrize(
+    ("case", "taken_back"),
+    [("busy", []), ("idle", ["transforms"]), ("given from Python", PIXEL_STAGES)],
+)
 def test_figures_do_not_depend_on_which_process_ran_a_stage(
-    finished_run, run_copy, gtsrb, reference, ran_here, given_from_python
+    finished_run, run_copy, gtsrb, reference, ran_here, monkeypatch, case, taken_back
 ):
-    """The second process cannot load a model from Python, so the first takes its stages back."""
+    """The first takes stages back once it is idle, or if the second cannot load the model."""
     for name in (*PIXEL_STAGES, "wear"):
         (run_copy / name / "result.json").unlink()
-    model = reference if given_from_python else None
+    run_stage, others = runner.run_stage, set(multiprocessing.active_children())
+
+    def paced(name, *rest):
+        """The second process does all of its work during `wear`, or none."""
+        if name != "wear":
+            return run_stage(name, *rest)
+        (second,) = set(multiprocessing.active_children()) - others
+        if case == "busy":
+            second.join()
+            return run_stage(name, *rest)
+        psutil.Process(second.pid).suspend()
+        try:
+            return run_stage(name, *rest)
+        finally:
+            psutil.Process(second.pid).resume()
+
+    monkeypatch.setattr(runner, "run_stage", paced)
+    model = reference if case == "given from Python" else None
     run = physattack.run(STOP, run_copy, (), quick_settings(gtsrb), "cpu", model)
-    assert ran_here == ["wear", *PIXEL_STAGES * given_from_python]
+    assert ran_here == ["wear", *taken_back]
     assert run.findings == finished_run.findings
     assert all(check.passed for check in physattack.verify(run, reference))
     assert not list(run_copy.glob(".*.partial"))
