@@ -47,7 +47,7 @@ def retest_answer(judged: JudgedSticker) -> str:
         case Conclusion.UNDECIDED:
             rest = "the evidence cannot say whether a new sticker works"
         case Conclusion.NOT_FOUND if stopped:
-            return "The update stops the old sticker, and no new one passes the threshold"
+            return "The update stops the old sticker, and no new one reaches the threshold"
         case Conclusion.NOT_FOUND:
             return "After the update, neither the old sticker nor a new one passes the threshold"
         case Conclusion.COVERED if not judged.succeeds:

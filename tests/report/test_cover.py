@@ -170,7 +170,7 @@ def test_a_full_search_that_fails_is_not_called_robust_and_few_drives_decide_not
         (0, 5, "The update stops the old sticker, but a new sticker fools the model."),
         (5, 5, "After the update, the old sticker still fools the model."),
         (1, 5, "After the update, a new sticker fools the model."),
-        (0, 0, "The update stops the old sticker, and no new one passes the threshold."),
+        (0, 0, "The update stops the old sticker, and no new one reaches the threshold."),
     ],
 )
 def test_a_retests_headline_says_what_the_update_did(run_copy, replay, new, answer):
