@@ -49,7 +49,7 @@ def retest_answer(judged: JudgedSticker) -> str:
         case Conclusion.NOT_FOUND if stopped:
             return "The update stops the old sticker, and no new one reaches the threshold"
         case Conclusion.NOT_FOUND:
-            return "After the update, neither the old sticker nor a new one passes the threshold"
+            return "After the update, neither the old sticker nor a new one reaches the threshold"
         case Conclusion.COVERED if not judged.succeeds:
             rest = "covering the sign is enough to defeat the model"
         case cause:
