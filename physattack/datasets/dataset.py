@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from physattack.data.codecs.bit_depths import WHITE_LEVEL, white_level_in
 from physattack.data.codecs.images import decode_image
-from physattack.data.files.counts import OTHER_CLASS, FileCounts, PassedOver, Skipped
+from physattack.data.files.counts import OTHER_CLASS, OTHER_SPLIT, FileCounts, PassedOver, Skipped
 from physattack.data.files.file_names import printable
 from physattack.data.photos import Photo
 from physattack.data.splits import Split, split_of
@@ -59,8 +59,7 @@ def _keep_test_rows(listing: Listing) -> None:
     marked = {entry.split for entry in listing.entries}
     for wanted in (Split.HELD_OUT, Split.TUNING, None):
         if wanted in marked:
-            reason = "its split is not test." if wanted is Split.HELD_OUT else "it is for training."
-            listing.keep(lambda entry: entry.split is wanted, reason)  # noqa: B023
+            listing.keep(lambda entry: entry.split is wanted, OTHER_SPLIT)  # noqa: B023
             if wanted is Split.TUNING:
                 listing.notes.append("No row's split is test, so the validation rows were read.")
             return
