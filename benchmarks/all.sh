@@ -57,6 +57,15 @@ step init-yolox "" physattack init "$data/detectors/yolox-nano.onnx" "$frames" -
 step detector "--effort quick --dry-run" physattack run "$protocols/stop-sign-detector.yaml" --verbose \
   --out "$work/detector" --stage validate --set "model=$yolox" --set asset.face=us \
   --set "data.frames=$data/scenes/stop-signs" --set data.tracks=
+if [ $size = full ]; then  # that sticker, on a real approach
+  mkdir -p "$work/clip" && cp "$data/scenes/dashcam/stop-approach.mp4" "$work/clip"
+  step clip-import "" physattack captures import "$work/clip" --classes us --sign stop \
+    --set route=road --set device=dashcam --set sticker=none --set grade=physical
+  step clip-fusion "" physattack run "$protocols/stop-sign-detector.yaml" --verbose \
+    --out "$work/clip-run" --stage fusion --set "model=$yolox" --set asset.face=us \
+    --set data.frames= --set data.tracks= --set "data.captures=$work/clip/manifest.csv" \
+    --set "patch.sticker=$work/detector/patch/sticker.png" --set validation.simulated_drives=2
+fi
 bench detector_search "--steps 2 --tracks= --peer-seconds 1" "$yolox" "$frames" \
   --tracks "$train" --steps 150
 step guard-yolox "--steps 10" physattack guard "$yolox" "$train" --protect stop --out "$work/yolox-guarded"

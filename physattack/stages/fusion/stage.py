@@ -14,6 +14,7 @@ from physattack.evidence.pairing import Slice, paired_rates, worst_slices
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import Variant
 from physattack.progress import Progress
+from physattack.stages.definition import counted_noun
 from physattack.stages.fusion import notes
 from physattack.stages.fusion.drives import experiment_of
 from physattack.stages.fusion.facts import BrakingWindow, Confirmation, FusionFacts
@@ -116,7 +117,8 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
     store.save_table("timeline", analyses.timeline(experiment, stickered, source.pictured_drives))
 
     said = [notes.sticker_note(judged)]
-    said.append(f"Perception comes from {len(drives.window.frames)} {source.grade} drives.")
+    seen = counted_noun(len(drives.window.frames), f"{source.grade} drive")
+    said.append(f"Perception comes from {seen}.")
     said += judged.passed_over + notes.assumptions(inputs, experiment.stickered, drives.views)
     if confirmation := _confirmation(stickered, clean):
         said.append(notes.confirmation_note(confirmation))
