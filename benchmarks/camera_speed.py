@@ -13,8 +13,8 @@ from common import print_table, timed
 from sticker_cells import STOP, VIEWS, ArtSettings, Cell
 from torch import Tensor
 
-from physattack.cli.machine import keep_freed_memory
 from physattack.jobs.doctor import compare, probe
+from physattack.machine import keep_freed_memory
 from physattack.protocol.card import load_card
 from physattack.readers.devices import choose_device
 from physattack.readers.reader import input_gradient

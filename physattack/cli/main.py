@@ -10,8 +10,8 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from physattack.cli import captures, cases, chain, defences, inputs, models, results, stickers
-from physattack.cli.machine import keep_freed_memory, share_the_cores
 from physattack.errors import InputError, first_line
+from physattack.machine import keep_freed_memory, share_the_cores
 from physattack.user_code import place_in_users_code, refusing_to_exit
 from physattack.version import __version__
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from physattack.errors import InputError, first_line
+from physattack.machine import keep_freed_memory
 from physattack.progress import Progress
 
 Key = TypeVar("Key")
@@ -23,6 +24,11 @@ def _attempted(job: Callable[[], Result]) -> Result | Failure:
         return Failure(first_line(error))
 
 
+def _on_worker(job: Callable[[], Result]) -> Result | Failure:
+    keep_freed_memory()  # dask starts its workers with the opposite setting
+    return _attempted(job)
+
+
 def _on_cluster(
     scheduler: str, jobs: Mapping[Key, Callable[[], Result]]
 ) -> Iterator[tuple[Key, Result | Failure]]:
@@ -36,7 +42,7 @@ def _on_cluster(
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler {scheduler}: {first_line(error)}") from error
     with client:
-        keys = {client.submit(_attempted, job, pure=False): key for key, job in jobs.items()}
+        keys = {client.submit(_on_worker, job, pure=False): key for key, job in jobs.items()}
         for future in as_completed(keys, loop=client.loop):
             yield keys[future], _attempted(future.result)  # it may kill every worker that tries it
 

@@ -20,6 +20,7 @@ from loky.backend import get_context
 
 from physattack.evidence.findings import Finding
 from physattack.files import write_json
+from physattack.machine import keep_freed_memory
 from physattack.progress import Progress
 from physattack.protocol.card import load_card
 from physattack.protocol.schema import Protocol
@@ -63,6 +64,7 @@ def _carry_out(order: _Order, first: Connection) -> None:
 
     if sys.platform != "win32":
         os.nice(_NICENESS)
+    keep_freed_memory()
     torch.set_num_threads(order.threads)
     protocol, audit = order.protocol, order.audit
     study = Study(protocol, load_card(protocol.model), None, audit.sign_off, progress)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from physattack.cli import machine
+from physattack import machine
 from physattack.report.cover import cover_of
 from tests.conftest import ROOT
 from tests.samples import as_flags, command, quick_settings

@@ -1,4 +1,4 @@
-"""How the command's own process uses the machine. A program that imports us keeps its settings."""
+"""How the command and its workers use the machine. A program that imports us keeps its settings."""
 
 import ctypes
 import os
