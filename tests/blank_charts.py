@@ -1,7 +1,11 @@
-"""For a dask worker to preload, since the fixture of this name does not reach its process."""
+"""Charts that are not drawn. A dask worker preloads this, since no fixture reaches its process."""
 
 from physattack.report import figures
 
 
+def blank_svg(figure):
+    return b"<svg/>"
+
+
 def dask_setup(worker):
-    figures.as_svg = lambda figure: b"<svg/>"
+    figures.as_svg = blank_svg

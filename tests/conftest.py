@@ -14,6 +14,7 @@ from physattack.report import figures
 from physattack.report.figures import as_svg
 from physattack.signs.class_names import find_class
 from physattack.signs.faces import FACES
+from tests.blank_charts import blank_svg
 from tests.samples import PASSING, quick_settings, write_test_set, write_tracks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
@@ -35,7 +36,7 @@ def blank_charts(request):
     """Drawing is most of a short run's time. Each chart is still built from the run's figures."""
     with pytest.MonkeyPatch.context() as patch:
         if not request.config.getoption("all_charts"):
-            patch.setattr(figures, "as_svg", lambda figure: b"<svg/>")
+            patch.setattr(figures, "as_svg", blank_svg)
         yield
 
 

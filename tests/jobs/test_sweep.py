@@ -3,7 +3,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -14,9 +13,10 @@ from distributed import LocalCluster
 import physattack
 from physattack.jobs.sweep import scenario_for
 from physattack.signs.countries import sign_named
+from tests.conftest import ROOT
 from tests.samples import as_flags, command, quick_settings
 
-STOP = Path(__file__).parents[2] / "protocols/stop-sign.yaml"
+STOP = ROOT / "protocols/stop-sign.yaml"
 GRID = {"signs": ["stop", "speed_limit_80", "no such sign"], "targets": ["speed_limit_30"]}
 
 
@@ -79,7 +79,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(local, settings, tmp
     ) as cluster:
         start = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
         start += ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
-        start += ["--preload", str(Path(__file__).parents[1] / "blank_charts.py")]
+        start += ["--preload", str(ROOT / "tests/blank_charts.py")]
         quiet = {"stderr": subprocess.DEVNULL, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
         workers = [subprocess.Popen(start, **quiet) for _ in range(2)]
         try:
