@@ -77,11 +77,10 @@ def with_queries(like: SuccessiveHalving, ranking: Ranking, repeats: int) -> Ran
 def despite_masking(
     halving: SuccessiveHalving, ranking: Ranking, query_rounds: int, last_round: int | None
 ) -> Ranking:
-    """Search for a sticker on a model whose gradients are unreliable.
+    """Continue a search after its first gradient round, on a model whose gradients are unreliable.
 
-    Run one gradient round, then the query methods, then more gradient rounds if those lead.
+    Run the query methods, and then more gradient rounds if the gradients still lead.
     """
-    ranking = with_gradients(halving, ranking, last=1)
     ranking = with_queries(halving, ranking, query_rounds)
     gradients_lead = ranking.finalists[0].method is Method.GRADIENTS
     if gradients_lead and ranking.ending is not Ending.CLEAR_WIN:

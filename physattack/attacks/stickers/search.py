@@ -145,7 +145,7 @@ class StickerSearch:
 
     def halving(self, plan: SearchPlan, progress: Progress = silent) -> SuccessiveHalving:
         method = Method.TRANSFER if self.access.knowledge == "transfer" else Method.GRADIENTS
-        if self.gradient_check is None:
+        if not isinstance(self.optimiser, EotOptimiser):
             method = Method.GRADIENT_FREE
         finer = self.finer or self.limits
         return SuccessiveHalving(
@@ -163,14 +163,18 @@ class StickerSearch:
         last_round = _BRIEF_ROUNDS if brief else None
         query_rounds = 1 if brief else plan.other_repeats
 
-        if self.gradient_check is None:  # there are no gradients
+        if halving.method is Method.GRADIENT_FREE:
             return with_queries(halving, self.found, query_rounds)
         if halving.method is Method.TRANSFER:  # this attacker cannot query the model
             return with_gradients(halving, self.found, last=last_round)
-        if not self.gradient_check.passed:
-            return despite_masking(halving, self.found, query_rounds, last_round)
 
-        ranking = with_gradients(halving, self.found, last=last_round)
+        ranking = with_gradients(halving, self.found, last=1)
+        if ranking.ending is Ending.CLEAR_WIN:  # so there is no need to check the gradients yet
+            return ranking
+        if self.gradient_check and not self.gradient_check.passed:
+            return despite_masking(halving, ranking, query_rounds, last_round)
+
+        ranking = with_gradients(halving, ranking, first=2, last=last_round)
         if brief or ranking.finalists[0].score.won >= plan.settled:
             return ranking
         return with_queries(halving, ranking, 1)  # a second opinion on a result that might pass
