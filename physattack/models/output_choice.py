@@ -11,7 +11,9 @@ from physattack.models.interception import recorded_activations
 from physattack.models.networks import LoadedModel, Network
 from physattack.models.outputs import Output, OutputFormat
 
-_ALONE_PROBES = 4
+_ALONE_PROBES = 2
+_FADING = 0.95
+"""How far a test image is faded towards black, and towards white."""
 _BATCH_NOISE = 1e-4
 """As a share of the largest logit. Float sums in another order differ by a hundredth of this."""
 _SIGMOID_OFF = 0.02
@@ -174,8 +176,13 @@ def _kind(
     return format_of_values(scores, declared)
 
 
-def _depends_on_batch(network: Network, batch: Tensor) -> bool:
-    """Return whether an image's scores depend on its batch, as with dynamic quantisation."""
+def depends_on_batch(network: Network, probes: Tensor) -> bool:
+    """Return whether an image's scores depend on its batch, as with dynamic quantisation.
+
+    The batch has a very dark and a very light image, since a model may branch on brightness.
+    """
+    extremes = torch.stack([probes[-1].lerp(level, _FADING) for level in probes.aminmax()])
+    batch = torch.cat([extremes, probes[:: max(1, len(probes) // _ALONE_PROBES)]])
     alone = network.with_output(replace(network.output, one_at_a_time=True))
     first, again = (alone(batch) for _ in range(2))
     try:
@@ -201,8 +208,7 @@ def choose_output(
         notes.append(_doubt(outputs[name]))
     if outputs[name].shape[1] == 1:
         notes.append("The model gives one score, which is taken as that of the second class.")
-    sample = probes[0][:: max(1, len(probes[0]) // _ALONE_PROBES)]
-    if len(sample) > 1 and _depends_on_batch(source.network(found), sample):
+    if len(probes[0]) > 1 and depends_on_batch(source.network(found), probes[0]):
         found = replace(found, one_at_a_time=True)
         notes.append("A batch changes the model's scores, so each image is scored on its own.")
     independent = found.kind == "sigmoid" and outputs[name].shape[1] > 1

@@ -61,6 +61,23 @@ def test_a_branch_on_the_mean_of_a_picture_is_taken_for_each_alone(network, tmp_
     assert model.has_gradients
 
 
+@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize("level", [0.05, 0.95])
+def test_a_branch_on_the_first_picture_is_taken_for_each_alone(network, tmp_path, exported, level):
+    class InOddLight(nn.Module):
+        def forward(self, images):
+            return torch.where((images.mean((1, 2, 3))[0] - level).abs() < 0.05, -images, images)
+
+    network = nn.Sequential(InOddLight(), network).eval()
+    export(network, tmp_path / "m.onnx", batch=1)
+    model = physattack.load_model(card(tmp_path, "m.onnx"))
+    if not exported:
+        model = physattack.wrap_model(network, tuple(IMAGES.shape[2:]), list(model.classes))
+    images = torch.cat([IMAGES[1:], level + IMAGES[:1] / 50])
+    alone = torch.cat([model.score(image[None]) for image in images])
+    torch.testing.assert_close(model.score(images), alone)
+
+
 @pytest.mark.parametrize("file", ["m.safetensors", "m.pth", "m.ckpt"])
 def test_weights_with_a_factory(network, tmp_path, file):
     state = network.state_dict()

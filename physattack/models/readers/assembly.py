@@ -14,7 +14,12 @@ from physattack.models.formats.torch_modules import Unscripted
 from physattack.models.interception import StraightThrough
 from physattack.models.joined_outputs import joined
 from physattack.models.networks import LoadedModel, Network
-from physattack.models.output_choice import DeclaredOutput, OutputChoice, choose_output
+from physattack.models.output_choice import (
+    DeclaredOutput,
+    OutputChoice,
+    choose_output,
+    depends_on_batch,
+)
 from physattack.models.preprocessing.squeezing import Squeezing
 from physattack.models.preprocessing.steps import Preprocessing
 from physattack.models.readers.classifier import Classifier
@@ -163,7 +168,8 @@ def assemble(
             original = _faster_if_same(probed, original.channels_last, inputs)
         # Only a batch of several images would show that a graph mixes them.
         if steady and source.any_batch and len(inputs[0]) > 1:
-            original = _faster_if_same(probed, partial(source.any_batch, original.output), inputs)
+            freed = _faster_if_same(probed, partial(source.any_batch, original.output), inputs)
+            original = original if depends_on_batch(freed, inputs[0]) else freed
         if scorer:
             scored = _probed(scorer, inputs, "scorer", catalogue, replace(declared, name=None))
             original = scored.network
