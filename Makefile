@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo gpu benchmarks test mutants notebooks notebook-outputs docs reference lint install
 
 demo: .venv/.installed
-	OMP_NUM_THREADS=1 $(BIN)/physattack demo
+	$(BIN)/physattack demo
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "$(WHICH)" $(ARGS)

@@ -13,6 +13,8 @@ from loky import cpu_count
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MIB = 2**20
+_SPINS = 3000
+"""How often an idle OpenMP thread looks for work before it sleeps. OpenMP's default is 300,000."""
 
 
 def keep_freed_memory() -> None:
@@ -39,12 +41,16 @@ def collect_garbage_seldom() -> None:
 
 
 def share_the_cores() -> None:
-    """Limit OpenMP to the cores that this process may use, and make its idle threads sleep.
+    """Limit OpenMP to the cores that this process may use, and make idle threads sleep soon.
 
     Call this before PyTorch is imported. Environment variables that the user has set are kept. By
     default OpenMP starts a thread for each core of the host, whatever a container's quota, and
-    waiting threads spin, which on a busy machine starves the thread that they wait for.
+    waiting threads spin for long, which on a busy machine starves the thread that they wait for.
+    They must not sleep at once either: a step of a search has hundreds of tiny parallel operations,
+    and waking a thread for each takes longer than the operation.
     """
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ.setdefault("GOMP_SPINCOUNT", str(_SPINS))
     if (allowed := cpu_count()) < (os.cpu_count() or 1):
         os.environ.setdefault("OMP_NUM_THREADS", str(allowed))

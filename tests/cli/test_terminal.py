@@ -52,3 +52,13 @@ def test_threads_keep_within_a_containers_quota(monkeypatch, given, quota, threa
         threads,
         "PASSIVE",
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "3000"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None), ({"GOMP_SPINCOUNT": "7"}, "7")],
+)
+def test_idle_threads_spin_briefly_unless_the_user_has_chosen(monkeypatch, given, spins):
+    monkeypatch.setattr(os, "environ", dict(given))
+    machine.share_the_cores()
+    assert os.environ.get("GOMP_SPINCOUNT") == spins
