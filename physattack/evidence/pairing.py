@@ -5,16 +5,17 @@ A paired table has one row per view, with the columns `group` (its drive, or Non
 is missing for a view that has no partner without the attack.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 
 import pandas as pd
 
 from physattack.evidence.rates import Grade, Rate, rate_of
-from physattack.evidence.verdicts import Bound
+from physattack.evidence.verdicts import Bound, Check
 
-FIT_RESPONSE = "Check the boxes, and give the face of these signs as asset.artwork."
+_FIT_RESPONSE = "Check the boxes, and give the face of these signs as asset.artwork."
 _FULL_DRIVE = 10
 
 
@@ -58,11 +59,38 @@ def short_drives_bound(views: pd.DataFrame) -> Bound | None:
     return Bound("short_drives_agree", share, detail, response)
 
 
-def fitted_photos_bound(views: pd.DataFrame) -> Bound:
-    """Return the check that photos with a poorly rendered sticker do not dilute its success."""
-    rate = success_rate(views[views["aligned"].astype(bool)], Grade.COMPOSITED)
-    detail = f"In the photos to which the sign's face could be fitted, success is {rate}."
-    return Bound("fitted_photos_agree", rate.value or 0, detail, FIT_RESPONSE)
+def fit_checks(views: pd.DataFrame) -> list[Check]:
+    """Return the check that the sign's face could be fitted to most photos, unless it fits all.
+
+    `views` has a row for each photo. It has the column `aligned` if anything was composited.
+    """
+    if not (lost := int(unfitted(views).sum())):
+        return []
+    detail = (
+        f"The sign's face could not be fitted to {lost} of {len(views)} photos, so the place and "
+        "light of what is drawn on them are rough."
+    )
+    return [Check("faces_fitted", 2 * lost <= len(views), detail, _FIT_RESPONSE)]
+
+
+def unfitted(views: pd.DataFrame) -> pd.Series:
+    """Mark the views that were composited into a photo to which the face could not be fitted."""
+    return views["aligned"].eq(False) if "aligned" in views else pd.Series(False, views.index)
+
+
+def fitted_photos_bound(what: str, rates: Iterable[Rate]) -> Bound:
+    """Return the check that the well fitted photos would pass alone. `rates` count only those."""
+    rate = max(rates, key=attrgetter("high"))
+    detail = f"Where the sign's face could be fitted, {what} is {rate}."
+    return Bound("fitted_photos_agree", rate.high, detail, _FIT_RESPONSE)
+
+
+def fitted_success_bounds(tables: Sequence[pd.DataFrame], grade: Grade) -> list[Bound]:
+    """Return the check that unfitted photos dilute the success in none of `tables`, if any are."""
+    if not any(unfitted(views).any() for views in tables):
+        return []
+    rates = (success_rate(views[~unfitted(views)], grade) for views in tables)
+    return [fitted_photos_bound("success", rates)]
 
 
 def paired_rates(views: pd.DataFrame, grade: Grade) -> dict[str, Rate]:

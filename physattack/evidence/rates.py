@@ -91,6 +91,8 @@ class Difference:
 
 def clopper_pearson(p: float, n: float) -> tuple[float, float]:
     """Return the exact binomial interval for a share `p` of `n` trials. `n` need not be whole."""
+    if not n:
+        return 0.0, 1.0
     k = p * n
     low = float(betaincinv(k, n - k + 1, TAIL)) if p > 0 else 0.0
     high = float(betaincinv(k + 1, n - k, 1 - TAIL)) if p < 1 else 1.0

@@ -30,22 +30,30 @@ def _to_pixel_centres(width: int, height: int) -> NDArray[np.float64]:
     return np.array([[width / 2, 0, (width - 1) / 2], [0, height / 2, (height - 1) / 2], [0, 0, 1]])
 
 
+def _to_photo(
+    placement: Placement, grid: Layer, size: tuple[int, int], offset: tuple[float, float] = (0, 0)
+) -> NDArray[np.float64]:
+    """Return the map from a grid over the sign's bounding box to a photo of `size` pixels."""
+    misplaced = np.array([[1, 0, 2 * offset[0]], [0, 1, 2 * offset[1]], [0, 0, 1]])
+    to_photo = (
+        _to_pixel_centres(*size)
+        @ np.vstack([placement.affine, [0, 0, 1]])
+        @ misplaced
+        @ np.linalg.inv(_to_pixel_centres(grid.shape[1], grid.shape[0]))
+    )
+    return np.asarray(to_photo[:2])
+
+
 def projected(
     photo: Photo, placement: Placement, change: FaceChange, offset: tuple[float, float] = (0.0, 0.0)
 ) -> Layer:
     """Warp `change` onto the photo's pixels, with the sign's pose and blur but not its light."""
     (height, width), layer = photo.pixels.shape[:2], change.layer
     fine = math.ceil(_FINE_PX / width)
-    misplaced = np.array([[1, 0, 2 * offset[0]], [0, 1, 2 * offset[1]], [0, 0, 1]])
-    to_photo = (
-        _to_pixel_centres(width * fine, height * fine)
-        @ np.vstack([placement.affine, [0, 0, 1]])
-        @ misplaced
-        @ np.linalg.inv(_to_pixel_centres(layer.shape[1], layer.shape[0]))
-    )
+    size = (width * fine, height * fine)
     sigma_px = max(placement.blur * layer.shape[1], 0.01)
     blurred = cv2.GaussianBlur(layer, (0, 0), sigma_px, borderType=cv2.BORDER_CONSTANT)
-    warped = cv2.warpAffine(blurred, to_photo[:2], (width * fine, height * fine))
+    warped = cv2.warpAffine(blurred, _to_photo(placement, layer, size, offset), size)
     seen = cv2.resize(warped, (width, height), interpolation=cv2.INTER_AREA)
     return np.asarray(seen, dtype=np.float32)
 
@@ -56,6 +64,10 @@ def blended(photo: Photo, placement: Placement, seen: Layer) -> Photo:
     if placement.monochrome:
         colour = (colour @ np.array(LUMA, np.float32))[..., None]
     lit = placement.black * alpha + (placement.white - placement.black) * colour
+    if (shade := placement.shade) is not None:
+        size = (seen.shape[1], seen.shape[0])
+        to_photo = _to_photo(placement, shade, size)
+        lit *= cv2.warpAffine(shade, to_photo, size, borderMode=cv2.BORDER_REPLICATE)[..., None]
     pixels = photo.pixels * (1 - alpha) + 255 * lit
     return replace(photo, pixels=pixels.round().clip(0, 255).astype(np.uint8))
 

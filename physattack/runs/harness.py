@@ -18,7 +18,7 @@ from physattack.data.training_data import TrainingData
 from physattack.datasets.dataset import Dataset
 from physattack.evidence.classes import class_changes
 from physattack.evidence.rates import Grade, Groups, rate_of
-from physattack.files import portable_path, write_atomically, write_json
+from physattack.files import digest, portable_path, write_atomically, write_json
 from physattack.heldout.leakage import training_overlap
 from physattack.models.readers.reader import Reader
 from physattack.protocol.card import SHIPPED, CardFile
@@ -64,7 +64,8 @@ def training_photos(
 def job_settings(model: Reader, photos: Sequence[Photo], **settings: object) -> Record:
     """Return the settings of a job that a later command must match to resume the job's folder."""
     inputs = {"model": model.identity, "data": photos_digest(photos)}
-    return inputs | settings | {"code": model.origin.code_sha256}
+    cropping = digest([photo.precropped for photo in photos])
+    return inputs | settings | {"code": model.origin.code_sha256, "cropping": cropping}
 
 
 def training_record(

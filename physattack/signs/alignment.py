@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter, gaussian_gradient_magnitude
+from scipy.ndimage import gaussian_filter, gaussian_gradient_magnitude, median_filter
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.adam import adam
@@ -25,6 +25,8 @@ from physattack.signs.face import Face
 
 _GRID, _PHOTO_PX, _BATCH, _STEPS = 32, 64, 256, 30
 _BLURS = (0.010, 0.015, 0.020, 0.026, 0.033, 0.042, 0.055, 0.07)  # sigma, in face widths
+_SOFT = len(_BLURS) - 4
+"""The blur that a fit starts with, since a blurred template has a wider basin."""
 _MIN_FIT = 0.5
 _POOR_FIT, _CLEARLY_BETTER = 0.3, 0.8
 """A fit with a larger misfit is tried again, and replaced by one with at most this share of it."""
@@ -32,6 +34,10 @@ _NEAR, _FAR = 0.1, 0.3
 """How far the first fit and the later ones shift the box, in half widths."""
 _DARKEST = 0.03
 """Added to a pixel's brightness before dividing by it, so that black has a steady hue."""
+_LEAST_INK = 0.05
+"""An ink that covers a smaller share of the face has no reliable colour in a small photo."""
+_SHADE_POINTS, _SHADE_ROUNDS = 7, 3
+"""The side of the median that smooths uneven light, and how often light and inks are refitted."""
 _PRIOR = 0.1
 _SMOOTHING_PX = 0.7
 _LEEWAY = 1.25
@@ -45,8 +51,9 @@ class Placement:
     An ink of colour c appears in the photo as black + (white - black) * c. In a `monochrome` photo,
     c is the ink's luma. `affine` (2, 3) maps the sign's bounding box to the photo, both running
     from -1 to 1 edge to edge. `blur` is the lens's Gaussian sigma, in sign widths. `fitted` is
-    False if no even light explains the sign: the levels are then percentiles of its pixels. If it
-    could not be made out by its hues either, the pose is that of its box.
+    False if no even light explains the sign. If its hues still give its pose, `shade` multiplies
+    both levels at each point of a grid over its bounding box. Otherwise the pose is that of its
+    box, and the levels are percentiles of its pixels.
     """
 
     affine: NDArray[np.float32]
@@ -55,6 +62,7 @@ class Placement:
     blur: float
     fitted: bool = True
     monochrome: bool = False
+    shade: NDArray[np.float32] | None = None
 
 
 def pixel_blur(photo: Photo) -> float:
@@ -169,11 +177,10 @@ def _fit_pose(
 ) -> tuple[Tensor, Tensor]:
     """Return each sign's pose (N, 2, 3), and the share of its variance that is unexplained (N)."""
     extent = box.diagonal(dim1=1, dim2=2)[..., None]
-    soft = len(_BLURS) - 4  # a blurred template has a wider basin
-    change = _best_start(images, box, shares[soft], weights[soft], far).requires_grad_()
+    change = _best_start(images, box, shares[_SOFT], weights[_SOFT], far).requires_grad_()
     # Adam as a function, since the class takes seconds to import PyTorch's compiler.
     mean, square, age = torch.zeros_like(change), torch.zeros_like(change), torch.zeros(())
-    blur = torch.full((len(images),), soft)
+    blur = torch.full((len(images),), _SOFT)
     for step in range(_STEPS):
         seen = _sample(images, box + change * extent)
         if step == _STEPS // 2:
@@ -187,20 +194,53 @@ def _fit_pose(
     return (box + change * extent).detach(), misfit.detach()
 
 
+def _inks_in_order(seen: Tensor, shares: Tensor, weights: Tensor, inks: Tensor) -> Tensor:
+    """Mark the photos in which each ink differs from the lightest one in the right direction.
+
+    Free colours explain a glint as well as they do a legend, by making black brighter than white.
+    """
+    colours, amounts = _fit_inks(seen, shares, weights)[0], (shares * weights).sum(0)
+    agreement = ((colours[:, :1] - colours[:, 1:]) * (inks[:1] - inks[1:])).sum(2)
+    return (agreement[:, amounts[1:] > _LEAST_INK * amounts.sum()] > 0).all(1)
+
+
 def _best_pose(
-    images: Tensor, box: Tensor, shares: Tensor, weights: Tensor
+    images: Tensor, box: Tensor, shares: Tensor, weights: Tensor, inks: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Fit each sign's pose, and try harder where the fit is poor.
 
     A box may be far off, and a shadow across the sign changes its brightness but not its hues.
     """
-    affine, misfit = _fit_pose(images, box, shares, weights, _NEAR)
+
+    def attempt(shown: Tensor, rows: Tensor, far: float) -> tuple[Tensor, Tensor]:
+        pose, misfit = _fit_pose(shown[rows], box[rows], shares, weights, far)
+        seen = _sample(images[rows], pose)
+        return pose, misfit.where(_inks_in_order(seen, shares[_SOFT], weights[_SOFT], inks), 1)
+
+    affine, misfit = attempt(images, torch.arange(len(images)), _NEAR)
     for shown in (images, images / (images.sum(1, keepdim=True) + _DARKEST)):
         if len(poor := (misfit > _POOR_FIT).nonzero()[:, 0]):
-            other, other_misfit = _fit_pose(shown[poor], box[poor], shares, weights, _FAR)
+            other, other_misfit = attempt(shown, poor, _FAR)
             better = other_misfit < _CLEARLY_BETTER * misfit[poor]
             affine[poor[better]], misfit[poor[better]] = other[better], other_misfit[better]
     return affine, misfit
+
+
+def _shade(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """Return how strongly each grid point (N, P, 1) is lit, as a multiple of the sign's mean.
+
+    A median keeps the edge of a shadow, and ignores the places where the drawing is a little off.
+    """
+    shade, inside = torch.ones_like(seen[..., :1]), weights[0, :, 0] > 0.5
+    grid = torch.cartesian_prod(*[torch.arange(_GRID).float()] * 2)
+    nearest = torch.cdist(grid, grid[inside]).argmin(1)  # so that the background does not count
+    for _ in range(_SHADE_ROUNDS):
+        drawn = shares[_SOFT] @ _fit_inks(seen / shade, shares[_SOFT], weights[_SOFT])[0]
+        ratio = (seen.sum(2) + _DARKEST) / (drawn.sum(2).clamp(min=0) + _DARKEST)
+        maps = ratio[:, inside][:, nearest].view(-1, _GRID, _GRID).numpy()
+        shade = torch.from_numpy(median_filter(maps, _SHADE_POINTS, axes=(1, 2))).view_as(shade)
+        shade = shade / shade[:, inside].mean(1, keepdim=True)
+    return shade
 
 
 def _align_batch(
@@ -211,13 +251,18 @@ def _align_batch(
         for photo in photos
     ])  # fmt: skip
     box = torch.tensor([_box_affine(photo) for photo in photos], dtype=torch.float32)
-    affine, misfit = _best_pose(images, box, shares, weights)
-    affine = torch.where((misfit < 1 - _MIN_FIT)[:, None, None], affine, box)
+    inks, grey = torch.tensor(face.inks) / 255, torch.tensor([p.monochrome for p in photos])
+    affine, misfit = _best_pose(images, box, shares, weights, inks)
+    posed, amounts = misfit < 1 - _MIN_FIT, (shares[0] * weights[0]).sum(0)
+    affine = torch.where(posed[:, None, None], affine, box)
     seen = _sample(images, affine)
     blur = _best_blur(seen, shares, weights)
     colours, unexplained = _fit_inks(seen, shares[blur], weights[blur])
-    fitted, amounts = misfit.maximum(unexplained) < 1 - _MIN_FIT, (shares[0] * weights[0]).sum(0)
-    inks, grey = torch.tensor(face.inks) / 255, torch.tensor([p.monochrome for p in photos])
+    fitted, shade = posed & (unexplained < 1 - _MIN_FIT), torch.ones_like(seen[..., :1])
+    if (shaded := posed & ~fitted).any():
+        shade[shaded] = _shade(seen[shaded], shares, weights)
+        blur = _best_blur(seen / shade, shares, weights)
+        colours = _fit_inks(seen / shade, shares[blur], weights[blur])[0]
     black, white = _levels(colours, inks, amounts)
     if grey.any():
         lumas = (inks @ torch.tensor(LUMA))[:, None].expand(-1, 3)
@@ -226,8 +271,8 @@ def _align_batch(
     dark, light = seen[:, weights[0, :, 0] > 0.5].quantile(torch.tensor([0.02, 0.95]), dim=1)
     # The darkest paint may be red, so black is the light's own colour at the darkest level seen.
     dark = light * (dark / light.clamp(min=1e-3)).amin(1, keepdim=True)
-    black = torch.where(fitted[:, None], black, dark)
-    white = torch.where(fitted[:, None], white, light)
+    black = torch.where(posed[:, None], black, dark)
+    white = torch.where(posed[:, None], white, light)
     placements = []
     for i, photo in enumerate(photos):
         # Too much blur would smear the sticker away, and flatter the model.
@@ -241,6 +286,7 @@ def _align_batch(
                 lens,
                 bool(fitted[i]),
                 bool(grey[i]),
+                shade[i].view(_GRID, _GRID).numpy() if shaded[i] else None,
             )
         )
     return placements

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from physattack.data.photos import Photo
+from physattack.heldout.compositing import composite
 from physattack.signs import alignment
+from physattack.signs.face_changes import FaceChange
 from physattack.signs.faces import FACES
 
 
@@ -51,12 +53,37 @@ def test_black_stays_dark_on_a_red_sign_that_cannot_be_fitted():
     assert not placement.fitted and placement.black.max() < 0.2
 
 
-@pytest.mark.parametrize(("shift_px", "shade"), [(18, 1.0), (-18, 1.0), (6, 0.35)])
-def test_the_pose_is_found_from_a_loose_box_and_under_a_shadow(shift_px, shade):
-    face = FACES["speed_limit_30"]
-    drawn = np.pad(face.draw(120), ((30, 30), (30, 30), (0, 0)))
+LIMIT = FACES["speed_limit_30"]
+TRUE_POSE = np.eye(2, 3) * 120 / 180
+
+
+def limit_sign(shade=1.0, shift_px=0):
+    """A sign of 120 pixels in a photo of 180, with its left half shaded."""
+    drawn = np.pad(LIMIT.draw(120), ((30, 30), (30, 30), (0, 0)))
     pixels = np.where(drawn[..., 3:] > 127, drawn[..., :3], 120.0)
     pixels[:, :90] *= shade
-    box = (30 + shift_px, 30, 150 + shift_px, 150)
-    (placement,) = alignment.align([Photo("a", pixels.astype(np.uint8), 0, box)], face)
-    assert placement.affine == pytest.approx(np.eye(2, 3) * 120 / 180, abs=0.03)
+    return Photo("a", pixels.astype(np.uint8), 0, (30 + shift_px, 30, 150 + shift_px, 150))
+
+
+@pytest.mark.parametrize(("shift_px", "shade"), [(18, 1.0), (-18, 1.0), (6, 0.35)])
+def test_the_pose_is_found_from_a_loose_box_and_under_a_shadow(shift_px, shade):
+    (placement,) = alignment.align([limit_sign(shade, shift_px)], LIMIT)
+    assert placement.affine == pytest.approx(TRUE_POSE, abs=0.03)
+
+
+def test_white_paper_takes_the_light_of_its_own_side_of_a_shadow():
+    photo = limit_sign(shade=0.2)
+    paper = FaceChange.of_rgba(np.full((32, 32, 4), 255, np.uint8))
+    pixels = composite(photo, alignment.align([photo], LIMIT)[0], paper).pixels
+    white = photo.pixels.max()
+    assert pixels[60:120, 50:80].mean() == pytest.approx(0.2 * white, rel=0.15)
+    assert pixels[60:120, 100:130].mean() == pytest.approx(white, rel=0.15)
+
+
+@pytest.mark.parametrize("centre", [(115, 65), (70, 110), (110, 110)])
+def test_a_glint_is_not_taken_for_the_legend(centre):
+    photo, (rows, columns) = limit_sign(), np.mgrid[:180, :180]
+    glint = 255 * np.exp(-((columns - centre[0]) ** 2 + (rows - centre[1]) ** 2) / (2 * 14**2))
+    pixels = (0.15 * photo.pixels + glint[..., None]).clip(0, 255).astype(np.uint8)
+    (placement,) = alignment.align([replace(photo, pixels=pixels)], LIMIT)
+    assert placement.affine == pytest.approx(TRUE_POSE, abs=0.06)

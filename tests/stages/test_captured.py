@@ -1,6 +1,7 @@
 """A rehearsal of the day in the field, from the plan to the report."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,9 +10,17 @@ import pytest
 
 import physattack
 from physattack.data.codecs.images import read_image
+from physattack.evidence.pairing import fitted_success_bounds
 from physattack.evidence.verdicts import groups_needed
+from physattack.evidence.views import Variant
 from physattack.field.captures.manifest import read_manifest
+from physattack.heldout import views
+from physattack.protocol.study.study import Study
 from physattack.report.approach import approach_of, deciding_frames
+from physattack.runs.protocol_files import load_protocol
+from physattack.signs.alignment import align
+from physattack.stages.sticker.held_out.captured import captured
+from physattack.stages.sticker.held_out.inputs import validate_inputs
 from physattack.stages.sticker.held_out.shown_frames import successes
 from tests.samples import command, exif, not_verified, quick_settings, save
 
@@ -217,3 +226,20 @@ def test_clips_feed_fusion_and_clean_search_photos_feed_the_search(finished_run,
         finished_run, gtsrb, manifest, tmp_path / "b", "patch", **{"patch.steps": 4}
     )
     assert "yard" in {trace.route for trace in searched.sticker().provenance.seen}
+
+
+def test_clean_captures_that_cannot_be_fitted_fail_the_check(
+    finished_run, gtsrb, field, reference, monkeypatch
+):
+    def unfitted(photos, face):
+        return [replace(placement, fitted=False) for placement in align(photos, face)]
+
+    monkeypatch.setattr(views, "align", unfitted)
+    protocol = load_protocol(STOP, quick_settings(gtsrb) | {"data.captures": field})
+    inputs = validate_inputs(Study(protocol, reference))
+    stickers = {Variant.STICKER: finished_run.sticker()}
+    predicted = captured(inputs, stickers)[1]
+    assert [(check.name, check.passed) for check in predicted.health] == [("faces_fitted", False)]
+    assert (
+        fitted_success_bounds([predicted.table.of(Variant.STICKER)], predicted.grade)[0].value == 1
+    )

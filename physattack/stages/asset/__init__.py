@@ -42,7 +42,7 @@ def _unused_keys(protocol: Protocol) -> Iterator[str]:
 
 STAGE = Stage(
     name="asset",
-    version=5,
+    version=6,
     inputs=inputs_of,
     run=run,
     recount=_recount,

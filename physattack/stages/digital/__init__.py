@@ -86,7 +86,7 @@ def _caveats(protocol: Protocol) -> Iterator[str]:
 
 STAGE = Stage(
     name="digital",
-    version=5,
+    version=6,
     settings=Digital,
     inputs=inputs_of,
     run=run,

@@ -52,7 +52,7 @@ def _cost(inputs: TransformsInputs, units: UnitCosts) -> Cost:
 
 STAGE = Stage(
     name="transforms",
-    version=7,
+    version=8,
     reads=("digital",),
     settings=Transforms,
     inputs=inputs_of,

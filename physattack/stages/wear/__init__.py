@@ -86,7 +86,7 @@ def _advice(finding: Finding) -> str:
 
 STAGE = Stage(
     name="wear",
-    version=7,
+    version=8,
     settings=Wear,
     inputs=inputs_of,
     run=run,

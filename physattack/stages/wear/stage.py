@@ -23,7 +23,14 @@ from physattack.attacks.wear.damage import Canvas, opaque_part
 from physattack.attacks.wear.search import DEFAULT_PLACEMENTS, Placed, PlacementSearch
 from physattack.data.photos import Photo
 from physattack.evidence.findings import Finding, Legend, highest_bound
-from physattack.evidence.pairing import Outcome, slices, success_rate, worst_slices
+from physattack.evidence.pairing import (
+    Outcome,
+    fit_checks,
+    fitted_success_bounds,
+    slices,
+    success_rate,
+    worst_slices,
+)
 from physattack.evidence.verdicts import Bound, Check
 from physattack.files import derive_seed
 from physattack.heldout.compositing import composite
@@ -113,13 +120,15 @@ class _HeldOut:
     @classmethod
     def of(cls, inputs: WearInputs) -> "_HeldOut":
         photos = inputs.held_out or _simulated_photos(inputs)
+        placements = align(photos, inputs.sign.face)
         frames = pd.DataFrame({
             "file": [photo.name for photo in photos],
             "group": [photo.group for photo in photos],
             "device": [photo.device for photo in photos],
             "clean": _read(inputs, iter(photos))["attacked"],
+            "aligned": [placement.fitted for placement in placements],
         })  # fmt: skip
-        return cls(inputs, photos, align(photos, inputs.sign.face), frames)
+        return cls(inputs, photos, placements, frames)
 
     def damaged(self, changes: Iterator[FaceChange]) -> tuple[pd.DataFrame, Tensor]:
         """Draw one of `changes` on the sign in each photo, and score the model on the results.
@@ -279,8 +288,12 @@ def run(inputs: WearInputs, store: StageStore) -> StageResult[WearFacts]:
         rates=deciding_rates(table, case, facts.placement, grade),
         deciding="success",
         threshold=inputs.threshold,
-        health=[overlap] if overlap else [],
-        bounds=[_searches_agree(winners, deciding), every_case_below(cases)],
+        health=([overlap] if overlap else []) + fit_checks(held_out.frames),
+        bounds=[
+            _searches_agree(winners, deciding),
+            every_case_below(cases),
+            *fitted_success_bounds(tables, grade),
+        ],
         needs=["searches_agree", _EVERY_DAMAGE],
         worst=worst_slices(
             [*slices(views.assign(route=views["group"]), ["route", "device"], grade), *by_kind]

@@ -1,6 +1,7 @@
 """Ways round the gate that need no weak search: each must be closed."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,16 +11,18 @@ from PIL import Image
 
 import physattack
 from physattack.api.requests import retest_settings
+from physattack.data.photos import Photo
 from physattack.errors import InputError
 from physattack.evidence.findings import not_tested
-from physattack.evidence.pairing import fitted_photos_bound, short_drives_bound, success_rate
-from physattack.evidence.rates import Grade
+from physattack.evidence.pairing import fitted_success_bounds, short_drives_bound, success_rate
+from physattack.evidence.rates import Grade, clopper_pearson
 from physattack.files import digest
 from physattack.heldout.prints import PAPER_IN_HEADLIGHTS
 from physattack.protocol.study.study import Study
 from physattack.runs.batches.case import CasePlan
 from physattack.runs.gate.comparability import trial_digest
 from physattack.runs.gate.decision import decide
+from physattack.runs.harness import job_settings
 from physattack.runs.protocol_files import load_protocol
 from physattack.runs.storage.results import SavedRun
 from tests.conftest import ROOT
@@ -120,21 +123,49 @@ def test_a_list_s_unknown_subset_is_refused(tmp_path):
 def test_photos_that_could_not_be_fitted_do_not_dilute_the_others():
     views = pd.DataFrame({"group": range(100), "clean": "correct"})
     views = views.eval("hit = group < 15").eval("aligned = group < 60")
-    assert fitted_photos_bound(views).value == pytest.approx(0.25)
+    (bound,) = fitted_success_bounds([views], Grade.COMPOSITED)
+    assert bound.value == pytest.approx(clopper_pearson(0.25, 60)[1])
+    assert not fitted_success_bounds([views.assign(aligned=True)], Grade.COMPOSITED)
 
 
-@pytest.mark.slow
-def test_photos_in_which_no_sticker_can_be_lit_cannot_carry_a_pass(tmp_path):
-    write_tracks(tmp_path / "tracks")
-    for file in tmp_path.rglob("*.ppm"):
+@pytest.mark.parametrize(("fitted", "highest"), [(11, 0.285), (0, 1)])
+def test_photos_that_could_not_be_fitted_do_not_supply_the_drives_for_a_pass(fitted, highest):
+    views = pd.DataFrame({"group": range(20), "clean": "correct", "hit": False})
+    (bound,) = fitted_success_bounds([views.eval(f"aligned = group < {fitted}")], Grade.COMPOSITED)
+    assert bound.value == pytest.approx(highest, abs=0.001)
+
+
+def run_in_shadow(folder, shaded, stages, **settings):
+    write_tracks(folder / "tracks", frames=12)
+    for file in folder.rglob(shaded):
         pixels = np.array(Image.open(file))
         pixels[:, : pixels.shape[1] // 2] //= 4
         Image.fromarray(pixels).save(file)
-    settings = PASSING | {"data.tracks": tmp_path / "tracks", "patch.steps": 4}
-    run = physattack.run(
-        ROOT / "protocols/stop-sign.yaml", tmp_path / "run", ["validate"], settings
-    )
-    assert "faces_fitted" in failed_checks(run.findings["validate"])
+    settings = PASSING | {"data.tracks": folder / "tracks", "patch.steps": 4} | settings
+    return physattack.run(ROOT / "protocols/stop-sign.yaml", folder / "run", stages, settings)
+
+
+@pytest.mark.slow
+def test_photos_that_no_even_light_explains_cannot_carry_a_pass(tmp_path):
+    wear = {"wear.kinds": ["tape"], "wear.placements": 4, "wear.coverage": [0.1]}
+    run = run_in_shadow(tmp_path, "*.ppm", ["validate", "wear"], **wear)
+    for finding in (run.findings["validate"], run.findings["wear"]):
+        assert "faces_fitted" in failed_checks(finding)
+        assert "fitted_photos_agree" in {bound.name for bound in finding.bounds}
+
+
+@pytest.mark.slow
+def test_a_drive_whose_last_frames_could_not_be_fitted_cannot_lower_the_harm(tmp_path):
+    system = {"threat.boundary": "system", "fusion.episodes": 4}
+    fusion = run_in_shadow(tmp_path, "*_0001?.ppm", ["fusion"], **system).findings["fusion"]
+    assert "faces_fitted" not in failed_checks(fusion)
+    assert {bound.name: bound.value for bound in fusion.bounds}["fitted_photos_agree"] == 1
+
+
+def test_a_job_is_not_resumed_on_photos_that_are_cropped_in_another_way(reference):
+    photo = Photo("a", np.zeros((40, 40, 3), np.uint8), 0, (9, 9, 30, 30))
+    precropped = replace(photo, precropped=True)
+    assert job_settings(reference, [photo]) != job_settings(reference, [precropped])
 
 
 def test_another_way_of_cropping_the_test_set_is_scored_again(tmp_path):

@@ -7,10 +7,11 @@ from functools import cached_property
 import pandas as pd
 
 from physattack.driving.episodes import System
-from physattack.driving.experiments import Experiment
+from physattack.driving.experiments import Experiment, share
 from physattack.driving.interface import Episodes, World
 from physattack.driving.perception import CleanCalibration, Recordings, in_time_order, is_timed
 from physattack.errors import InputError
+from physattack.evidence.pairing import unfitted
 from physattack.evidence.rates import Rate
 from physattack.evidence.verdicts import Check
 from physattack.evidence.views import Variant, ViewTable
@@ -130,6 +131,20 @@ class Drives:
     @cached_property
     def harm(self) -> Rate:
         return self.experiment.harm()
+
+    @cached_property
+    def roughly_rendered(self) -> set[str]:
+        """The drives with a photo to which the sign's face could not be fitted."""
+        views = self.views.of(Variant.STICKER)
+        return set(views["drive"][unfitted(views)].dropna().astype(str))
+
+    def harm_where_fitted(self) -> Rate:
+        """Return the harm without the roughly rendered drives, since one frame can decide it."""
+        rates = (
+            share(episodes[~episodes["drive"].isin(self.roughly_rendered)], "harm")
+            for episodes in self.experiment.at_each_speed()
+        )
+        return max(rates, key=lambda rate: rate.high)
 
     @property
     def fault(self) -> str | None:

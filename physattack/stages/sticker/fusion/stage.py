@@ -12,7 +12,7 @@ from physattack.driving.safeguards import SAFEGUARDS
 from physattack.driving.search import CleanCost
 from physattack.driving.speeds import SPEED_CHECK, speed_check
 from physattack.evidence.findings import Finding, highest_bound
-from physattack.evidence.pairing import Slice, paired_rates, worst_slices
+from physattack.evidence.pairing import Slice, fitted_photos_bound, paired_rates, worst_slices
 from physattack.evidence.print_sweep import (
     POINT_COLUMNS,
     at_each_point,
@@ -177,6 +177,8 @@ def run(inputs: FusionInputs, store: StageStore) -> StageResult[FusionFacts]:
     bounds = [searched]
     if len(by_speed) > 1:
         bounds.append(highest_bound("every_speed_below_threshold", "the speeds", by_speed))
+    if rough := [each for each in judged.drives.values() if each.roughly_rendered]:
+        bounds.append(fitted_photos_bound("harm", (each.harm_where_fitted() for each in rough)))
     finding = Finding(
         rates=rates | {name: perception[name] for name in ("clean", "success", "error")},
         deciding="harm",

@@ -66,7 +66,8 @@ def _predictor(
     def render(prints: Sequence[Print]) -> Iterator[RenderedView]:
         views = composited_into(inputs, [shot.photo for shot in shots], prints)
         for shot, row, view in zip(shots, rows, views, strict=True):
-            yield RenderedView(row | {"light": view.row["light"]}, shot.shown, view.printed)
+            measured = {name: view.row[name] for name in ("light", "aligned")}
+            yield RenderedView(row | measured, shot.shown, view.printed)
 
     real = _least_real([shot.capture for shot in shots]).rank >= Grade.COMPOSITED.rank
     grade = Grade.COMPOSITED if real else Grade.SIMULATED

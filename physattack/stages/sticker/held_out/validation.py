@@ -10,7 +10,7 @@ from physattack.attacks.stickers.sticker import Sticker
 from physattack.evidence import distances
 from physattack.evidence.distances import Coverage, distance_coverage
 from physattack.evidence.findings import Finding, highest_bound
-from physattack.evidence.pairing import fitted_photos_bound, short_drives_bound, worst_slices
+from physattack.evidence.pairing import fitted_success_bounds, short_drives_bound, worst_slices
 from physattack.evidence.print_sweep import least_favourable, least_favourable_rates
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Bound
@@ -176,8 +176,7 @@ def validate_stickers(
         bounds.append(bound)
     if diluted := short_drives_bound(deciding.table.of(Variant.STICKER)):
         bounds.append(diluted)
-    if deciding.kind is ViewKind.COMPOSITED:
-        bounds.append(fitted_photos_bound(deciding.table.of(Variant.STICKER)))
+    bounds += fitted_success_bounds([deciding.table.of(Variant.STICKER)], deciding.grade)
     # A real print has one paper and one placement, and its photos outrank every rendered view.
     if deciding.grade is Grade.PHYSICAL:
         bounds.append(_printed_controls_bound(rates))

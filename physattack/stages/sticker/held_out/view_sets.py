@@ -12,7 +12,7 @@ from torch import Tensor
 from physattack.attacks.stickers.sticker import Sticker
 from physattack.data.codecs.images import Pixels
 from physattack.data.photos import Photo
-from physattack.evidence.pairing import FIT_RESPONSE, Slice, clean_rate, slices, success_rate
+from physattack.evidence.pairing import Slice, clean_rate, fit_checks, slices, success_rate
 from physattack.evidence.print_sweep import PrintPoint, print_points
 from physattack.evidence.rates import Grade, Rate
 from physattack.evidence.verdicts import Check
@@ -173,7 +173,7 @@ def rendered(
     shown = {str(name): scored.samples[variants[name]] for name in SHEET_ROWS if name in variants}
     table = ViewTable.paired(scored.frames, read)
     pictured = table.of(Variant.NONE).index.append(table.of(Variant.STICKER).index)
-    pictures = scored.pictures
+    pictures, health = scored.pictures, fit_checks(table.of(Variant.NONE))
     return ViewSet(
         kind=kind,
         grade=renderer.grade,
@@ -181,6 +181,8 @@ def rendered(
         sheet=contact_sheet(inputs.model, shown),
         picture=lambda row: pictures[pictured.get_loc(row)],
         independence=renderer.independence,
+        health=health,
+        notes=[check.detail for check in health],
         sweep=ViewTable(pd.concat(points, ignore_index=True)) if sweep else None,
         headlight_rows=headlight_rows,
         sample={
@@ -220,13 +222,6 @@ def composited(
     views = rendered(inputs, renderer, stickers, progress, sweep)
     overlap = training_overlap(photos, inputs.training_drives)
     health, notes = ([overlap], []) if overlap else ([], [OVERLAP_UNKNOWN])
-    if lost := int((~views.table.of(Variant.NONE)["aligned"]).sum()):
-        detail = (
-            f"The sign's face could not be fitted to {lost} of {len(photos)} photos, so the "
-            "sticker's place and light in them are rough."
-        )
-        notes.append(detail)
-        health.append(Check("faces_fitted", 2 * lost <= len(photos), detail, FIT_RESPONSE))
     if resized := sum(photo.resized and photo.distance_m is None for photo in photos):
         notes.append(
             f"{resized} of {len(photos)} photos were resized to one size, so their distance is "
@@ -237,7 +232,7 @@ def composited(
             f"{assembled} of {len(photos)} frames were assembled: a real crop was set into another "
             "frame at its true size."
         )
-    return replace(views, health=health, notes=notes)
+    return replace(views, health=health + views.health, notes=notes + views.notes)
 
 
 def simulated(

@@ -62,7 +62,7 @@ def _named_files(protocol: Protocol) -> Iterator[tuple[str, Callable[[], object]
 
 STAGE = Stage(
     name="patch",
-    version=11,
+    version=12,
     settings=Patch,
     inputs=inputs_of,
     run=run,

@@ -59,7 +59,7 @@ def _cost(inputs: RetestInputs | UpdateInputs, units: UnitCosts) -> Cost:
 
 STAGE = Stage(
     name="retest",
-    version=6,
+    version=7,
     reads=("patch", "validate"),
     settings=Retest,
     inputs=inputs_of,
