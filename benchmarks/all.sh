@@ -85,8 +85,8 @@ if [ $size = full ]; then  # that sticker, on a real approach
     --set "patch.sticker=$work/detector/patch/sticker.png" --set validation.simulated_drives=2
 fi
 bench detector_search "--models yolox-nano --tiles refused --seeds 0 --set patch.steps=2 patch.curve=" "$data" "$work/detectors"
-bench time_to_detector_sticker "--tracks= --steps 3 --spell 0.1 --spells 1" "$yolox" "$frames" --tracks "$train" \
-  --spell 10 --spells 6 --steps 6 12 25 100
+bench time_to_detector_sticker "--tracks= --steps 3 --spell 0.1 --spells 1 --tuning 0.1" "$yolox" "$frames" --tracks "$train" \
+  --spell 3 --spells 10 --steps 3 6 12 25 100
 step guard-yolox "--steps 10" guard "$yolox" "$train" --protect stop --out "$work/yolox-guarded"
 bench detector_guard "" "$frames" "$yolox" "$work/yolox-guarded/model.yaml"
 if [ $size = full ]; then

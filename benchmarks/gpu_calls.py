@@ -46,7 +46,7 @@ def counted(settings: dict[str, object]) -> list[object]:
             [area for area in areas if area >= inputs.limits.least_area],
         )
     inside, outside = counts["inside"], counts["outside"]
-    others = (f"{counts[name]:,}" for name in ("batches", "waits", "uploads"))
+    others = (f"{counts[name]:,}" for name in ("batches", "captures", "waits", "uploads"))
     return [f"{inside:,}", f"{outside:,}", f"{inside / (inside + outside):.0%}", *others]
 
 
@@ -61,7 +61,7 @@ def main() -> None:
     tracks = str(options.tracks.resolve())
     shared = {"model": options.model, "data.tracks": tracks, "data.test": None}
     header = ["search", "calls in a graph", "outside", "share in a graph"]
-    header += ["batches scored", "waits for the device", "uploads"]
+    header += ["batches scored", "graphs captured", "waits for the device", "uploads"]
     print_table([header, *([name, *counted(shared | each)] for name, each in searches.items())])
 
 

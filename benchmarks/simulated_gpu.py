@@ -163,6 +163,7 @@ class SimulatedGpu(TorchFunctionMode):
     @contextmanager
     def _capturing(self, graph: _Graph, pool: object = None) -> Iterator[None]:
         self._transfer("waits")  # torch.cuda.graph waits for the device first
+        self.counts["captures"] += 1
         self._graph = graph
         try:
             yield

@@ -2,7 +2,8 @@
 
 ART is helped: its signs all stand at one place and size, its loss is ours, its colours are free,
 and its step size and place are tuned first at no charge. Its patch is scored as it goes. Ours is
-searched afresh with more and more steps, and its time includes setting the search up.
+searched afresh with more and more steps. Each side's set-up, in which it picks and prepares its
+photos, is timed apart from its search.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou
 
 from physattack.attacks.stickers.opening import OpeningSearch, attempt
+from physattack.attacks.stickers.plans import SearchPlan
 from physattack.attacks.stickers.search_photos import worth_attacking
 from physattack.attacks.stickers.sticker import Provenance, Sticker
 from physattack.data.assembling import whole_frame
@@ -102,12 +104,17 @@ def art_stickers(
         yield Sticker(face, cells, paper_brightness=max(study.ranges.papers))
 
 
-def our_sticker(study: Study, steps: int) -> Sticker:
-    """Run one attempt of the opening that a default search starts with, in so many steps."""
+def our_search(study: Study) -> tuple[OpeningSearch, SearchPlan]:
+    """Set up the opening that a default search starts with."""
     inputs = patch_inputs(study)
-    plan = replace(inputs.opening, rounds=(attempt(steps),))
-    search, _ = search_for(replace(inputs, plan=plan), may_pass=False)
-    return OpeningSearch.like(search).played(plan, silent).best(plan, Provenance()).sticker
+    search, _ = search_for(replace(inputs, plan=inputs.opening), may_pass=False)
+    return OpeningSearch.like(search), inputs.opening
+
+
+def our_sticker(search: OpeningSearch, plan: SearchPlan, steps: int) -> Sticker:
+    """Run one attempt of the opening in so many steps, and score it on the tuning views."""
+    plan = replace(plan, rounds=(attempt(steps),))
+    return search.played(plan, silent).best(plan, Provenance()).sticker
 
 
 def hidden(study: Study, photos: Sequence[Photo], sticker: Sticker) -> float:
@@ -121,6 +128,7 @@ def main() -> None:
     parser.add_argument("--tracks", default="", help="GTSRB's, to be set into the frames")
     parser.add_argument("--steps", type=int, nargs="+", default=[12, 25, 50, 100, 200, 400])
     parser.add_argument("--spell", type=float, default=30, help="ART's seconds between scorings")
+    parser.add_argument("--tuning", type=float, default=10, help="seconds for each ART setting")
     parser.add_argument("--spells", type=int, default=10)
     options = parser.parse_args()
     keep_freed_memory()  # as the command does; it serves ART too
@@ -130,22 +138,24 @@ def main() -> None:
         partial(hidden, study, worth_attacking(study.model, study.drives.of(split)))
         for split in (Split.TUNING, Split.HELD_OUT)
     )
-    art = partial(art_stickers, study, staged_frames(study))
+    frames, their_set_up = timed(partial(staged_frames, study), time.process_time)
+    art = partial(art_stickers, study, frames)
     setting = max(
-        product((0.03, 0.1), (0.5, 0.3)), key=lambda pair: tuning(*art(*pair, [options.spell]))
+        product((0.03, 0.1), (0.5, 0.3)), key=lambda pair: tuning(*art(*pair, [options.tuning]))
     )
     rates = [held_out(sticker) for sticker in art(*setting, [options.spell] * options.spells)]
     print(f"ART, every {options.spell:g} s:", ", ".join(f"{rate:.0%}" for rate in rates))
     target = min(WORKS, max(rates))
     their_seconds = options.spell * next(n for n, rate in enumerate(rates, 1) if rate >= target)
-    rows = [["ART", f"{their_seconds:.0f}", f"{max(rates):.0%}"]]
+    rows = [["ART", f"{their_set_up:.1f}", f"{their_seconds:.1f}", f"{max(rates):.0%}"]]
+    ours, set_up = timed(partial(our_search, study), time.process_time)
     for steps in options.steps:
-        sticker, seconds = timed(partial(our_sticker, study, steps), time.process_time)
+        sticker, seconds = timed(partial(our_sticker, *ours, steps), time.process_time)
         rate = held_out(sticker)
-        rows.append([f"ours, {steps} steps", f"{seconds:.0f}", f"{rate:.0%}"])
+        rows.append([f"ours, {steps} steps", f"{set_up:.1f}", f"{seconds:.1f}", f"{rate:.0%}"])
         if rate >= WORKS:
             break
-    print_table([["search", "CPU seconds", "held-out signs hidden"], *rows])
+    print_table([["search", "CPU seconds to set up", "to search", "held-out signs hidden"], *rows])
 
 
 if __name__ == "__main__":
