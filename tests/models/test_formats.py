@@ -76,6 +76,7 @@ def test_a_branch_on_the_first_picture_is_taken_for_each_alone(network, tmp_path
     images = torch.cat([IMAGES[1:], level + IMAGES[:1] / 50])
     alone = torch.cat([model.score(image[None]) for image in images])
     torch.testing.assert_close(model.score(images), alone)
+    torch.testing.assert_close(model.differentiable(images), alone)
 
 
 @pytest.mark.parametrize("file", ["m.safetensors", "m.pth", "m.ckpt"])

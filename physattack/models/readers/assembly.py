@@ -110,6 +110,9 @@ def _gradient_copy(probed: _Probed, batches: Sequence[Tensor]) -> GradientCopy[N
         logits = torch.cat([differentiated(copy, inputs) for inputs in batches])
         if isinstance(copy.body, Unscripted) and not mode.steps:
             return "its trace is slower than TorchScript itself"
+        suspect = (output.one_at_a_time or source.any_batch) and not mode.steps
+        if suspect and len(batches[0]) > 1 and depends_on_batch(copy, batches[0]):
+            return "a batch changes the scores of its differentiable copy"
         gap = 0 if probed.random else disagreement(logits, probed.logits)
         # One step of a quantised output can be a few percent of the logits' spread.
         agrees = gap <= (0.05 if mode.steps or source.rounded else MOST_DISAGREEMENT)
