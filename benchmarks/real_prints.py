@@ -5,7 +5,7 @@ sign's boxes below are model-labelled.
 """
 
 import argparse
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -86,7 +86,7 @@ def coarse(cells: np.ndarray) -> np.ndarray:
 
 def renderings(colours: np.ndarray, light: Placement, paper: float) -> list[np.ndarray]:
     """Render the print over the whole face, with the second renderer and with the search's."""
-    flat = replace(light, affine=np.eye(3, dtype=np.float32)[:2], blur=1e-4)
+    flat = Placement(np.eye(3, dtype=np.float32)[:2], light.black, light.white, blur=1e-4)
     blank = Photo("", np.zeros((CELLS, CELLS, 3), np.uint8), 0, (0, 0, CELLS, CELLS))
     rgba = np.dstack([255 * colours, np.full((CELLS, CELLS), 255)]).round().astype(np.uint8)
     second = composite(

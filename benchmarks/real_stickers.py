@@ -21,7 +21,7 @@ from torch import Tensor
 
 from physattack.attacks.camera.scenes import paste, photo_scenes, scene_px
 from physattack.data.codecs.images import on_grid, to_pixels
-from physattack.heldout.compositing import GAMMA, composite
+from physattack.heldout.compositing import GAMMA, composite, shade_in
 from physattack.models.readers.classifier import Classifier
 from physattack.protocol.card import load_card
 from physattack.signs.alignment import Placement, align
@@ -39,7 +39,8 @@ def pose(placement: Placement) -> np.ndarray:
 
 def lifted(frame: Frame, placement: Placement) -> Layer:
     """Return the sticker over the face's box with the light undone, so values may exceed 1."""
-    inks = (frame.real.pixels / 255 - placement.black) / (placement.white - placement.black)
+    even = frame.real.pixels / 255 / shade_in(frame.real, placement)
+    inks = (even - placement.black) / (placement.white - placement.black)
     alpha = frame.sticker[..., None]
     return warped(np.dstack([inks * alpha, alpha]), np.linalg.inv(pose(placement)), [LAYER_PX] * 2)
 
@@ -68,14 +69,16 @@ def fitted(drive: StickeredDrive) -> list[Placement]:
 
 
 def unlit(placement: Placement) -> Placement:
-    return replace(placement, black=np.zeros(3, np.float32), white=np.ones(3, np.float32))
+    return Placement(
+        placement.affine, np.zeros(3, np.float32), np.ones(3, np.float32), placement.blur
+    )
 
 
 def by_percentile(placement: Placement, frame: Frame, percentile: float) -> Placement:
     """Take the face's low and high percentiles as black and white, as REAP does."""
     on_face = frame.painted_out.pixels[frame.face > 0.5] / 255
     black, white = np.percentile(on_face, [percentile, 100 - percentile])
-    return replace(placement, black=np.full(3, black), white=np.full(3, white))
+    return Placement(placement.affine, np.full(3, black), np.full(3, white), placement.blur)
 
 
 def through_kornia(

@@ -47,8 +47,12 @@ def seen_from_outside(photos: list[Photo], face: Face) -> tuple[Scenes, Tensor]:
     ]
 
 
+def evenly_lit(scenes: Scenes, black: Tensor, white: Tensor) -> Scenes:
+    return replace(scenes, black=black, white=white, log_shade=0 * scenes.log_shade)
+
+
 def unlit(scenes: Scenes) -> Scenes:
-    return replace(scenes, black=0 * scenes.black, white=torch.ones_like(scenes.white))
+    return evenly_lit(scenes, 0 * scenes.black, torch.ones_like(scenes.white))
 
 
 def rmse(rendered: Tensor, truth: Tensor, share: Tensor) -> str:
@@ -69,7 +73,7 @@ def relighting(photos: list[Photo], face: Face) -> list[object]:
     def percentile(share_: float) -> str:
         """Map the sign's low and high percentiles to black and white, as REAP does."""
         low, high = pixels.flatten(1).nanquantile(torch.tensor([share_, 1 - share_]), dim=1)
-        lit = replace(scenes, black=low[:, None].expand(-1, 3), white=high[:, None].expand(-1, 3))
+        lit = evenly_lit(scenes, low[:, None].expand(-1, 3), high[:, None].expand(-1, 3))
         return rmse(drawn(lit), scenes.images, share)
 
     others = (drawn(scenes), drawn(unlit(scenes)), pixels.nanmean((2, 3), keepdim=True))

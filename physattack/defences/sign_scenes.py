@@ -57,8 +57,9 @@ class SignScenes:
             )
             real = photo_scenes(of_label, align(of_label, face), face, size, model.device)
             drawn = drawn_scenes(face, math.ceil(len(of_label) / 4), model.preprocessing, rng)
-            images, faces = (resize(layer, (size, size)) for layer in (drawn.images, drawn.face))
-            parts.append(real + replace(drawn, images=images, face=faces))
+            layers = (drawn.images, drawn.face, drawn.log_shade)
+            images, faces, shade = (resize(layer, (size, size)) for layer in layers)
+            parts.append(real + replace(drawn, images=images, face=faces, log_shade=shade))
             count[label], most[label] = len(parts[-1]), limits.max_cells * side // limits.shape[0]
             rows = (torch.arange(side) + 0.5) * limits.shape[0] / side
             allowed[label] = torch.from_numpy(limits.allowed)[rows.long()]

@@ -58,17 +58,21 @@ def projected(
     return np.asarray(seen, dtype=np.float32)
 
 
+def shade_in(photo: Photo, placement: Placement) -> Layer:
+    """Return how strongly each of the photo's pixels (H, W, 1) is lit, beside the sign's mean."""
+    size = (photo.pixels.shape[1], photo.pixels.shape[0])
+    to_photo = _to_photo(placement, placement.shade, size)
+    shade = cv2.warpAffine(placement.shade, to_photo, size, borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(shade, np.float32)[..., None]
+
+
 def blended(photo: Photo, placement: Placement, seen: Layer) -> Photo:
     """Blend a `projected` layer into the photo in the sign's light, clipped as by a sensor."""
     colour, alpha = seen[..., :3], seen[..., 3:]
     if placement.monochrome:
         colour = (colour @ np.array(LUMA, np.float32))[..., None]
     lit = placement.black * alpha + (placement.white - placement.black) * colour
-    if (shade := placement.shade) is not None:
-        size = (seen.shape[1], seen.shape[0])
-        to_photo = _to_photo(placement, shade, size)
-        lit *= cv2.warpAffine(shade, to_photo, size, borderMode=cv2.BORDER_REPLICATE)[..., None]
-    pixels = photo.pixels * (1 - alpha) + 255 * lit
+    pixels = photo.pixels * (1 - alpha) + 255 * lit * shade_in(photo, placement)
     return replace(photo, pixels=pixels.round().clip(0, 255).astype(np.uint8))
 
 

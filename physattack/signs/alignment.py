@@ -6,14 +6,14 @@ linear least squares. The pose and the blur are then chosen to make that fit's r
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import product
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter, gaussian_gradient_magnitude, median_filter
+from scipy.ndimage import gaussian_filter, gaussian_gradient_magnitude
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.adam import adam
@@ -22,6 +22,7 @@ from physattack.data.codecs.images import LUMA, to_tensor
 from physattack.data.photos import Photo
 from physattack.files import digest
 from physattack.signs.face import Face
+from physattack.signs.shade import shade_of
 
 _GRID, _PHOTO_PX, _BATCH, _STEPS = 32, 64, 256, 30
 _BLURS = (0.010, 0.015, 0.020, 0.026, 0.033, 0.042, 0.055, 0.07)  # sigma, in face widths
@@ -36,8 +37,6 @@ _DARKEST = 0.03
 """Added to a pixel's brightness before dividing by it, so that black has a steady hue."""
 _LEAST_INK = 0.05
 """An ink that covers a smaller share of the face has no reliable colour in a small photo."""
-_SHADE_POINTS, _SHADE_ROUNDS = 7, 3
-"""The side of the median that smooths uneven light, and how often light and inks are refitted."""
 _PRIOR = 0.1
 _SMOOTHING_PX = 0.7
 _LEEWAY = 1.25
@@ -50,10 +49,10 @@ class Placement:
 
     An ink of colour c appears in the photo as black + (white - black) * c. In a `monochrome` photo,
     c is the ink's luma. `affine` (2, 3) maps the sign's bounding box to the photo, both running
-    from -1 to 1 edge to edge. `blur` is the lens's Gaussian sigma, in sign widths. `fitted` is
-    False if no even light explains the sign. If its hues still give its pose, `shade` multiplies
-    both levels at each point of a grid over its bounding box. Otherwise the pose is that of its
-    box, and the levels are percentiles of its pixels.
+    from -1 to 1 edge to edge. `blur` is the lens's Gaussian sigma, in sign widths. `shade`
+    multiplies both levels at each point of a grid over the bounding box, for uneven light. `fitted`
+    is False if the light is far from even, or if the sign could not be made out. In the second case
+    the pose is that of its box, and the levels are percentiles of its pixels.
     """
 
     affine: NDArray[np.float32]
@@ -62,7 +61,7 @@ class Placement:
     blur: float
     fitted: bool = True
     monochrome: bool = False
-    shade: NDArray[np.float32] | None = None
+    shade: NDArray[np.float32] = field(default_factory=lambda: np.ones((1, 1), np.float32))
 
 
 def pixel_blur(photo: Photo) -> float:
@@ -118,6 +117,11 @@ def _fit_inks(seen: Tensor, shares: Tensor, weights: Tensor) -> tuple[Tensor, Te
     residual = (weights * (seen - shares @ colours) ** 2).sum((-2, -1))
     variance = (weights * (seen - mean) ** 2).sum((-2, -1))
     return colours, (residual + 1e-6) / (variance + 1e-6)
+
+
+def _drawn_like(shares: Tensor, weights: Tensor, seen: Tensor) -> Tensor:
+    """Draw the sign (N, P, 3) in the inks that best fit what is `seen`."""
+    return shares @ _fit_inks(seen, shares, weights)[0]
 
 
 def _box_affine(photo: Photo) -> list[list[float]]:
@@ -199,9 +203,13 @@ def _inks_in_order(seen: Tensor, shares: Tensor, weights: Tensor, inks: Tensor) 
 
     Free colours explain a glint as well as they do a legend, by making black brighter than white.
     """
-    colours, amounts = _fit_inks(seen, shares, weights)[0], (shares * weights).sum(0)
-    agreement = ((colours[:, :1] - colours[:, 1:]) * (inks[:1] - inks[1:])).sum(2)
-    return (agreement[:, amounts[1:] > _LEAST_INK * amounts.sum()] > 0).all(1)
+    amounts = (shares * weights).sum(0)
+    major = amounts > _LEAST_INK * amounts.sum()
+    # Once blurred, a thin line and its neighbours cannot be told apart, and would take any colours.
+    nearest = torch.cdist(inks, inks[major]).argmin(1)
+    colours = _fit_inks(seen, shares @ F.one_hot(nearest).float(), weights)[0]
+    agreement = ((colours[:, :1] - colours[:, 1:]) * (inks[major][:1] - inks[major][1:])).sum(2)
+    return (agreement > 0).all(1)
 
 
 def _best_pose(
@@ -226,23 +234,6 @@ def _best_pose(
     return affine, misfit
 
 
-def _shade(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
-    """Return how strongly each grid point (N, P, 1) is lit, as a multiple of the sign's mean.
-
-    A median keeps the edge of a shadow, and ignores the places where the drawing is a little off.
-    """
-    shade, inside = torch.ones_like(seen[..., :1]), weights[0, :, 0] > 0.5
-    grid = torch.cartesian_prod(*[torch.arange(_GRID).float()] * 2)
-    nearest = torch.cdist(grid, grid[inside]).argmin(1)  # so that the background does not count
-    for _ in range(_SHADE_ROUNDS):
-        drawn = shares[_SOFT] @ _fit_inks(seen / shade, shares[_SOFT], weights[_SOFT])[0]
-        ratio = (seen.sum(2) + _DARKEST) / (drawn.sum(2).clamp(min=0) + _DARKEST)
-        maps = ratio[:, inside][:, nearest].view(-1, _GRID, _GRID).numpy()
-        shade = torch.from_numpy(median_filter(maps, _SHADE_POINTS, axes=(1, 2))).view_as(shade)
-        shade = shade / shade[:, inside].mean(1, keepdim=True)
-    return shade
-
-
 def _align_batch(
     photos: Sequence[Photo], face: Face, shares: Tensor, weights: Tensor
 ) -> list[Placement]:
@@ -257,12 +248,11 @@ def _align_batch(
     affine = torch.where(posed[:, None, None], affine, box)
     seen = _sample(images, affine)
     blur = _best_blur(seen, shares, weights)
-    colours, unexplained = _fit_inks(seen, shares[blur], weights[blur])
-    fitted, shade = posed & (unexplained < 1 - _MIN_FIT), torch.ones_like(seen[..., :1])
-    if (shaded := posed & ~fitted).any():
-        shade[shaded] = _shade(seen[shaded], shares, weights)
-        blur = _best_blur(seen / shade, shares, weights)
-        colours = _fit_inks(seen / shade, shares[blur], weights[blur])[0]
+    fitted = posed & (_fit_inks(seen, shares[blur], weights[blur])[1] < 1 - _MIN_FIT)
+    shade = shade_of(seen, weights[blur], partial(_drawn_like, shares[blur], weights[blur]))
+    shade = shade.where(posed[:, None, None], 1)
+    blur = _best_blur(seen / shade, shares, weights)
+    colours = _fit_inks(seen / shade, shares[blur], weights[blur])[0]
     black, white = _levels(colours, inks, amounts)
     if grey.any():
         lumas = (inks @ torch.tensor(LUMA))[:, None].expand(-1, 3)
@@ -286,7 +276,7 @@ def _align_batch(
                 lens,
                 bool(fitted[i]),
                 bool(grey[i]),
-                shade[i].view(_GRID, _GRID).numpy() if shaded[i] else None,
+                shade[i].view(_GRID, _GRID).numpy(),
             )
         )
     return placements

@@ -5,9 +5,16 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import torch
 
+from physattack.attacks.camera.conditions import ViewingRanges
+from physattack.attacks.camera.rendering import CameraModel
+from physattack.attacks.camera.rng import Rng
+from physattack.attacks.camera.scenes import photo_scenes
+from physattack.data.codecs.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.heldout.compositing import composite
+from physattack.models.preprocessing.steps import Preprocessing
 from physattack.signs import alignment
 from physattack.signs.face_changes import FaceChange
 from physattack.signs.faces import FACES
@@ -71,13 +78,35 @@ def test_the_pose_is_found_from_a_loose_box_and_under_a_shadow(shift_px, shade):
     assert placement.affine == pytest.approx(TRUE_POSE, abs=0.03)
 
 
-def test_white_paper_takes_the_light_of_its_own_side_of_a_shadow():
-    photo = limit_sign(shade=0.2)
+def in_second_renderer(photo, placement):
     paper = FaceChange.of_rgba(np.full((32, 32, 4), 255, np.uint8))
-    pixels = composite(photo, alignment.align([photo], LIMIT)[0], paper).pixels
-    white = photo.pixels.max()
-    assert pixels[60:120, 50:80].mean() == pytest.approx(0.2 * white, rel=0.15)
-    assert pixels[60:120, 100:130].mean() == pytest.approx(white, rel=0.15)
+    return composite(photo, placement, paper).pixels
+
+
+def in_the_search(photo, placement):
+    scenes = photo_scenes([photo], [placement], LIMIT, 180, torch.device("cpu"))
+    ranges = ViewingRanges(paper_brightness=(1, 1), box_error=0)
+    camera = CameraModel(LIMIT, Preprocessing((180, 180)), ranges, as_taken=1)
+    return to_pixels(camera.views(scenes, torch.ones(1, 4, 32, 32), Rng.seeded(0))[0])
+
+
+@pytest.mark.parametrize("render", [in_second_renderer, in_the_search])
+@pytest.mark.parametrize("shade", [1, 0.8, 0.2])
+def test_white_paper_takes_the_light_of_its_own_side_of_a_shadow(render, shade):
+    photo = limit_sign(shade)
+    pixels, white = render(photo, alignment.align([photo], LIMIT)[0]), photo.pixels.max()
+    assert pixels[60:120, 50:80].mean() == pytest.approx(shade * white, rel=0.07)
+    assert pixels[60:120, 100:130].mean() == pytest.approx(white, rel=0.07)
+
+
+def test_a_thin_line_that_blur_hides_does_not_put_the_inks_out_of_order():
+    inks = torch.tensor([[1.0] * 3, [0.0] * 3, [0.3] * 3])
+    black = torch.linspace(0, 0.4, 50)
+    grey = black / 10 + 1e-3 * torch.arange(50).cos()
+    shares = torch.stack([1 - black - grey, black, grey], 1)
+    seen = shares @ inks - 0.2 * torch.arange(50).cos()[:, None]
+    assert alignment._fit_inks(seen, shares, torch.ones(50, 1))[0][1].min() > 1
+    assert alignment._inks_in_order(seen[None], shares, torch.ones(50, 1), inks)
 
 
 @pytest.mark.parametrize("centre", [(115, 65), (70, 110), (110, 110)])

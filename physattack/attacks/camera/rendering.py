@@ -37,8 +37,8 @@ class ViewNoise:
     """The random draws for N views. Every tensor has one row per view.
 
     `grid` (N, 2, S, S) says where on the face each pixel lies. A printed colour c appears as
-    `black` + `contrast` * c. One unit of widening adds `misfit` to the grid, and takes the share
-    `fading` from the contrast.
+    `black` + `contrast` * c, times the `shade` (N, 1, S, S) at its pixel. One unit of widening adds
+    `misfit` to the grid, and takes the share `fading` from the contrast.
     """
 
     background: Tensor
@@ -47,6 +47,7 @@ class ViewNoise:
     blur: Tensor
     black: Tensor
     contrast: Tensor
+    shade: Tensor
     fading: Tensor
     exposure: Exposure
     sensor: Sensor
@@ -76,9 +77,9 @@ class ViewNoise:
         places = grid.flatten(0, 1).permute(0, 2, 3, 1)
         warped = F.grid_sample(blurred.flatten(0, 1), places, align_corners=False)
         colour, alpha = warped.unflatten(0, blurred.shape[:2]).split([3, 1], dim=2)
-        covered = torch.addcmul(self.background, self.black - self.background, alpha)
+        covered = torch.addcmul(self.background, self.black * self.shade - self.background, alpha)
         # Paper may be brighter than the sign's white; the sensor clips it, after the light.
-        return self._recorded(torch.addcmul(covered, contrast, colour))
+        return self._recorded(torch.addcmul(covered, contrast, colour * self.shade))
 
     def views(self, textures: Tensor | None, widening: Tensor | None = None) -> Views:
         """Render R sticker textures in N views each, with each view's place in its camera frame."""
@@ -148,6 +149,7 @@ class CameraModel:
             background=scenes.images,
             grid=grid,
             misfit=_misfit(grid, rng),
+            shade=scenes.log_shade.exp(),
             contrast=(scenes.white - scenes.black)[..., None, None] * self._paper_gain(count, rng),
             exposure=Exposure(gain=one, veil=0 * one, gamma=one),
             sensor=replace(sensor, quality=simulated.sensor.quality, kept=0 * one),
@@ -180,6 +182,7 @@ class CameraModel:
             blur=scenes.blur,
             black=scenes.black[..., None, None],
             contrast=(scenes.white - scenes.black)[..., None, None] * printed * by_day,
+            shade=warp(scenes.log_shade, to_source).exp(),
             fading=rng.uniform(0, _FADING, count, 1, 1, 1),
             exposure=exposure,
             sensor=sensor,

@@ -32,7 +32,8 @@ class Scenes:
     """A batch of signs: `images` (N, 3, S, S), `face` masks (N, 1, S, S), and their Placements.
 
     `to_face` (N, 3, 3) maps the image to the face's box. `native_px` (N) is the size of the real
-    photo. It is 0 for a drawn scene, whose size follows from its distance.
+    photo. It is 0 for a drawn scene, whose size follows from its distance. `log_shade`
+    (N, 1, S, S) is the logarithm of each pixel's light, which is 0 where the light is even.
     """
 
     images: Tensor
@@ -43,6 +44,7 @@ class Scenes:
     blur: Tensor
     native_px: Tensor
     monochrome: Tensor
+    log_shade: Tensor
     framing: Framing = NO_FRAMES
 
     @property
@@ -78,7 +80,8 @@ def paste(scenes: Scenes, images: Tensor, texture: Tensor, to_face: Tensor) -> T
     side = images.shape[-1]
     warped = homography_warp(separable(texture, rows, columns), to_face, (side, side))
     colour, alpha = warped.split([3, 1], dim=1)
-    black, white = scenes.black[..., None, None], scenes.white[..., None, None]
+    shade = scenes.log_shade.exp()
+    black, white = scenes.black[..., None, None] * shade, scenes.white[..., None, None] * shade
     pasted = ((images + (black - images) * alpha) + (white - black) * colour).clamp(0, 1)
     return without_colour(pasted, scenes.monochrome)
 
@@ -115,7 +118,11 @@ def photo_scenes(
     black, white, blur, native_px = rest
     mask = _face_masks(face, to_face, side)
     monochrome = torch.tensor([p.monochrome for p in placements]).to(device)
-    return Scenes(images.to(device), mask, to_face, black, white, blur, native_px, monochrome)
+    shades = torch.from_numpy(np.stack([p.shade for p in placements]))[:, None].to(device)
+    log_shade = homography_warp(shades.log(), to_face, (side, side), padding_mode="border")
+    return Scenes(
+        images.to(device), mask, to_face, black, white, blur, native_px, monochrome, log_shade
+    )
 
 
 def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scenes:
@@ -137,6 +144,7 @@ def drawn_scenes(face: Face, count: int, model: Preprocessing, rng: Rng) -> Scen
         blur=rng.uniform(0.003, 0.02, count),
         native_px=torch.zeros(count, device=rng.device),
         monochrome=torch.zeros(count, dtype=torch.bool, device=rng.device),
+        log_shade=torch.zeros_like(backgrounds[:, :1]),
     )
     texture = face_texture(face, side, rng.device)
     parts = (scenes[rows] for rows in torch.arange(count, device=rng.device).split(32))
