@@ -36,7 +36,7 @@ bench large_input "--side 32"
 bench stickers "--first 1 --passes 80" "$train" --seeds 1
 bench time_to_sticker "--passes 80 --tuning-passes 80 --seeds 1" "$train"
 if [ $size = full ]; then  # this one downloads its model
-  bench time_to_sticker-resnet "" "$train" --model resnet18 --passes 80 320 1280 2560 --tuning-passes 80 --seeds 1
+  bench time_to_sticker-resnet "" "$train" --model resnet18 --passes 80 320 1280 --tuning-passes 80 --seeds 1
 fi
 bench locator "--signs 2" "$data/scenes/gtsdb"
 bench intervals "--trials 20"
