@@ -11,7 +11,7 @@ from physattack.models.interception import recorded_activations
 from physattack.models.networks import LoadedModel, Network
 from physattack.models.outputs import Output, OutputFormat
 
-_ALONE_PROBES = 2
+_ALONE_PROBES = 4
 _FADING = 0.95
 """How far a test image is faded towards black, and towards white."""
 _BATCH_NOISE = 1e-4
