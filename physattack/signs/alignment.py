@@ -1,43 +1,30 @@
 """Measuring where a known sign lies in a photo, and how it is lit and blurred.
 
-A sign is printed in a few inks. For a given pose, the colour of each ink in the photo is found by
-linear least squares. The pose and the blur are then chosen to make that fit's residual small.
+The pose is found first. The blur, the shade and the inks' colours are then fitted at that pose.
 """
 
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import product
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter, gaussian_gradient_magnitude
+from scipy.ndimage import gaussian_gradient_magnitude
 from torch import Tensor
 from torch.nn import functional as F
-from torch.optim.adam import adam
 
 from physattack.data.codecs.images import LUMA, to_tensor
 from physattack.data.photos import Photo
 from physattack.files import digest
 from physattack.signs.face import Face
+from physattack.signs.ink_fit import BLURS, GRID, best_blur, drawn_like, fit_inks, levels, templates
+from physattack.signs.pose import best_pose, sample
 from physattack.signs.shade import shade_of
 
-_GRID, _PHOTO_PX, _BATCH, _STEPS = 32, 64, 256, 30
-_BLURS = (0.010, 0.015, 0.020, 0.026, 0.033, 0.042, 0.055, 0.07)  # sigma, in face widths
-_SOFT = len(_BLURS) - 4
-"""The blur that a fit starts with, since a blurred template has a wider basin."""
+_PHOTO_PX, _BATCH = 64, 256
 _MIN_FIT = 0.5
-_POOR_FIT, _CLEARLY_BETTER = 0.3, 0.8
-"""A fit with a larger misfit is tried again, and replaced by one with at most this share of it."""
-_NEAR, _FAR = 0.1, 0.3
-"""How far the first fit and the later ones shift the box, in half widths."""
-_DARKEST = 0.03
-"""Added to a pixel's brightness before dividing by it, so that black has a steady hue."""
-_LEAST_INK = 0.05
-"""An ink that covers a smaller share of the face has no reliable colour in a small photo."""
-_PRIOR = 0.1
 _SMOOTHING_PX = 0.7
 _LEEWAY = 1.25
 """Noise and glare steepen a photo's edges, so a fitted blur may be this much more than they say."""
@@ -84,46 +71,6 @@ def _blur_of_edges(photo: Photo) -> float:
     return math.sqrt(max(sigma_px**2 - _SMOOTHING_PX**2, 0)) / (x2 - x1)
 
 
-@lru_cache(maxsize=16)
-def _templates(face: Face) -> tuple[Tensor, Tensor]:
-    """Draw the sign on a grid at each of B blurs, as templates to fit to photos.
-
-    Return each ink's share of each grid point (B, P, K), and each point's weight (B, P, 1).
-    """
-    fine = 8
-    rgba = face.draw(_GRID * fine, _GRID * fine).astype(np.float32)
-    nearest = np.abs(rgba[..., None, :3] - np.array(face.inks)).sum(-1).argmin(-1)
-    inks = np.eye(len(face.inks), dtype=np.float32)[nearest] * rgba[..., 3:] / 255
-    sigmas = np.array(_BLURS) * _GRID * fine
-    blurred = np.stack([gaussian_filter(inks, (s, s, 0), mode="constant") for s in sigmas])
-    shares = torch.from_numpy(blurred).unflatten(1, (_GRID, fine)).unflatten(3, (_GRID, fine))
-    shares = shares.mean((2, 4)).flatten(1, 2)
-    inside = shares.sum(-1, keepdim=True)
-    # Points near the outline mix in an unknown background, so they count for little.
-    return shares / inside.clamp(min=1e-3), inside**8
-
-
-def _sample(photos: Tensor, affine: Tensor) -> Tensor:
-    grid = F.affine_grid(affine, [len(photos), 3, _GRID, _GRID], align_corners=False)
-    return F.grid_sample(photos, grid, padding_mode="border", align_corners=False).flatten(2).mT
-
-
-def _fit_inks(seen: Tensor, shares: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each ink's fitted colour (N, K, 3), and the share of variance unexplained (N)."""
-    weighted = (shares * weights).mT
-    ridge = 1e-4 * torch.eye(shares.shape[-1])  # for an ink that is wholly out of sight
-    colours = torch.linalg.solve(weighted @ shares + ridge, weighted @ seen)
-    mean = (seen * weights).sum(-2, keepdim=True) / weights.sum(-2, keepdim=True)
-    residual = (weights * (seen - shares @ colours) ** 2).sum((-2, -1))
-    variance = (weights * (seen - mean) ** 2).sum((-2, -1))
-    return colours, (residual + 1e-6) / (variance + 1e-6)
-
-
-def _drawn_like(shares: Tensor, weights: Tensor, seen: Tensor) -> Tensor:
-    """Draw the sign (N, P, 3) in the inks that best fit what is `seen`."""
-    return shares @ _fit_inks(seen, shares, weights)[0]
-
-
 def _box_affine(photo: Photo) -> list[list[float]]:
     height, width = photo.pixels.shape[:2]
     x1, y1, x2, y2 = photo.sign_box
@@ -131,107 +78,6 @@ def _box_affine(photo: Photo) -> list[list[float]]:
         [(x2 - x1) / width, 0, (x1 + x2) / width - 1],
         [0, (y2 - y1) / height, (y1 + y2) / height - 1],
     ]
-
-
-def _levels(colours: Tensor, inks: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
-    """Estimate the colours (N, 3) that pure black and pure white would have in each photo.
-
-    `colours` (N, K, 3) are how the `inks` (K, 3) appear, and `amounts` (K) is the area of each ink.
-    Black is modelled as a haze of the light's colour, and is measured on the dark inks.
-    """
-    # A face without white, black on yellow say, shows the light only in its bright channels.
-    lit = inks[0] > 0.5 * inks[0].max()
-    white = colours[:, 0] / inks[0].clamp(min=0.05)
-    white = white.where(lit, white[:, lit].mean(1, keepdim=True)).clamp(0.01, 1.15)
-    veil = (colours / white[:, None] - inks) / (1 - inks).clamp(min=0.1)
-    trust = amounts[:, None] * (inks <= inks.min() + 0.15)
-    black = white * ((veil * trust).sum((1, 2)) / trust.sum())[:, None].clamp(0.02, 0.7)
-    # Refine that guess by fitting a line through the inks in each channel, with the guess as prior.
-    design = torch.stack([1 - inks.T, inks.T], 2)
-    weighted = design.mT * (amounts / amounts.sum()).sqrt()
-    guess = _PRIOR * torch.stack([black, white], 2)[..., None]
-    ends = torch.linalg.solve(
-        weighted @ design + _PRIOR * torch.eye(2), weighted @ colours.mT[..., None] + guess
-    )
-    white = ends[..., 1, 0].clamp(0.01, 1.15)
-    return ends[..., 0, 0].clamp(min=0).minimum(0.8 * white), white
-
-
-def _best_start(images: Tensor, box: Tensor, shares: Tensor, weights: Tensor, far: float) -> Tensor:
-    """Return the best of a coarse grid of poses, since a small sign's box is often 20% off.
-
-    The grid shifts the box by up to `far` of its half width.
-    """
-    extent, shifts = box.diagonal(dim1=1, dim2=2)[..., None], np.arange(-far, far + 0.05, 0.1)
-    changes = torch.tensor([
-        [[grow, 0, right], [0, grow, down]]
-        for grow, right, down in product((-far, 0, 0.12, 0.25), shifts, shifts)
-    ]).float()  # fmt: skip
-    misfits = [_fit_inks(_sample(images, box + c * extent), shares, weights)[1] for c in changes]
-    return changes[torch.stack(misfits).argmin(0)]
-
-
-def _best_blur(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
-    misfits = [_fit_inks(seen, s, w)[1] for s, w in zip(shares, weights, strict=True)]
-    return torch.stack(misfits).argmin(0)
-
-
-def _fit_pose(
-    images: Tensor, box: Tensor, shares: Tensor, weights: Tensor, far: float
-) -> tuple[Tensor, Tensor]:
-    """Return each sign's pose (N, 2, 3), and the share of its variance that is unexplained (N)."""
-    extent = box.diagonal(dim1=1, dim2=2)[..., None]
-    change = _best_start(images, box, shares[_SOFT], weights[_SOFT], far).requires_grad_()
-    # Adam as a function, since the class takes seconds to import PyTorch's compiler.
-    mean, square, age = torch.zeros_like(change), torch.zeros_like(change), torch.zeros(())
-    blur = torch.full((len(images),), _SOFT)
-    for step in range(_STEPS):
-        seen = _sample(images, box + change * extent)
-        if step == _STEPS // 2:
-            blur = _best_blur(seen.detach(), shares, weights)
-        misfit = _fit_inks(seen, shares[blur], weights[blur])[1]
-        (gradient,) = torch.autograd.grad(misfit.sum() + 0.25 * change.square().sum(), change)
-        adam(
-            [change.detach()], [gradient], [mean], [square], [], [age], amsgrad=False, beta1=0.7,
-            beta2=0.95, lr=0.02 * (1 - step / _STEPS), weight_decay=0, eps=1e-8, maximize=False,
-        )  # fmt: skip
-    return (box + change * extent).detach(), misfit.detach()
-
-
-def _inks_in_order(seen: Tensor, shares: Tensor, weights: Tensor, inks: Tensor) -> Tensor:
-    """Mark the photos in which each ink differs from the lightest one in the right direction.
-
-    Free colours explain a glint as well as they do a legend, by making black brighter than white.
-    """
-    amounts = (shares * weights).sum(0)
-    major = amounts > _LEAST_INK * amounts.sum()
-    # Once blurred, a thin line and its neighbours cannot be told apart, and would take any colours.
-    nearest = torch.cdist(inks, inks[major]).argmin(1)
-    colours = _fit_inks(seen, shares @ F.one_hot(nearest).float(), weights)[0]
-    agreement = ((colours[:, :1] - colours[:, 1:]) * (inks[major][:1] - inks[major][1:])).sum(2)
-    return (agreement > 0).all(1)
-
-
-def _best_pose(
-    images: Tensor, box: Tensor, shares: Tensor, weights: Tensor, inks: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Fit each sign's pose, and try harder where the fit is poor.
-
-    A box may be far off, and a shadow across the sign changes its brightness but not its hues.
-    """
-
-    def attempt(shown: Tensor, rows: Tensor, far: float) -> tuple[Tensor, Tensor]:
-        pose, misfit = _fit_pose(shown[rows], box[rows], shares, weights, far)
-        seen = _sample(images[rows], pose)
-        return pose, misfit.where(_inks_in_order(seen, shares[_SOFT], weights[_SOFT], inks), 1)
-
-    affine, misfit = attempt(images, torch.arange(len(images)), _NEAR)
-    for shown in (images, images / (images.sum(1, keepdim=True) + _DARKEST)):
-        if len(poor := (misfit > _POOR_FIT).nonzero()[:, 0]):
-            other, other_misfit = attempt(shown, poor, _FAR)
-            better = other_misfit < _CLEARLY_BETTER * misfit[poor]
-            affine[poor[better]], misfit[poor[better]] = other[better], other_misfit[better]
-    return affine, misfit
 
 
 def _align_batch(
@@ -243,20 +89,20 @@ def _align_batch(
     ])  # fmt: skip
     box = torch.tensor([_box_affine(photo) for photo in photos], dtype=torch.float32)
     inks, grey = torch.tensor(face.inks) / 255, torch.tensor([p.monochrome for p in photos])
-    affine, misfit = _best_pose(images, box, shares, weights, inks)
+    affine, misfit = best_pose(images, box, shares, weights, inks)
     posed, amounts = misfit < 1 - _MIN_FIT, (shares[0] * weights[0]).sum(0)
     affine = torch.where(posed[:, None, None], affine, box)
-    seen = _sample(images, affine)
-    blur = _best_blur(seen, shares, weights)
-    fitted = posed & (_fit_inks(seen, shares[blur], weights[blur])[1] < 1 - _MIN_FIT)
-    shade = shade_of(seen, weights[blur], partial(_drawn_like, shares[blur], weights[blur]))
+    seen = sample(images, affine)
+    blur = best_blur(seen, shares, weights)
+    fitted = posed & (fit_inks(seen, shares[blur], weights[blur])[1] < 1 - _MIN_FIT)
+    shade = shade_of(seen, weights[blur], partial(drawn_like, shares[blur], weights[blur]))
     shade = shade.where(posed[:, None, None], 1)
-    blur = _best_blur(seen / shade, shares, weights)
-    colours = _fit_inks(seen / shade, shares[blur], weights[blur])[0]
-    black, white = _levels(colours, inks, amounts)
+    blur = best_blur(seen / shade, shares, weights)
+    colours = fit_inks(seen / shade, shares[blur], weights[blur])[0]
+    black, white = levels(colours, inks, amounts)
     if grey.any():
         lumas = (inks @ torch.tensor(LUMA))[:, None].expand(-1, 3)
-        black[grey], white[grey] = _levels(colours[grey], lumas, amounts)
+        black[grey], white[grey] = levels(colours[grey], lumas, amounts)
     # A failed fit gives grey levels, which would wash the sticker out and flatter the model.
     dark, light = seen[:, weights[0, :, 0] > 0.5].quantile(torch.tensor([0.02, 0.95]), dim=1)
     # The darkest paint may be red, so black is the light's own colour at the darkest level seen.
@@ -266,7 +112,7 @@ def _align_batch(
     placements = []
     for i, photo in enumerate(photos):
         # Too much blur would smear the sticker away, and flatter the model.
-        total = min(_BLURS[blur[i]], _LEEWAY * _blur_of_edges(photo))
+        total = min(BLURS[blur[i]], _LEEWAY * _blur_of_edges(photo))
         lens = max(total**2 - pixel_blur(photo) ** 2, 0.004**2) ** 0.5
         placements.append(
             Placement(
@@ -276,7 +122,7 @@ def _align_batch(
                 lens,
                 bool(fitted[i]),
                 bool(grey[i]),
-                shade[i].view(_GRID, _GRID).numpy(),
+                shade[i].view(GRID, GRID).numpy(),
             )
         )
     return placements
@@ -299,9 +145,9 @@ def align(
     The model under test is not used. `hidden` is a mask over the sign's bounding box of the parts
     to ignore, such as a sticker.
     """
-    shares, weights = _templates(face)
+    shares, weights = templates(face)
     if hidden is not None:
-        covered = F.adaptive_max_pool2d(torch.from_numpy(hidden).float()[None], _GRID)
+        covered = F.adaptive_max_pool2d(torch.from_numpy(hidden).float()[None], GRID)
         weights = weights * (1 - F.max_pool2d(covered, 3, 1, 1)).view(-1, 1)
     mask, placements = None if hidden is None else (hidden.shape, hidden.tobytes()), []
     for start in range(0, len(photos), _BATCH):

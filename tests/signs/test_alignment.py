@@ -15,7 +15,7 @@ from physattack.data.codecs.images import to_pixels
 from physattack.data.photos import Photo
 from physattack.heldout.compositing import composite
 from physattack.models.preprocessing.steps import Preprocessing
-from physattack.signs import alignment
+from physattack.signs import alignment, ink_fit
 from physattack.signs.face_changes import FaceChange
 from physattack.signs.faces import FACES
 
@@ -105,8 +105,8 @@ def test_a_thin_line_that_blur_hides_does_not_put_the_inks_out_of_order():
     grey = black / 10 + 1e-3 * torch.arange(50).cos()
     shares = torch.stack([1 - black - grey, black, grey], 1)
     seen = shares @ inks - 0.2 * torch.arange(50).cos()[:, None]
-    assert alignment._fit_inks(seen, shares, torch.ones(50, 1))[0][1].min() > 1
-    assert alignment._inks_in_order(seen[None], shares, torch.ones(50, 1), inks)
+    assert ink_fit.fit_inks(seen, shares, torch.ones(50, 1))[0][1].min() > 1
+    assert ink_fit.inks_in_order(seen[None], shares, torch.ones(50, 1), inks)
 
 
 @pytest.mark.parametrize("centre", [(115, 65), (70, 110), (110, 110)])
