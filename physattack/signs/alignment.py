@@ -6,7 +6,7 @@ The pose is found first. The blur, the shade and the inks' colours are then fitt
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -18,13 +18,16 @@ from torch.nn import functional as F
 from physattack.data.codecs.images import LUMA, to_tensor
 from physattack.data.photos import Photo
 from physattack.files import digest
+from physattack.signs.clipping import clipped_share, measured, unclipped
 from physattack.signs.face import Face
-from physattack.signs.ink_fit import BLURS, GRID, best_blur, drawn_like, fit_inks, levels, templates
+from physattack.signs.ink_fit import BLURS, GRID, best_blur, fit_inks, levels, templates
 from physattack.signs.pose import best_pose, sample
 from physattack.signs.shade import shade_of
 
 _PHOTO_PX, _BATCH = 64, 256
 _MIN_FIT = 0.5
+_MOST_CLIPPED = 0.8
+"""Where a channel is clipped on more of a sign than this, its light is largely a guess."""
 _SMOOTHING_PX = 0.7
 _LEEWAY = 1.25
 """Noise and glare steepen a photo's edges, so a fitted blur may be this much more than they say."""
@@ -38,8 +41,9 @@ class Placement:
     c is the ink's luma. `affine` (2, 3) maps the sign's bounding box to the photo, both running
     from -1 to 1 edge to edge. `blur` is the lens's Gaussian sigma, in sign widths. `shade`
     multiplies both levels at each point of a grid over the bounding box, for uneven light. `fitted`
-    is False if the light is far from even, or if the sign could not be made out. In the second case
-    the pose is that of its box, and the levels are percentiles of its pixels.
+    is False if the light is far from even, if the sign is badly overexposed, or if it could not be
+    made out. In the last case the pose is that of its box, and the levels are percentiles of its
+    pixels. `white` is above 1 in an overexposed photo.
     """
 
     affine: NDArray[np.float32]
@@ -80,6 +84,18 @@ def _box_affine(photo: Photo) -> list[list[float]]:
     ]
 
 
+def _fit_light(
+    seen: Tensor, posed: Tensor, shares: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each photo's shade, the index of its blur, and its inks' colours in even light."""
+    light = unclipped(seen, torch.ones_like(seen[..., :1]), shares, weights)
+    blur = best_blur(light, shares, weights)
+    shade = shade_of(light, shares[blur], weights[blur]).where(posed[:, None, None], 1)
+    even = unclipped(seen, shade, shares, weights) / shade
+    blur = best_blur(even, shares, weights)
+    return shade, blur, fit_inks(even, shares[blur], weights[blur])[0]
+
+
 def _align_batch(
     photos: Sequence[Photo], face: Face, shares: Tensor, weights: Tensor
 ) -> list[Placement]:
@@ -90,29 +106,30 @@ def _align_batch(
     box = torch.tensor([_box_affine(photo) for photo in photos], dtype=torch.float32)
     inks, grey = torch.tensor(face.inks) / 255, torch.tensor([p.monochrome for p in photos])
     affine, misfit = best_pose(images, box, shares, weights, inks)
-    posed, amounts = misfit < 1 - _MIN_FIT, (shares[0] * weights[0]).sum(0)
+    posed = misfit < 1 - _MIN_FIT
     affine = torch.where(posed[:, None, None], affine, box)
     seen = sample(images, affine)
     blur = best_blur(seen, shares, weights)
     fitted = posed & (fit_inks(seen, shares[blur], weights[blur])[1] < 1 - _MIN_FIT)
-    shade = shade_of(seen, weights[blur], partial(drawn_like, shares[blur], weights[blur]))
-    shade = shade.where(posed[:, None, None], 1)
-    blur = best_blur(seen / shade, shares, weights)
-    colours = fit_inks(seen / shade, shares[blur], weights[blur])[0]
+    fitted &= clipped_share(seen, weights[0]) <= _MOST_CLIPPED
+    shade, blur, colours = _fit_light(seen, posed, shares, weights)
+    amounts = (shares[0] * weights[0]).mT @ measured(seen) / weights[0].sum()
     black, white = levels(colours, inks, amounts)
     if grey.any():
         lumas = (inks @ torch.tensor(LUMA))[:, None].expand(-1, 3)
-        black[grey], white[grey] = levels(colours[grey], lumas, amounts)
+        black[grey], white[grey] = levels(colours[grey], lumas, amounts[grey])
     # A failed fit gives grey levels, which would wash the sticker out and flatter the model.
     dark, light = seen[:, weights[0, :, 0] > 0.5].quantile(torch.tensor([0.02, 0.95]), dim=1)
     # The darkest paint may be red, so black is the light's own colour at the darkest level seen.
     dark = light * (dark / light.clamp(min=1e-3)).amin(1, keepdim=True)
     black = torch.where(posed[:, None], black, dark)
     white = torch.where(posed[:, None], white, light)
+    # A clipped edge is as steep as the whole step, of which the photo shows only the lower part.
+    overexposure = ((white - black) / (1 - black).clamp(min=0.2))[:, 1].clamp(min=1).tolist()
     placements = []
     for i, photo in enumerate(photos):
         # Too much blur would smear the sticker away, and flatter the model.
-        total = min(BLURS[blur[i]], _LEEWAY * _blur_of_edges(photo))
+        total = min(BLURS[blur[i]], _LEEWAY * overexposure[i] * _blur_of_edges(photo))
         lens = max(total**2 - pixel_blur(photo) ** 2, 0.004**2) ** 0.5
         placements.append(
             Placement(

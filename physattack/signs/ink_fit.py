@@ -16,9 +16,11 @@ from physattack.signs.face import Face
 
 GRID = 32
 BLURS = (0.010, 0.015, 0.020, 0.026, 0.033, 0.042, 0.055, 0.07)  # sigma, in face widths
+BRIGHTEST = 2.5
+"""The most that an overexposed white is taken to be, where the sensor clips at 1."""
 _LEAST_INK = 0.05
 """An ink that covers a smaller share of the face has no reliable colour in a small photo."""
-_PRIOR = 0.1
+_LEAST_MEASURED, _PRIOR = 0.2, 0.1
 
 
 @lru_cache(maxsize=16)
@@ -78,22 +80,25 @@ def inks_in_order(seen: Tensor, shares: Tensor, weights: Tensor, inks: Tensor) -
 def levels(colours: Tensor, inks: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
     """Estimate the colours (N, 3) that pure black and pure white would have in each photo.
 
-    `colours` (N, K, 3) are how the `inks` (K, 3) appear, and `amounts` (K) is the area of each ink.
-    Black is modelled as a haze of the light's colour, and is measured on the dark inks.
+    `colours` (N, K, 3) are how the `inks` (K, 3) appear. `amounts` (N, K, 3) is the share of the
+    sign on which each was measured. Black is modelled as a haze of the light's colour, and is
+    measured on the dark inks.
     """
     # A face without white, black on yellow say, shows the light only in its bright channels.
     lit = inks[0] > 0.5 * inks[0].max()
     white = colours[:, 0] / inks[0].clamp(min=0.05)
-    white = white.where(lit, white[:, lit].mean(1, keepdim=True)).clamp(0.01, 1.15)
+    white = white.where(lit, white[:, lit].mean(1, keepdim=True)).clamp(0.01, BRIGHTEST)
+    # A channel in which every ink is clipped is taken to be as bright as the brightest other one.
+    white = white.where(amounts.sum(1) > _LEAST_MEASURED, white.amax(1, keepdim=True))
     veil = (colours / white[:, None] - inks) / (1 - inks).clamp(min=0.1)
-    trust = amounts[:, None] * (inks <= inks.min() + 0.15)
-    black = white * ((veil * trust).sum((1, 2)) / trust.sum())[:, None].clamp(0.02, 0.7)
+    trust = amounts * (inks <= inks.min() + 0.15)
+    black = white * ((veil * trust).sum((1, 2)) / trust.sum((1, 2)))[:, None].clamp(0.02, 0.7)
     # Refine that guess by fitting a line through the inks in each channel, with the guess as prior.
     design = torch.stack([1 - inks.T, inks.T], 2)
-    weighted = design.mT * (amounts / amounts.sum()).sqrt()
+    weighted = design.mT * amounts.mT[:, :, None].sqrt()
     guess = _PRIOR * torch.stack([black, white], 2)[..., None]
     ends = torch.linalg.solve(
         weighted @ design + _PRIOR * torch.eye(2), weighted @ colours.mT[..., None] + guess
     )
-    white = ends[..., 1, 0].clamp(0.01, 1.15)
+    white = ends[..., 1, 0].clamp(0.01, BRIGHTEST)
     return ends[..., 0, 0].clamp(min=0).minimum(0.8 * white), white

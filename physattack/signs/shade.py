@@ -5,12 +5,14 @@ where the drawing is a little off for shadows, and make a sticker less like a re
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
+
+from physattack.signs.ink_fit import drawn_like
 
 # All chosen on the tuning split.
 _ROUNDS = 3
@@ -20,6 +22,7 @@ _ANGLES, _PLACES, _FARTHEST, _SOFTNESS = 12, 13, 0.6, 0.04
 _SMOOTHING, _PULL = 3.0, 0.3
 """The smooth field's sigma in grid points, and how strongly it is drawn towards even light."""
 _DARKEST = 0.02
+_Fit = Callable[[Tensor, Tensor], Tensor]
 
 
 @cache
@@ -52,21 +55,33 @@ def _smooth_field(gains: Tensor, trust: Tensor) -> Tensor:
     return (total + pull) / (weight + pull)
 
 
-def shade_of(seen: Tensor, weights: Tensor, drawn_like: Callable[[Tensor], Tensor]) -> Tensor:
-    """Return how strongly each point (N, P, 1) is lit, as a multiple of the sign's mean light.
-
-    `seen` (N, P, 3) holds the photos' colours on a square grid over the sign, whose points count by
-    their `weights` (N, P, 1). `drawn_like` draws the evenly lit sign that fits given colours.
-    """
-    shade = torch.ones_like(weights)
-    for fit in (_best_edge, _smooth_field):
+def _fitted(
+    seen: Tensor, shares: Tensor, weights: Tensor, fits: Sequence[_Fit], rounds: int
+) -> Tensor:
+    """Fit the light (N, P, 1) as a product of the `fits`, each in turn with the inks' colours."""
+    shade = torch.ones_like(seen[..., :1])
+    for fit in fits:
         before, left = shade, seen / shade
-        for _ in range(_ROUNDS):
-            drawn = drawn_like(seen / shade)
+        for _ in range(rounds):
+            drawn = drawn_like(shares, weights, seen / shade)
             # A dark ink says little about the light on it.
             power = drawn.square().sum(2) + 1e-9
             trust = weights[..., 0] * power
             gains = fit((drawn * left).sum(2) / power, trust / trust.sum(1, keepdim=True))
             shade = (before * gains[..., None]).clamp(min=_DARKEST)
-            shade = shade * weights.sum(1, keepdim=True) / (shade * weights).sum(1, keepdim=True)
+            shade = shade * weights.sum(-2, keepdim=True) / (shade * weights).sum(1, keepdim=True)
     return shade
+
+
+def shade_of(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """Return how strongly each point (N, P, 1) is lit, as a multiple of the sign's mean light.
+
+    `seen` (N, P, 3) holds the photos' colours on a square grid over the sign. `shares` and
+    `weights` are the sign's template.
+    """
+    return _fitted(seen, shares, weights, (_best_edge, _smooth_field), _ROUNDS)
+
+
+def rough_shade_of(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """Estimate the shade quickly, as one edge or slope, for a search among many poses."""
+    return _fitted(seen, shares, weights, (_best_edge,), 1)

@@ -286,4 +286,4 @@ def test_the_search_s_inputs_keep_their_form(reference):
     """A rename or a new field that changes this supersedes every user's sticker."""
     study = Study(load_protocol(STOP, {"data.tracks": ""}), reference)
     form = digest(content_of(stages()["patch"].inputs(study), {reference: "the model"}))[:16]
-    assert (stages()["patch"].version, form) == (12, "ee2cb3860b5704e5")
+    assert (stages()["patch"].version, form) == (13, "ee2cb3860b5704e5")

@@ -1,4 +1,4 @@
-"""The blur that is fitted to a photo, and the memory of photos that were aligned once."""
+"""The pose, light and blur that are fitted to a photo, and the memory of photos that were aligned once."""
 
 from dataclasses import replace
 
@@ -116,3 +116,44 @@ def test_a_glint_is_not_taken_for_the_legend(centre):
     pixels = (0.15 * photo.pixels + glint[..., None]).clip(0, 255).astype(np.uint8)
     (placement,) = alignment.align([replace(photo, pixels=pixels)], LIMIT)
     assert placement.affine == pytest.approx(TRUE_POSE, abs=0.06)
+
+
+def photo_of(sign, light, blur_px=1.5):
+    """A sign that is 120 pixels wide, lit by a function of its pixels, then blurred and clipped."""
+    drawn = np.pad(FACES[sign].draw(120, 120), ((30, 30), (30, 30), (0, 0)))
+    pixels = light(np.where(drawn[..., 3:] > 127, drawn[..., :3], 120.0))
+    pixels = cv2.GaussianBlur(pixels, (0, 0), blur_px).clip(0, 255).astype(np.uint8)
+    return Photo("a", pixels, 0, (30, 30, 150, 150))
+
+
+ROWS, COLUMNS = np.mgrid[:180, :180][..., None]
+UNEVEN = {
+    "left shadow": lambda pixels: pixels * np.where(COLUMNS < 90, 0.4, 0.9),
+    "right shadow": lambda pixels: pixels * np.where(COLUMNS > 90, 0.4, 0.9),
+    "flare": lambda pixels: 0.5 * pixels + 130 * np.exp(-((COLUMNS - 150) ** 2) / 3000),
+}
+
+
+@pytest.mark.parametrize("light", UNEVEN)
+@pytest.mark.parametrize("sign", ["no_entry", "yield"])
+def test_the_lit_half_of_a_sign_is_not_taken_for_the_whole(sign, light):
+    (placement,) = alignment.align([photo_of(sign, UNEVEN[light])], FACES[sign])
+    # The flare also washes out the rim, from which the height of a no entry is found.
+    assert placement.affine == pytest.approx(TRUE_POSE, abs=0.1 if light == "flare" else 0.04)
+
+
+@pytest.mark.parametrize(
+    ("sign", "gain"), [("no_entry", 1.4), ("no_entry", 1.8), ("stop", 1.8), ("speed_limit_30", 1.4)]
+)
+def test_overexposure_is_not_taken_for_haze_or_sharpness(sign, gain):
+    photo = photo_of(sign, lambda pixels: gain * pixels, blur_px=3.1)
+    (placement,) = alignment.align([photo], FACES[sign])
+    assert placement.white.mean() == pytest.approx(gain, rel=0.12)
+    assert placement.black.mean() < 0.12
+    assert placement.blur == pytest.approx(3.1 / 120, rel=0.25)
+
+
+@pytest.mark.parametrize(("gain", "fitted"), [(0.9, True), (2.2, False)])
+def test_a_sign_that_is_badly_overexposed_is_not_fitted(gain, fitted):
+    photo = photo_of("priority_road", lambda pixels: gain * pixels, blur_px=3)
+    assert alignment.align([photo], FACES["priority_road"])[0].fitted == fitted

@@ -52,7 +52,7 @@ def _cost(inputs: TransformsInputs, units: UnitCosts) -> Cost:
 
 STAGE = Stage(
     name="transforms",
-    version=8,
+    version=9,
     reads=("digital",),
     settings=Transforms,
     inputs=inputs_of,

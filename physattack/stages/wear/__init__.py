@@ -86,7 +86,7 @@ def _advice(finding: Finding) -> str:
 
 STAGE = Stage(
     name="wear",
-    version=8,
+    version=9,
     settings=Wear,
     inputs=inputs_of,
     run=run,

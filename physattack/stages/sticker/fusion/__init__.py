@@ -58,7 +58,7 @@ def _named_files(protocol: Protocol) -> Iterator[tuple[str, Callable[[], object]
 
 STAGE = Stage(
     name="fusion",
-    version=12,
+    version=13,
     reads=("patch", "validate"),
     settings=Fusion,
     inputs=inputs_of,

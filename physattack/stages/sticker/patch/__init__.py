@@ -62,7 +62,7 @@ def _named_files(protocol: Protocol) -> Iterator[tuple[str, Callable[[], object]
 
 STAGE = Stage(
     name="patch",
-    version=12,
+    version=13,
     settings=Patch,
     inputs=inputs_of,
     run=run,

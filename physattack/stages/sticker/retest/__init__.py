@@ -59,7 +59,7 @@ def _cost(inputs: RetestInputs | UpdateInputs, units: UnitCosts) -> Cost:
 
 STAGE = Stage(
     name="retest",
-    version=7,
+    version=8,
     reads=("patch", "validate"),
     settings=Retest,
     inputs=inputs_of,

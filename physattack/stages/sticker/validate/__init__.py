@@ -53,7 +53,7 @@ def run(inputs: ValidateInputs, store: StageStore) -> StageResult[ValidateFacts]
 
 STAGE = Stage(
     name="validate",
-    version=12,
+    version=13,
     reads=("patch",),
     settings=Validate,
     inputs=inputs_of,
