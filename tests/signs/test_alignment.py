@@ -1,4 +1,4 @@
-"""The pose, light and blur that are fitted to a photo, and the memory of photos that were aligned once."""
+"""The pose, light and blur that are fitted to a photo, and the memory of earlier fits."""
 
 from dataclasses import replace
 
