@@ -90,6 +90,7 @@ bench time_to_detector_sticker "--tracks= --steps 3 --spell 0.1 --spells 1 --tun
 step guard-yolox "--steps 10" guard "$yolox" "$train" --protect stop --out "$work/yolox-guarded"
 bench detector_guard "" "$frames" "$yolox" "$work/yolox-guarded/model.yaml"
 if [ $size = full ]; then
+  bench cards "" "$test" "$frames" "$work/cards" microsoft/resnet-50 timm/resnet18.a1_in1k facebook/detr-resnet-50
   bench run_time "" "$train" "$test" "$work/run-time"
   bench case_time "" "$data/models/keras-cnn.onnx" "$train" "$test" "$work/case-time"
 fi
