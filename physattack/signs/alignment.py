@@ -20,7 +20,15 @@ from physattack.data.photos import Photo
 from physattack.files import digest
 from physattack.signs.clipping import clipped_share, measured, unclipped
 from physattack.signs.face import Face
-from physattack.signs.ink_fit import BLURS, GRID, best_blur, fit_inks, levels, templates
+from physattack.signs.ink_fit import (
+    BLURS,
+    GRID,
+    best_blur,
+    even_misfit,
+    fit_inks,
+    levels,
+    templates,
+)
 from physattack.signs.pose import best_pose, sample
 from physattack.signs.shade import shade_of
 
@@ -110,7 +118,7 @@ def _align_batch(
     affine = torch.where(posed[:, None, None], affine, box)
     seen = sample(images, affine)
     blur = best_blur(seen, shares, weights)
-    fitted = posed & (fit_inks(seen, shares[blur], weights[blur])[1] < 1 - _MIN_FIT)
+    fitted = posed & (even_misfit(seen, shares[blur], weights[blur]) < 1 - _MIN_FIT)
     fitted &= clipped_share(seen, weights[0]) <= _MOST_CLIPPED
     shade, blur, colours = _fit_light(seen, posed, shares, weights)
     amounts = (shares[0] * weights[0]).mT @ measured(seen) / weights[0].sum()

@@ -53,13 +53,13 @@ def fit_inks(seen: Tensor, shares: Tensor, weights: Tensor) -> tuple[Tensor, Ten
     return colours, (residual + 1e-6) / (variance + 1e-6)
 
 
-def drawn_like(shares: Tensor, weights: Tensor, seen: Tensor) -> Tensor:
-    """Draw the sign (N, P, 3) in the inks that best fit what is `seen`."""
-    return shares @ fit_inks(seen, shares, weights)[0]
+def even_misfit(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """Return the share of each photo's variance (N) that an evenly lit sign leaves unexplained."""
+    return fit_inks(seen, shares, weights)[1]
 
 
 def best_blur(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
-    misfits = [fit_inks(seen, s, w)[1] for s, w in zip(shares, weights, strict=True)]
+    misfits = [even_misfit(seen, s, w) for s, w in zip(shares, weights, strict=True)]
     return torch.stack(misfits).argmin(0)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.adam import adam
 
-from physattack.signs.ink_fit import BLURS, GRID, best_blur, fit_inks, inks_in_order
+from physattack.signs.ink_fit import BLURS, GRID, best_blur, even_misfit, inks_in_order
 from physattack.signs.shade import rough_shade_of
 
 _STEPS = 30
@@ -41,11 +41,6 @@ def sample(photos: Tensor, affine: Tensor) -> Tensor:
     return F.grid_sample(photos, grid, padding_mode="border", align_corners=False).flatten(2).mT
 
 
-def _misfit(seen: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
-    """Return the share of each photo's variance (N) that an evenly lit sign leaves unexplained."""
-    return fit_inks(seen, shares, weights)[1]
-
-
 @cache
 def _glare_terms() -> Tensor:
     """Return the terms (P, T) of a polynomial over the grid."""
@@ -60,7 +55,7 @@ def _misfit_in_any_light(seen: Tensor, shares: Tensor, weights: Tensor) -> Tenso
     weighted = (terms * weights).mT
     to_terms = torch.linalg.solve(weighted @ terms + 1e-6 * torch.eye(terms.shape[1]), weighted)
     seen, shares = (values - terms @ (to_terms @ values) for values in (seen, shares))
-    return _misfit(seen, shares, weights)
+    return even_misfit(seen, shares, weights)
 
 
 @dataclass(frozen=True)
@@ -104,7 +99,9 @@ def _best_start(photos: _Photos, far: float, misfit_of: _Misfit) -> Tensor:
     return changes[torch.stack(misfits).argmin(0)]
 
 
-def _fit_pose(photos: _Photos, far: float, misfit_of: _Misfit = _misfit) -> tuple[Tensor, Tensor]:
+def _fit_pose(
+    photos: _Photos, far: float, misfit_of: _Misfit = even_misfit
+) -> tuple[Tensor, Tensor]:
     """Return each sign's pose (N, 2, 3), and the share of its variance that is unexplained (N)."""
     change = _best_start(photos, far, misfit_of).requires_grad_()
     # Adam as a function, since the class takes seconds to import PyTorch's compiler.

@@ -12,7 +12,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from physattack.signs.ink_fit import drawn_like
+from physattack.signs.ink_fit import fit_inks
 
 # All chosen on the tuning split.
 _ROUNDS = 3
@@ -63,7 +63,7 @@ def _fitted(
     for fit in fits:
         before, left = shade, seen / shade
         for _ in range(rounds):
-            drawn = drawn_like(shares, weights, seen / shade)
+            drawn = shares @ fit_inks(seen / shade, shares, weights)[0]
             # A dark ink says little about the light on it.
             power = drawn.square().sum(2) + 1e-9
             trust = weights[..., 0] * power
