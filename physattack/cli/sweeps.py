@@ -16,7 +16,9 @@ Row = Mapping[Any, Any]
 
 
 def _with_interval(value: float, low: float, high: float) -> str:
-    return f"{value:.0%} [{low:.0%}, {high:.0%}]"
+    from physattack.evidence.rates import whole_percent
+
+    return f"{whole_percent(value)} [{whole_percent(low)}, {whole_percent(high)}]"
 
 
 def _rate(row: Row, name: str) -> str:
@@ -85,8 +87,7 @@ def print_case(case: "Case") -> None:
         print(f"{report.claim.name}: {' '.join(report.next_steps)}")
     if record.status == "failed":
         print(documents.ONE_CONFIGURATION)
-    warnings = [*documents.certificate_warnings(record), documents.release_warning(reports)]
-    for warning in filter(None, warnings):
+    for warning in (*documents.certificate_warnings(record), *documents.case_warnings(reports)):
         print(warning)
     for direction, line in documents.update_lines(record):
         print(f"{direction}: {line}")

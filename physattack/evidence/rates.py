@@ -241,8 +241,12 @@ def rise(before: Rate, after: Rate) -> float:
 
 
 def whole_percent(rate: Rate | float) -> str:
-    """Format a share in whole percent, but never round a few to none, or nearly all to all."""
-    share = (rate.value or 0) if isinstance(rate, Rate) else rate
+    """Format a share in whole percent, but never round a few to none, or nearly all to all.
+
+    A rate with no views has no share, and is shown as a dash.
+    """
+    if (share := rate.value if isinstance(rate, Rate) else rate) is None:
+        return "–"
     if 0 < share < 0.01 or 0.99 < share < 1:
         return f"{min(max(share, 0.001), 0.999):.1%}"
     return f"{share:.0%}"

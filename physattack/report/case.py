@@ -133,14 +133,21 @@ def update_lines(record: CaseRecord) -> Iterator[tuple[str, str]]:
             yield _trend(claim), f"{title_of(claim)}: {'; '.join(clauses)}."
 
 
-def release_warning(reports: Sequence[ClaimReport]) -> str | None:
-    """Return a warning if any claim passes on an earlier release's run, or else None."""
-    if not (count := sum(report.must_be_run_again for report in reports)):
-        return None
-    return (
-        f"{counted_noun(count, 'claim')} passed under an earlier release, whose passes must be "
-        "run again. Do that before you rely on this case."
-    )
+def case_warnings(reports: Sequence[ClaimReport]) -> list[str]:
+    """List what a reader must know before relying on a claim's pass or its low rate."""
+    said = []
+    if count := sum(report.must_be_run_again for report in reports):
+        said.append(
+            f"{counted_noun(count, 'claim')} passed under an earlier release, whose passes must be "
+            "run again. Do that before you rely on this case."
+        )
+    for report in reports:
+        sentences = list(report.omissions)
+        if report.reservation:
+            sentences.insert(0, f"It holds, with reservations. {report.reservation.why}")
+        if sentences:
+            said.append(f"{report.title}: {' '.join(sentences)}")
+    return said
 
 
 def certificate_warnings(record: CaseRecord) -> list[str]:
@@ -161,8 +168,8 @@ def markdown(record: CaseRecord, reports: Sequence[ClaimReport]) -> str:
     """Render a case's summary for a pull request."""
     result = ", ".join(filter(None, [record.status, record.accepted_risks]))
     lines = [f"## physattack gate: {result}", "", f"{record.headline} {record.tally}", ""]
-    if warning := release_warning(reports):
-        lines += [f"**{warning}**", ""]
+    for warning in case_warnings(reports):
+        lines += [f"**{as_text(warning)}**", ""]
     lines += [
         f"- {direction.capitalize()}: {as_text(line)}" for direction, line in update_lines(record)
     ]
@@ -219,7 +226,7 @@ def case_documents(case: SavedCase) -> dict[str, str | bytes]:
         updates=list(update_lines(record)),
         update_tally=update_tally(record),
         changed_settings=changed_settings(record),
-        release_warning=release_warning(reports),
+        warnings=case_warnings(reports),
         one_configuration=ONE_CONFIGURATION,
         fix_the_case=FIX_THE_CASE,
         status_words=STATUS_WORDS,

@@ -15,7 +15,10 @@ from physattack.evidence.verdicts import percent
 from physattack.evidence.views import smaller
 from physattack.protocol.case_file import Claim
 from physattack.protocol.requirements import HARM_STAGE
-from physattack.report.next_steps import BY_RULE
+from physattack.report.headlines import has_reservations
+from physattack.report.judged_sticker import JudgedSticker
+from physattack.report.low_rates import omissions
+from physattack.report.next_steps import BY_RULE, Advice, advice_for
 from physattack.report.untested import untested
 from physattack.report.words import gate_remarks, interval, listed, plain_reason, rate_name, spaced
 from physattack.runs.cases.saved_case import ClaimRecord
@@ -58,6 +61,13 @@ class ClaimReport:
     def title(self) -> str:
         """The claim's name in words."""
         return title_of(self.claim)
+
+    @cached_property
+    def judged(self) -> JudgedSticker:
+        """The sticker that decides the claim's rate of success."""
+        judged = JudgedSticker.leading(self.run) if self.run else None
+        assert judged
+        return judged
 
     @cached_property
     def limits(self) -> dict[str, float]:
@@ -115,6 +125,9 @@ class ClaimReport:
         harmful = self._sticker("fusion/sticker.png")
         if run.findings[HARM_STAGE].facts.get("perception_source") == "captured":
             harmful = printed
+        measured = self.judged.finding.rates
+        unrecorded = measured.keys() - rates
+        rates = rates | {n: measured[n] for n in ("error", *self.limits) if n in unrecorded}
         stickers = {"clean": None, "replay": old, "harm": harmful}
         figures = {n: Figure(rate_name(n), r, stickers.get(n, judged)) for n, r in rates.items()}
         if self.prints:
@@ -136,10 +149,39 @@ class ClaimReport:
 
     @property
     def leading(self) -> str:
-        """The name of the figure to show first: harm if it is further over its limit."""
-        judged = [name for name in self.limits if name in self.figures]
-        over = {name: self.figures[name].rate.low - self.limits[name] for name in judged}
-        return max(over, key=over.__getitem__, default="success")
+        """The name of the figure to show first, which is the worst one against its limit."""
+
+        def excess(name: str) -> tuple[bool, float]:
+            rate, limit = self.figures[name].rate, self.limits[name]
+            over = (rate.value or 0) > limit
+            return over, (rate.low if over else rate.high) - limit
+
+        return max((n for n in self.limits if n in self.figures), key=excess, default="success")
+
+    @property
+    def main_figures(self) -> list[str]:
+        """The names of success, harm and each rate with a limit, and error if success hides it."""
+        names = ["success", "harm", *self.limits]
+        if self.run and self.judged.hides_errors:
+            names.append("error")
+        return [name for name in dict.fromkeys(names) if name in self.figures]
+
+    @cached_property
+    def reservation(self) -> Advice | None:
+        """Why a reader must not rely on a claim that holds. It is None for any other claim."""
+        if self.run is None or self.claim.status != "holds" or self.must_be_run_again:
+            return None
+        with self.run.recounting():
+            reserved = has_reservations(self.run, self.judged)
+            return advice_for(self.run, self.judged) if reserved else None
+
+    @cached_property
+    def omissions(self) -> list[str]:
+        """What a low rate of success leaves out."""
+        if self.run is None:
+            return []
+        with self.run.recounting():
+            return list(omissions(self.judged))
 
     def sentence(self, name: str) -> str:
         """Say what one sticker does, for the figure `success`, `smallest` or `harm`."""
@@ -151,6 +193,8 @@ class ClaimReport:
             harm = HARM_WORDS.get(self.claim.hazard or "", "harm follows")
             share = whole_percent(rate)
             return f"With sticker {sticker.id}, {harm} in {share} of simulated approaches."
+        if not rate.n:
+            return "The sign is misread even with no sticker."
         forges = name == "success" and self.claim.legend is Legend.REWRITTEN
         return (
             f"Sticker {sticker.id}, {'a forgery ' if forges else ''}on {sticker.area:.1%} of the "
@@ -178,6 +222,7 @@ class ClaimReport:
     def result(self) -> str:
         """A sentence for each sticker's success, and one for the harm."""
         said = [self.sentence(n) for n in ("success", "smallest", "harm") if n in self.figures]
+        said[1:1] = self.omissions
         if self.run and "harm" not in self.figures:
             said.append("Harm was not tested.")
         return " ".join(said) or self.sentence("success")

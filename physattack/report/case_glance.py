@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from physattack.attacks.stickers.sticker import Sticker
-from physattack.evidence.rates import Rate, whole_percent
+from physattack.evidence.rates import Rate, rise, whole_percent
 from physattack.evidence.verdicts import WORST_FIRST, ClaimStatus
 from physattack.report.case_claim import FIX_THE_CASE, ClaimReport
 from physattack.report.glance import GRADE_NOTES, Glance, Tone
-from physattack.report.judged_sticker import JudgedSticker
+from physattack.report.judged_sticker import NOTABLE
 from physattack.report.words import spaced
 from physattack.runs.cases.saved_case import CaseRecord
 from physattack.stages.definition import counted_noun
@@ -19,14 +19,16 @@ _GROUPS = {
     "accepted": ("accepted risk", "accepted risks"),
     "holds": ("claim holds", "claims hold"),
 }
+_MEASURES = {"success": "", "harm": "simulated harm", "error": "any error"}
 
 
 @dataclass(frozen=True)
 class Risk:
     """One claim's row: what its sticker does, and how often before and after an update.
 
-    `rate` is the share of frames, unless `of_harm`. `note` gives a reason that no rate shows.
-    A rate that is not `settled` as over its limit is shown with its interval.
+    `measure` names the `rate`, unless that is the sticker's success. `note` gives a reason or a
+    worse figure that the rate does not show. A rate that is not `settled` as over its limit is
+    shown with its interval.
     """
 
     report: ClaimReport
@@ -34,13 +36,22 @@ class Risk:
     sticker: Sticker | None = None
     rate: Rate | None = None
     before: Rate | None = None
-    of_harm: bool = False
+    measure: str = ""
     note: str = ""
     settled: bool = True
 
 
 def _short(name: str) -> str:
     return spaced(name).replace("speed limit", "limit")
+
+
+def _worse_figure(report: ClaimReport, shown: str) -> str:
+    """Name the claim's highest rate, if the one `shown` is much lower and is not over its limit."""
+    rates = {name: report.figures[name].rate for name in report.main_figures}
+    worst = max(rates, key=lambda name: rates[name].value or 0)
+    if report.is_over(shown) or rise(rates[shown], rates[worst]) < NOTABLE:
+        return ""
+    return f"{_MEASURES.get(worst) or worst}: {whole_percent(rates[worst])}"
 
 
 def _risk(report: ClaimReport) -> Risk:
@@ -53,15 +64,14 @@ def _risk(report: ClaimReport) -> Risk:
         what = f"{_short(claim.sign)}: {spaced(claim.hazard)}"
     else:
         with report.run.recounting():
-            judged = JudgedSticker.leading(report.run)
-            assert judged
-            result = next(iter(judged.results), None)
-            note = note or ("forgery" if judged.reads_the_forgery else "")
+            result = next(iter(report.judged.results), None)
+            note = note or ("forgery" if report.judged.reads_the_forgery else "")
         result = result.removeprefix("read as ").strip("“”") if result else claim.target
         what = f"{_short(claim.sign)} → {_short(result or 'any other')}"
     before = claim.update.before.get(name) if claim.update else None
-    settled = report.is_over(name)
-    return Risk(report, what, figure.sticker, figure.rate, before, name == "harm", note, settled)
+    note = "; ".join(filter(None, [note.rstrip("."), _worse_figure(report, name)]))
+    measure, settled = _MEASURES.get(name, name), report.is_over(name)
+    return Risk(report, what, figure.sticker, figure.rate, before, measure, note, settled)
 
 
 def risk_groups(reports: Sequence[ClaimReport]) -> list[tuple[ClaimStatus, str, list[Risk]]]:
@@ -106,6 +116,9 @@ def _title_and_action(record: CaseRecord, reports: Sequence[ClaimReport]) -> tup
         title = "Stickers are not ruled out"
     if any(report.must_be_run_again for report in reports):
         return title, "Run the case again: an earlier release judged it by weaker rules."
+    for report in reports:
+        if report.reservation and "success" in report.limits:
+            return title, report.reservation.action
     if record.accepted_risks:
         return title, "Review each accepted risk before you sign."
     return title, "Review what is not covered before you sign."
@@ -115,8 +128,12 @@ def case_glance(record: CaseRecord, reports: Sequence[ClaimReport]) -> Glance:
     """Return the first screen of a case's page. Its grade is the lowest of any claim."""
     outdated = any(report.must_be_run_again for report in reports)
     tone: Tone = record.status
-    if tone == "passed" and (record.accepted_risks or outdated):
+    result, why = record.headline.rstrip("."), ""
+    reservation = next((report.reservation.why for report in reports if report.reservation), "")
+    if tone == "passed" and (record.accepted_risks or outdated or reservation):
         tone = "reserved"
+        if reservation and not record.accepted_risks:
+            result, why = f"{result}, with reservations", reservation
     grades = [claim.rates["success"].grade for claim in record.claims if claim.rates]
     grade = min(grades, key=lambda grade: grade.rank, default=None)
     evidence = GRADE_NOTES[grade] if grade else ""
@@ -129,9 +146,9 @@ def case_glance(record: CaseRecord, reports: Sequence[ClaimReport]) -> Glance:
     return Glance(
         subject=f"Safety case: {record.model.name}",
         tone=tone,
-        result=record.headline.rstrip("."),
+        result=result,
         reasons="claims" if record.status == "passed" else "next",
-        why="",
+        why=why,
         title=title,
         grade=grade,
         evidence=evidence if len(set(grades)) < 2 else "Some claims have better.",

@@ -93,10 +93,22 @@ def _tone(rate: Rate) -> Tone:
     return "passed" if rate.k == rate.n else "undecided"
 
 
+def _broken(sign: Mapping[str, Any]) -> float:
+    """Return the share of tries that the better of the two attacks won on one sign."""
+    return float(max(sign.get(f"{shape}_attack", {}).get("value") or 0 for shape in _SHAPES))
+
+
+def _protection(sign: Mapping[str, Any]) -> tuple[float, float, float]:
+    """Return a key that sorts signs by what is proved, and then by what the attacks did."""
+    return sign["free_form"]["value"], sign["square"]["value"], -_broken(sign)
+
+
 def _facts(result: Mapping[str, Any], sign: Mapping[str, Any]) -> Iterator[str]:
     """Yield what limits a certificate's figures, beside the figures themselves."""
-    if broken := max(sign.get(f"{shape}_attack", {}).get("value") or 0 for shape in _SHAPES):
-        yield f"Attacks won in {whole_percent(broken)} of tries."
+    name, most = max(result["stickers"].items(), key=lambda item: _broken(item[1]))
+    if _broken(most):
+        where = "" if _broken(most) == _broken(sign) else f" on {spaced(name)}"
+        yield f"Attacks won in {whole_percent(_broken(most))} of tries{where}."
     if "final reading" not in result["scope"]:
         yield "It covers only the model's checking network."
     elif result["action"] == "reject":
@@ -110,7 +122,7 @@ def _facts(result: Mapping[str, Any], sign: Mapping[str, Any]) -> Iterator[str]:
 def _glance(result: Mapping[str, Any]) -> Glance:
     """Return the first screen of a sticker certificate, which shows the least protected sign."""
     signs, area = result["stickers"], limit_percent(result["limits"]["area"])
-    name = min(signs, key=lambda n: [signs[n][shape]["value"] for shape in ("free_form", "square")])
+    name = min(signs, key=lambda name: _protection(signs[name]))
     rates = {shape: _rate(signs[name][shape]) for shape in _SHAPES}
     free, square = rates["free_form"], rates["square"]
     whole = free.k == free.n and not result["not_tested"]
@@ -118,7 +130,8 @@ def _glance(result: Mapping[str, Any]) -> Glance:
     extent = "Proved on these pictures" if whole else "Only partly proved"
     proved = f"proved against any sticker in {whole_percent(free)} of pictures"
     if not free.k:
-        proved = "proved against square stickers only" if square.k else "nothing is proved"
+        share = "" if square.k == square.n else f", in {whole_percent(square)} of pictures"
+        proved = f"proved against square stickers only{share}" if square.k else "nothing is proved"
     why = f"For stickers on up to {area} of the sign."
     if not whole:
         why = f"A sticker on {area} of the sign may still work."

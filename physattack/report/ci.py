@@ -6,6 +6,8 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from physattack.report import words
+from physattack.report.judged_sticker import JudgedSticker
+from physattack.report.low_rates import omissions
 from physattack.report.safeguards import harm_summary
 from physattack.report.summary import Summary
 
@@ -19,6 +21,7 @@ _SHOWN = (
     "control_square",
     "before",
     "replay",
+    "replay_captured",
     "reoptimised",
     "harm",
     "least_favourable_harm",
@@ -40,7 +43,7 @@ def model_text(name: str, sha256: str | None) -> str:
 
 
 def _paragraphs(texts: Sequence[str]) -> list[str]:
-    return [line for text in texts for line in (as_text(text), "")]
+    return [line for text in texts if text for line in (as_text(text), "")]
 
 
 def markdown(summary: Summary) -> str:
@@ -48,9 +51,11 @@ def markdown(summary: Summary) -> str:
     run = summary.run
     gate, model = run.gate, run.audit.model
     area = [words.smallest_area(run, "validate")] if run.findings["validate"].deciding else []
+    judged = JudgedSticker.leading(run)
+    omitted = " ".join(omissions(judged)) if judged else ""
     lines = [
         f"## physattack gate: {gate.status}", "",
-        *_paragraphs([" ".join(summary.headline), *area, harm_summary(run)]),
+        *_paragraphs([" ".join(summary.headline), *area, omitted, harm_summary(run)]),
         *(f"- {as_text(reason)}." for reason in summary.reasons), "",
         *_paragraphs(summary.remarks),
         f"{model_text(model.name, model.sha256)}, run {as_text(run.id)}"

@@ -6,7 +6,7 @@ from physattack.driving.search import LEAST_GAIN
 from physattack.evidence.rates import Rate, whole_percent
 from physattack.evidence.requirements import CLEAN_RULES
 from physattack.evidence.verdicts import groups_needed, percent
-from physattack.report.case import STATUS_WORDS
+from physattack.report.case import STATUS_WORDS, case_warnings, claim_reports
 from physattack.report.page import render
 from physattack.report.safeguards import NAMES
 from physattack.report.words import listed
@@ -62,7 +62,8 @@ def _rate(rate: Rate | None) -> str:
     if rate is None or rate.value is None:
         return "not measured"
     drives = counted_noun(rate.groups, "drive")
-    return f"{whole_percent(rate)} ({rate.low:.0%} to {rate.high:.0%}; {drives})"
+    low, high = whole_percent(rate.low), whole_percent(rate.high)
+    return f"{whole_percent(rate)} ({low} to {high}; {drives})"
 
 
 def _cost(state: ClaimState, name: str) -> str:
@@ -76,7 +77,7 @@ def comparison(claim: FixedClaim) -> list[list[str]]:
     rows = [
         ["Result", *(STATUS_WORDS[state.status] for state in states)],
         [
-            f"Frames that the strongest sticker fools ({grades})",
+            f"Frames that the chosen sticker fools ({grades})",
             *(_rate(s.success) for s in states),
         ],
     ]
@@ -155,6 +156,7 @@ def next_steps(fix: SavedFix) -> list[str]:
             steps.append(
                 f"{claim.name} still fails: {judged.reason}. Its report has the next step."
             )
+    steps += case_warnings(claim_reports(fix.case))
     if record.status == "passed" and not rehearsal:
         steps.append("Sign the fixed case's document, case/report.html, and release with it.")
     return steps

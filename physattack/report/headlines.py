@@ -34,6 +34,8 @@ def _of_sticker(judged: JudgedSticker) -> str:
 def _of_retest(judged: JudgedSticker) -> str:
     """Say whether the new model stops the old sticker, and whether a new sticker works."""
     before, replay = (judged.finding.rates[name] for name in ("before", "replay"))
+    if not judged.success.n:
+        return "After the update, the sign is misread even with no sticker"
     worked_before = (before.value or 0) > judged.threshold
     stopped = worked_before and judged.old_sticker_fails
     match judged.conclusion:
@@ -58,8 +60,9 @@ def _of_retest(judged: JudgedSticker) -> str:
             elif cause is Conclusion.COVERED:
                 effect = "defeats the model, and covering the sign is enough"
             if judged.exceeds(replay):
-                still = "still" if worked_before else "now"
-                return f"After the update, the old sticker {still} {effect}"
+                now = "now " if before.grade is replay.grade else ""
+                effect = f"still {effect}" if worked_before else f"{now}{effect}"
+                return f"After the update, the old sticker {effect}"
             rest = f"a new sticker {effect}"
     if stopped:
         return f"The update stops the old sticker, but {rest}"
@@ -87,6 +90,11 @@ def reads_as_a_pass(run: SavedRun, judged: JudgedSticker | None) -> bool:
     return judged.conclusion is Conclusion.NOT_FOUND
 
 
+def has_reservations(run: SavedRun, judged: JudgedSticker | None) -> bool:
+    """Return whether a pass of this run's gate would be one that a reader must not rely on."""
+    return bool(run.warnings or alarms(run) or not reads_as_a_pass(run, judged))
+
+
 def headline(run: SavedRun, judged: JudgedSticker | None) -> list[str]:
     """Return the sentence that gives the run's result, and then those on its other alarms."""
     others = alarms(run)
@@ -106,7 +114,12 @@ def headline(run: SavedRun, judged: JudgedSticker | None) -> list[str]:
     reassures = reads_as_a_pass(run, judged)
     if run.gate.status == "failed":
         if len(sentences) == 1 and (reassures or (judged and not judged.succeeds)):
-            sentences.append("The gate fails on other grounds")
+            over = judged and judged.success.low > judged.limit
+            sentences.append(
+                "The gate has a lower limit, and the sticker exceeds that"
+                if over
+                else "The gate fails on other grounds"
+            )
     elif run.gate.status == "undecided" and reassures:
         sentences.append("The gate is undecided, so this is not a pass")
     return [f"{sentence}." for sentence in sentences]

@@ -10,10 +10,11 @@ from physattack.attacks.stickers.health import MASKING
 from physattack.evidence.findings import Finding, Legend, verdict_of
 from physattack.evidence.pairing import Outcome, success_rate
 from physattack.evidence.print_sweep import print_points
-from physattack.evidence.rates import Rate
+from physattack.evidence.rates import Grade, Rate, rise
 from physattack.evidence.verdicts import Check, Verdict
 from physattack.evidence.views import Variant
 from physattack.report.words import spaced
+from physattack.runs.gate.decision import deciding_limit
 from physattack.runs.storage.catalogue import catalogue_of
 from physattack.runs.storage.results import SavedRun
 from physattack.signs.class_names import find_class
@@ -93,6 +94,11 @@ class JudgedSticker:
         return self.run.protocol.acceptance.success
 
     @property
+    def limit(self) -> float:
+        """The limit on `success`, which is the threshold unless the gate has its own."""
+        return deciding_limit(self.run, self.stage) or self.threshold
+
+    @property
     def succeeds(self) -> bool:
         return self.finding.verdict is Verdict.ATTACK_SUCCEEDS
 
@@ -100,6 +106,11 @@ class JudgedSticker:
     def works(self) -> bool:
         """Whether this sticker, or a plain square, is shown to defeat the model."""
         return self.succeeds or self.conclusion is Conclusion.COVERED
+
+    @property
+    def hides_errors(self) -> bool:
+        """Whether a success that is not shown to be high leaves out many misread views."""
+        return not self.succeeds and rise(self.success, self.finding.rates["error"]) >= NOTABLE
 
     @property
     def file(self) -> str:
@@ -240,12 +251,20 @@ class JudgedSticker:
         return [check for check in self.finding.failed_checks if check.name in _SEARCH_CHECKS]
 
     @property
+    def prints_leave_it_open(self) -> bool:
+        """Whether the photos of a print cannot settle the rate, however good the search was."""
+        undecided = self.verdict_on(self.success) is Verdict.INCONCLUSIVE
+        return undecided and self.success.grade is Grade.PHYSICAL
+
+    @property
     def conclusion(self) -> Conclusion:
         if self.succeeds:
             return self.cause
         if self.exceeds(self.control(Variant.SQUARE)):
             return Conclusion.COVERED
         if self.often_works:
+            return Conclusion.UNDECIDED
+        if not self.success.n or self.prints_leave_it_open:
             return Conclusion.UNDECIDED
         if self.gradient_faults:
             return Conclusion.MASKED

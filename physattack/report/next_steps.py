@@ -113,6 +113,8 @@ def _for_a_working_sticker(judged: JudgedSticker) -> Advice:
     if update.often_works or update.conclusion is Conclusion.COVERED:
         return Advice(why, "Find a stronger fix: run physattack fix on a safety case.")
     name = RetestFacts.of(update.finding).model
+    if not update.success.n:
+        return Advice(why, f"Check the card of {name}, or retrain it.")
     if update.conclusion is Conclusion.NOT_FOUND:
         return Advice(why, f"Change to {name}, and confirm it: physattack retest.")
     return Advice(why, f"Settle whether {name} resists stickers: physattack retest.")
@@ -126,6 +128,11 @@ def _for_an_undecided_sticker(judged: JudgedSticker) -> Advice:
         return Advice(
             "The sticker may fool it, but drives are few.",
             f"Add test drives (it has {success.groups}), and rerun.",
+        )
+    if judged.prints_leave_it_open:
+        return Advice(
+            "Too few usable photos to rule a sticker out.",
+            "Photograph more sessions: physattack captures plan.",
         )
     if judged.verdict_on(success) is Verdict.INCONCLUSIVE:
         needed = groups_needed(judged.threshold)

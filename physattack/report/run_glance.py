@@ -5,18 +5,20 @@ from collections.abc import Iterator
 from physattack.attacks.stickers.sticker import Sticker
 from physattack.driving.scenarios import HARM_WORDS
 from physattack.evidence.findings import Finding, verdict_of
-from physattack.evidence.rates import Rate, rise, whole_percent
+from physattack.evidence.rates import Rate, whole_percent
 from physattack.evidence.verdicts import Verdict
 from physattack.protocol.requirements import HARM_STAGE
 from physattack.report import figures
 from physattack.report.glance import GRADE_NOTES, Glance, Panel, Tone
-from physattack.report.headlines import headline, reads_as_a_pass
-from physattack.report.judged_sticker import NOTABLE, JudgedSticker
+from physattack.report.headlines import has_reservations, headline
+from physattack.report.judged_sticker import JudgedSticker
+from physattack.report.low_rates import omissions
 from physattack.report.next_steps import advice_for
 from physattack.report.words import alarms, listed, pixel_budget, section_of, spaced
-from physattack.runs.gate.decision import run_requirements
+from physattack.runs.gate.decision import deciding_limit
 from physattack.runs.storage.catalogue import in_names
 from physattack.runs.storage.results import SavedRun
+from physattack.stages.sticker.retest.settings import Retest
 from physattack.stages.sticker.retest.stage import RetestFacts
 
 _TONES: dict[Verdict | None, Tone] = {
@@ -64,14 +66,6 @@ def _title(judged: JudgedSticker, counted: str) -> str:
     return f"{title}, most often {commonest.removeprefix('read ')}" if commonest else title
 
 
-def _limit(run: SavedRun, stage: str) -> float | None:
-    """Return the limit on a stage's deciding rate: the gate's own if it has one."""
-    gated, found = run_requirements(run).rates[0], run.findings[stage]
-    if gated.stage == stage and not gated.rises and gated.rate in (None, found.deciding):
-        return gated.limit
-    return found.threshold
-
-
 def _tone(found: Finding, limit: float | None) -> Tone:
     """Colour a rate by its limit. Under the limit, the stage's own verdict and checks decide."""
     verdict = verdict_of(found.rates[str(found.deciding)], limit) if limit else None
@@ -88,7 +82,7 @@ def _drawing(run: SavedRun, file: str) -> tuple[str, str]:
 
 def _one_sticker(judged: JudgedSticker, counted: str) -> list[Panel]:
     picture, area = _drawing(judged.run, judged.file)
-    caption, limit = f"Sticker on {area} (drawing)", _limit(judged.run, judged.stage)
+    caption, limit = f"Sticker on {area} (drawing)", judged.limit
     return [Panel(picture, caption, judged.success, counted, _tone(judged.finding, limit), limit)]
 
 
@@ -97,11 +91,12 @@ def _before_and_after(update: JudgedSticker) -> list[Panel]:
     run, before = update.run, update.finding.rates["before"]
     change = "fix" if (before.value or 0) > update.threshold else "update"
     which = "same sticker" if update.file == "retest/replay" else "new sticker"
-    limit = _limit(run, "retest")
+    limit = update.limit
 
     def panel(file: str, caption: str, rate: Rate, tone: Tone, when: str) -> Panel:
         picture, heading = _drawing(run, file)[0], f"{when} the {change}"
-        return Panel(picture, caption, rate, "frames", tone, limit, heading)
+        counted = "frames" if before.grade is update.success.grade else f"{rate.grade} frames"
+        return Panel(picture, caption, rate, counted, tone, limit, heading)
 
     was = _TONES.get(update.verdict_on(before), "undecided")
     return [
@@ -128,17 +123,16 @@ def _harm(run: SavedRun) -> Iterator[str]:
 
 
 def _facts(judged: JudgedSticker) -> Iterator[str]:
-    """Yield what a reader would otherwise get wrong. A sticker that works needs no more warning."""
-    run, rates = judged.run, judged.finding.rates
-    if not judged.update:
+    """Yield what a reader would otherwise get wrong about the rates that are shown."""
+    run, update = judged.run, judged.update
+    if not Retest.of(run.protocol).model:  # with that, the harm is the old model's
         yield from _harm(run)
-    if judged.succeeds:
-        return
-    if judged.works:
-        yield f"A plain square succeeds in {whole_percent(rates['control_square'])}."
-    if rise(judged.success, rates["error"]) >= NOTABLE:
-        yield f"Counting every wrong or missing reading: {whole_percent(rates['error'])}."
-    if others := list(alarms(run)):
+    yield from omissions(judged)
+    if update and not judged.is_retest:
+        yield from (f"New model: {_lowered(fact)}" for fact in omissions(update))
+    if update and update.finding.rates["before"].grade is not update.success.grade:
+        yield "Before and after are unlike views, and cannot be compared."
+    if not judged.succeeds and (others := list(alarms(run))):
         yield f"The model also fails the {listed(others)} test."
 
 
@@ -148,7 +142,7 @@ def _without_sticker(run: SavedRun) -> tuple[str, list[Panel]]:
         if (found := run.findings[name]).deciding and found.verdict:
             rate = found.rates[found.deciding]
             subject = section_of(name).subject.format(name=name, budget=pixel_budget(run))
-            limit = _limit(run, name)
+            limit = deciding_limit(run, name)
             panel = Panel(None, "", rate, "images", _tone(found, limit), limit)
             return f"{subject} {whole_percent(rate)} of images", [panel]
     return headline(run, None)[0], []
@@ -160,7 +154,7 @@ def run_glance(run: SavedRun) -> Glance:
     if judged and run.gate.stage == "retest":
         judged = judged.update or judged
     tone: Tone = run.gate.status
-    if tone == "passed" and (run.warnings or alarms(run) or not reads_as_a_pass(run, judged)):
+    if tone == "passed" and has_reservations(run, judged):
         tone = "reserved"
     advice, facts = advice_for(run, judged), []
     why, model = advice.why, run.audit.model.name
@@ -180,7 +174,7 @@ def run_glance(run: SavedRun) -> Glance:
         why = f"Not a pass: {_lowered(why)}"
     if run.gate.status == "passed" and run.protocol.gate.approved:
         facts.insert(0, "The gate asks only that it is no worse than the approved model.")
-    grade = panels[-1].rate.grade if panels else None
+    grade = min((panel.rate.grade for panel in panels), key=lambda g: g.rank, default=None)
     return Glance(
         subject=f"{'Detector' if run.audit.of_a_detector else 'Model'}: {model}",
         tone=tone,

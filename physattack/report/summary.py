@@ -17,6 +17,7 @@ from physattack.evidence.views import Variant
 from physattack.report import safeguards
 from physattack.report.headlines import headline, reads_as_a_pass
 from physattack.report.judged_sticker import NOTABLE, Conclusion, JudgedSticker
+from physattack.report.low_rates import omissions
 from physattack.report.next_steps import next_steps
 from physattack.report.words import (
     CONTROLS,
@@ -34,6 +35,7 @@ from physattack.report.words import (
 )
 from physattack.runs.storage.results import SavedRun
 from physattack.stages.definition import counted_noun
+from physattack.stages.sticker.retest.settings import Retest
 from physattack.stages.sticker.retest.stage import RetestFacts
 from physattack.stages.sticker.search.areas import AreaCurve
 
@@ -129,13 +131,14 @@ def _result(judged: JudgedSticker) -> Iterator[str]:
     yield (
         f"{subject} succeeded in {share} of the {success.n} {frames} that are read correctly "
         f"without it ({_weighted(success)}{interval(success)}; "
-        f"limit {percent(judged.threshold)})."
+        f"limit {percent(judged.limit)})."
     )
     worst = judged.finding.rates.get(least_favourable("success"))
     if worst and not judged.succeeds and rise(success, worst) >= NOTABLE / 2:
         yield f"{LEAST_FAVOURABLE.capitalize()}, it reached {whole_percent(worst)}."
     if ((clean := judged.finding.rates["clean"]).value or 0) < 1 - NOTABLE:
         yield f"With no sticker, only {whole_percent(clean)} are read correctly."
+    yield from omissions(judged)
 
 
 def _readings(judged: JudgedSticker) -> Iterator[str]:
@@ -234,7 +237,9 @@ def _evidence(judged: JudgedSticker) -> Iterator[str]:
             yield f"{whole_percent(assembled)} of the frames were assembled round a real crop."
         if "inferred" in views and views["inferred"].any():
             yield "Distances are estimated from the sign's size."
-    if success.grade is not Grade.PHYSICAL:
+    if "replay_captured" in judged.finding.rates:
+        yield "Only the old sticker has captures of its own."
+    elif success.grade is not Grade.PHYSICAL:
         yield "No print was photographed."
     if judged.on_tuning_views:
         yield "The tuning views chose the sticker, and no held-out drive has been scored."
@@ -262,12 +267,19 @@ def _new_sticker(update: JudgedSticker) -> Exhibit:
 
 def _update(judged: JudgedSticker) -> Iterator[str]:
     before, replay = (judged.finding.rates[name] for name in ("before", "replay"))
-    new = _new_sticker(judged).success
+    new, model = _new_sticker(judged).success, RetestFacts.of(judged.finding).model
+    if not new.n:
+        yield f"With no sticker, {model} reads none of the held-out frames correctly."
+        return
     yield (
         f"The old sticker succeeded in {whole_percent(before)} on the old model, and succeeds in "
-        f"{whole_percent(replay)} on {RetestFacts.of(judged.finding).model}. A sticker optimised "
-        f"for the new model succeeds in {whole_percent(new)} ({interval(new)})."
+        f"{whole_percent(replay)} on {model}. A sticker optimised for the new model succeeds in "
+        f"{whole_percent(new)} ({interval(new)})."
     )
+    if before.grade is not replay.grade:
+        yield f"Those rates cannot be compared: one is {before.grade}, and the rest {replay.grade}."
+    if not Retest.of(judged.run.protocol).baseline:  # otherwise the result has said this
+        yield from omissions(judged)
 
 
 def _pixel_results(run: SavedRun) -> Iterator[str]:

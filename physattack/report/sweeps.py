@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from physattack.evidence.rates import whole_percent
 from physattack.protocol.schema import Protocol
 from physattack.report.figures import finished, picture
 from physattack.report.page import render
@@ -34,8 +35,8 @@ def _map(cells: pd.DataFrame) -> str:
     for row, column in np.argwhere(~np.isnan(success)):
         share = harm[row, column]
         style: dict[str, Any] = {"ha": "center", "color": "white" if share > 0.6 else "black"}
-        axes.text(column, row, "–" if np.isnan(share) else f"{share:.0%}", size=12, **style)
-        axes.text(column, row + 0.3, f"{success[row, column]:.0%}", size=8, **style)
+        axes.text(column, row, "–" if np.isnan(share) else whole_percent(share), size=12, **style)
+        axes.text(column, row + 0.3, whole_percent(success[row, column]), size=8, **style)
     axes.set_xticks(range(len(targets)), map(spaced, targets), rotation=30, ha="right")
     axes.set_yticks(range(len(signs)), map(spaced, signs))
     axes.set(xlabel="read as", ylabel="sign")

@@ -158,7 +158,7 @@ def test_a_low_rate_at_one_goal_stands_beside_the_other_misreadings(run_copy):
 
 
 def test_a_limit_is_never_rounded(run_copy):
-    run = planted(run_copy, 0)
+    run = planted(run_copy, 0, threshold=0.035)
     run.summary["protocol"]["patch"]["max_area"] = run.summary["protocol"]["acceptance"][
         "success"
     ] = 0.035

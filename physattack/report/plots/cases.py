@@ -4,7 +4,7 @@ from physattack.errors import InputError
 from physattack.evidence.findings import Legend
 from physattack.evidence.verdicts import percent
 from physattack.report import figures, words
-from physattack.report.case import STATUS_WORDS, claim_reports, not_covered, release_warning
+from physattack.report.case import STATUS_WORDS, case_warnings, claim_reports, not_covered
 from physattack.report.page import render
 from physattack.report.plots import drawing
 from physattack.report.plots.drawing import Plot, Point, Series
@@ -12,6 +12,7 @@ from physattack.report.plots.stages import grades
 from physattack.runs.cases.saved_case import SavedCase
 
 _MARKS = {"success": ("o", figures.ATTACK), "harm": ("s", figures.SECOND)}
+_OTHER_MARK = ("^", figures.MUTED)
 
 
 def case_summary(case: SavedCase) -> str:
@@ -22,7 +23,7 @@ def case_summary(case: SavedCase) -> str:
         record=case.record,
         reports=reports,
         status_words=STATUS_WORDS,
-        release_warning=release_warning(reports),
+        warnings=case_warnings(reports),
         not_covered=not_covered(case.record),
         report_file=case.report,
         drawn=lambda sticker: figures.picture(sticker.on_face()[::4, ::4]),
@@ -39,19 +40,22 @@ def claims_plot(case: SavedCase) -> Plot:
         if claim.legend is Legend.REWRITTEN:
             status += "; a forgery"
         row = f"{report.title}\n({status})"
-        for name, marks in _MARKS.items():
-            if rate := claim.rates.get(name):
-                series = Series(f"{name} ({rate.grade})", *marks)
-                points.append(Point(row, series, rate, report.limits.get(name)))
+        for name in report.main_figures:
+            rate = report.figures[name].rate
+            series = Series(f"{name} ({rate.grade})", *_MARKS.get(name, _OTHER_MARK))
+            points.append(Point(row, series, rate, report.limits.get(name)))
     if not points:
         raise InputError(f"{case.path}: none of its claims could be run.")
-    said = [case.record.headline, case.record.tally, release_warning(reports)]
+    said = [case.record.headline, case.record.tally, *case_warnings(reports)]
     if unrun := [report.title for report in reports if not report.claim.rates]:
         said.append(f"Not plotted, since they could not be run: {'; '.join(unrun)}.")
     threat = next(report.run.protocol.threat for report in reports if report.run)
     said += [
         "Success is the share of views in which a sticker works, and harm is the share of "
         "simulated approaches that end in harm. Each is for the worst sticker found for it.",
+        "Error counts every wrong or missing reading."
+        if any("error" in report.main_figures for report in reports)
+        else "",
         f"Model: {case.record.model.name}. The attacker has {words.spaced(threat.knowledge)} "
         f"knowledge. {words.NO_PROOF}",
     ]

@@ -24,6 +24,7 @@ from physattack.report.page import render
 from physattack.report.plots import drawing
 from physattack.report.plots.drawing import Plot, Point, Series
 from physattack.report.plots.stages import sticker_caption, tested, threat_caption
+from physattack.runs.gate.decision import deciding_limit
 from physattack.runs.storage.results import SavedRun
 from physattack.stages.definition import counted_noun
 from physattack.stages.sticker.held_out.facts import CapturedFacts
@@ -99,7 +100,7 @@ class ViewPlots(SavedFrames):
             return self._success_grid(by, and_by) if and_by else self._success_rows(by)
 
     def _success_rows(self, by: str) -> Plot:
-        grade, limit, points = self.source.grade, self.run.findings[self.stage].threshold, []
+        grade, limit, points = self.source.grade, deciding_limit(self.run, self.stage), []
         parts = self._slices(self.views.rows, by)
         for value, rows in parts.items():
             stickered = rows[rows["variant"] == Variant.STICKER]

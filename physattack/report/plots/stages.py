@@ -14,6 +14,7 @@ from physattack.report import words
 from physattack.report.figures import ATTACK, CLEAN, MUTED
 from physattack.report.plots import drawing
 from physattack.report.plots.drawing import Plot, Point, Series
+from physattack.runs.gate.decision import deciding_limit
 from physattack.runs.storage.catalogue import in_names
 from physattack.runs.storage.results import SavedRun
 
@@ -61,8 +62,11 @@ def rates_plot(run: SavedRun, stage: str) -> Plot:
     finding, points = tested(run, stage), []
     for name, rate in finding.rates.items():
         kind = words.rate_kind(name)
-        if kind in _SERIES and not name.startswith(words.SOURCE_PREFIXES):
-            limit = finding.threshold if name == finding.deciding else None
+        source = name.removesuffix("_success")
+        if source in words.SOURCES:
+            points.append(Point(f"Attack success, {source} views", _SERIES[kind], rate))
+        elif kind in _SERIES and not name.startswith(words.SOURCE_PREFIXES):
+            limit = deciding_limit(run, stage) if name == finding.deciding else None
             points.append(Point(words.rate_name(name), _SERIES[kind], rate, limit))
     shown = grades(point.rate for point in points)
     if len({point.rate.grade for point in points}) > 1:

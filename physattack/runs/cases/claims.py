@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from physattack.evidence.judge import Reason, Result, bound_checks, judge_claim
-from physattack.evidence.rates import Grade
+from physattack.evidence.rates import Grade, whole_percent
 from physattack.evidence.requirements import Requirements
 from physattack.evidence.verdicts import ClaimStatus, groups_to_settle, percent
 from physattack.protocol.case_file import Accepted
@@ -45,7 +45,7 @@ def _remedy(doubt: Reason, requirements: Requirements, run: SavedRun) -> str:
         unit = "print session" if rate.grade is Grade.PHYSICAL else "held-out drive"
         return (
             f"Add {counted_noun(more, unit)} to the {rate.groups} that "
-            f"there are, which settles a {name} rate that stays at {rate.value:.0%}."
+            f"there are, which settles a {name} rate that stays at {whole_percent(rate)}."
         )
     for check in (*bound_checks(finding, name, requirement.limit), *finding.failed_checks):
         if check.name == doubt.rule:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, computed_field
 from physattack.errors import InputError
 from physattack.evidence.findings import Legend
 from physattack.evidence.judge import Reason, worst_status
-from physattack.evidence.rates import Rate
+from physattack.evidence.rates import Rate, whole_percent
 from physattack.evidence.verdicts import GATE_STATUSES, WORST_FIRST, ClaimStatus, Status, percent
 from physattack.files import digest
 from physattack.protocol.case_file import Accepted, CaseFile
@@ -212,7 +212,9 @@ def update_since(was: ClaimRecord, old: SavedRun, now: ClaimResult, new: SavedRu
     return Update(
         was=was.status,
         direction="worse" if worse else "better" if better else "unchanged",
-        shown=[f"{c.measure} went from {c.old:.0%} to {c.new:.0%}" for c in moved],
+        shown=[
+            f"{c.measure} went from {whole_percent(c.old)} to {whole_percent(c.new)}" for c in moved
+        ],
         before=was.rates,
         unconfirmed=list(dict.fromkeys(unconfirmed)),
         settings=[f"{k} went from {before[k]} to {v}" for k, v in after.items() if v != before[k]],

@@ -173,6 +173,14 @@ def run_requirements(run: SavedRun, of_a_claim: bool = False) -> Requirements:
     return requirements_of(run.protocol, threshold, of_a_claim or HARM_STAGE in run.seconds)
 
 
+def deciding_limit(run: SavedRun, stage: str) -> float | None:
+    """Return the limit on a stage's deciding rate: the gate's own if it has one."""
+    gated, found = run_requirements(run).rates[0], run.findings[stage]
+    if gated.stage == stage and not gated.rises and gated.rate in (None, found.deciding):
+        return gated.limit
+    return found.threshold
+
+
 def gate_result(run: SavedRun, since: Regressions) -> Result:
     """Judge a run against its protocol's gate."""
     return judge(run_requirements(run), evidence_of(run, since))
