@@ -125,7 +125,7 @@ def _harm(run: SavedRun) -> Iterator[str]:
 def _facts(judged: JudgedSticker) -> Iterator[str]:
     """Yield what a reader would otherwise get wrong about the rates that are shown."""
     run, update = judged.run, judged.update
-    if not Retest.of(run.protocol).model:  # with that, the harm is the old model's
+    if not (update and Retest.of(run.protocol).model):  # then the harm is the old model's
         yield from _harm(run)
     yield from omissions(judged)
     if update and not judged.is_retest:
